@@ -1,0 +1,1 @@
+"""What the stages share: annotations, text, the store, errors and the choice of device."""

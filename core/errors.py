@@ -1,0 +1,24 @@
+"""The one error that users see, and helpers for wording it."""
+
+from collections.abc import Iterable
+
+
+class CapError(Exception):
+    """A problem that the user can fix. Its message gives the file, the cause and the remedy."""
+
+
+def some(names: Iterable[object], most: int = 5) -> str:
+    """Lists the first few names and counts the rest: `a, b, c and 12 more`."""
+    listed = [str(name) for name in names]
+    rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise CapError(message)
+
+
+def require_choice(flag: str, value: object, choices: Iterable[object]) -> None:
+    choices = list(choices)
+    require(value in choices, f"{flag} {value}: unknown. Choose from {some(choices, len(choices))}.")
