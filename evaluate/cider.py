@@ -1,0 +1,177 @@
+"""CIDEr-D (Vedantam et al., 2015) over integer n-grams: the training reward and the reported score."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from typing import Self
+
+import numpy as np
+
+ORDERS = 4
+SIGMA = 6.0
+_TOKEN_BITS = 31
+_BLOCK = 1 << 18  # reference tokens compared at a time, which bounds memory
+
+
+@dataclass(frozen=True)
+class _Order:
+    """The references' n-grams of one length. An n-gram's number is its place in `keys`."""
+
+    keys: np.ndarray  # [n-grams] sorted; the number of the first n-1 tokens, then the last token: exact, no hash
+    idf: np.ndarray  # [n-grams]
+    offsets: np.ndarray  # [images + 1] into the next three, which hold an entry per distinct n-gram of a reference
+    grams: np.ndarray  # [entries]
+    captions: np.ndarray  # [entries]
+    counts: np.ndarray  # [entries]
+    norms: np.ndarray  # [captions]
+
+
+class Cider:
+    """Scores token ids against fixed references, with document frequencies from those references."""
+
+    def __init__(self, references: Sequence[Sequence[Sequence[int]]]) -> None:
+        """Takes, for each image, its references as token ids from 0 to 2**31 - 1."""
+        captions = list(chain.from_iterable(references))
+        tokens = np.fromiter(chain.from_iterable(captions), np.int64)
+        self._index(tokens, _offsets([len(c) for c in captions]), _offsets([len(r) for r in references]))
+
+    @classmethod
+    def from_arrays(
+        cls, tokens: np.ndarray, caption_offsets: np.ndarray, image_offsets: np.ndarray, *, end: int | None = None
+    ) -> Self:
+        """Caption c is `tokens[caption_offsets[c]:caption_offsets[c + 1]]`, followed by `end` if that is given.
+
+        Image i has captions `image_offsets[i]` up to `image_offsets[i + 1]`. Both offsets start at 0.
+        """
+        tokens, caption_offsets = np.asarray(tokens, np.int64), np.asarray(caption_offsets, np.int64)
+        if end is not None:
+            tokens = np.insert(tokens, caption_offsets[1:], end)
+            caption_offsets = caption_offsets + np.arange(len(caption_offsets))
+        cider = cls.__new__(cls)
+        cider._index(tokens, caption_offsets, np.asarray(image_offsets, np.int64))
+        return cider
+
+    def _index(self, tokens: np.ndarray, caption_offsets: np.ndarray, image_offsets: np.ndarray) -> None:
+        self._lengths = np.diff(caption_offsets)
+        self._image_offsets = image_offsets
+        self._tokens_per_image = np.diff(caption_offsets[image_offsets])
+        images = len(image_offsets) - 1
+        self._unseen_idf = np.log(max(images, 1))
+        image_of = _owners(np.diff(image_offsets))
+        self._orders: list[_Order] = []
+        windows = _Windows(tokens, self._lengths)
+        for _ in range(ORDERS):
+            keys, _ = windows.widen()
+            grams, captions, counts = windows.count(len(keys))
+            image = image_of[captions]
+            pairs = np.sort(image * len(keys) + grams)
+            frequency = np.bincount(pairs[_run_starts(pairs)] % max(len(keys), 1), minlength=len(keys))
+            idf = self._unseen_idf - np.log(frequency)
+            norms = _norms(captions, counts * idf[grams], len(self._lengths))
+            entries = (array.astype(np.int32) for array in (grams, captions, counts))
+            self._orders.append(_Order(keys, idf, np.searchsorted(captions, image_offsets), *entries, norms=norms))
+
+    def score(self, candidates: np.ndarray, lengths: np.ndarray, images: np.ndarray) -> np.ndarray:
+        """Scores the first `lengths[row]` ids of each of [rows, steps] candidates against image `images[row]`.
+
+        Returns [rows] on pycocoevalcap's scale, 0 to 10.
+        """
+        candidates, lengths, images = np.asarray(candidates), np.asarray(lengths, np.int64), np.asarray(images)
+        tokens = candidates[np.arange(candidates.shape[1]) < lengths[:, None]]
+        return self.score_flat(tokens, lengths, images)
+
+    def score_flat(self, tokens: np.ndarray, lengths: np.ndarray, images: np.ndarray) -> np.ndarray:
+        """As `score`, with the candidates' ids end to end instead of padded."""
+        tokens, images, offsets = tokens.astype(np.int64), images.astype(np.int64), _offsets(lengths)
+        edges = [*_run_starts(np.cumsum(self._tokens_per_image[images]) // _BLOCK), len(images)]
+        scores = np.zeros(len(images))
+        for a, b in pairwise(edges):
+            scores[a:b] = self._score_block(tokens[offsets[a] : offsets[b]], lengths[a:b], images[a:b])
+        return scores
+
+    def _score_block(self, tokens: np.ndarray, lengths: np.ndarray, images: np.ndarray) -> np.ndarray:
+        rows = len(images)
+        total = np.zeros(rows)
+        windows = _Windows(tokens, lengths)
+        known = np.zeros(1, np.int64)  # for each of the candidates' n-grams, the references' number for it, or -1
+        for order in self._orders:
+            keys, prefixes = windows.widen()
+            if not len(keys) or not len(order.keys):
+                break
+            known = _find(order.keys, known[prefixes] << _TOKEN_BITS | keys & (1 << _TOKEN_BITS) - 1)
+            grams, row, counts = windows.count(len(keys))
+            grams = known[grams]
+            norms = _norms(row, counts * np.where(grams < 0, self._unseen_idf, order.idf[grams]), rows)
+
+            # Both numberings follow the n-grams' lexical order, so `ours` is already sorted.
+            seen = grams >= 0
+            ours, counts = row[seen] * len(order.keys) + grams[seen], counts[seen]
+            row, entries = _ranges(order.offsets[images], order.offsets[images + 1])
+            places = _find(ours, row * len(order.keys) + order.grams[entries])
+            shared = np.flatnonzero(places >= 0)
+            row, entries, counts = row[shared], entries[shared], counts[places[shared]]
+
+            caption, theirs = order.captions[entries], order.counts[entries]
+            overlap = np.minimum(counts, theirs) * theirs * order.idf[order.grams[entries]] ** 2
+            # pycocoevalcap measures length in bigrams. That differs only for an empty caption, which shares nothing.
+            penalty = np.exp(-((lengths[row] - self._lengths[caption]) ** 2) / (2 * SIGMA**2))
+            scale = norms[row] * order.norms[caption]
+            total += np.bincount(row, overlap * penalty / np.where(scale > 0, scale, 1), rows)
+        references = self._image_offsets[images + 1] - self._image_offsets[images]
+        return 10 * total / ORDERS / np.maximum(references, 1)
+
+
+class _Windows:
+    """A window at each position of each caption, widened one token at a time."""
+
+    def __init__(self, tokens: np.ndarray, lengths: np.ndarray) -> None:
+        self._tokens = tokens
+        self._ends = np.cumsum(lengths)
+        self._captions = _owners(lengths)
+        self._next = np.arange(len(tokens))
+        self._grams = np.zeros(len(tokens), np.int64)
+
+    def widen(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the sorted keys of the distinct n-grams, and for each the number of its first n-1 tokens."""
+        fits = self._next < self._ends[self._captions]
+        self._captions, last = self._captions[fits], self._next[fits]
+        keys, self._grams = np.unique(self._grams[fits] << _TOKEN_BITS | self._tokens[last], return_inverse=True)
+        self._next = last + 1
+        return keys, keys >> _TOKEN_BITS
+
+    def count(self, distinct: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns (n-gram, caption, occurrences), sorted by caption and then by n-gram."""
+        pairs = np.sort(self._captions * distinct + self._grams)
+        starts = _run_starts(pairs)
+        captions, grams = np.divmod(pairs[starts], max(distinct, 1))
+        return grams, captions, np.diff(starts, append=len(pairs))
+
+
+def _offsets(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def _owners(lengths: np.ndarray) -> np.ndarray:
+    return np.repeat(np.arange(len(lengths), dtype=np.int64), lengths)
+
+
+def _ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Lays the ranges end to end; returns each element's range and its value."""
+    owners = _owners(stops - starts)
+    return owners, np.arange(len(owners)) + (stops - np.cumsum(stops - starts))[owners]
+
+
+def _run_starts(values: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(np.diff(values, prepend=-1))
+
+
+def _norms(captions: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+    return np.sqrt(np.bincount(captions, weights**2, count))
+
+
+def _find(table: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The place of each wanted value in a sorted table, or -1."""
+    if not len(table):
+        return np.full(len(wanted), -1, np.int64)
+    places = np.minimum(np.searchsorted(table, wanted), len(table) - 1)
+    return np.where(table[places] == wanted, places, -1)
