@@ -1,0 +1,33 @@
+"""Attention as two matrix products, on the CPUs where that beats PyTorch's fused kernel."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch.overrides import TorchFunctionMode
+
+_MOST_PAIRS = 2048 * 2048  # of queries and keys: the fused kernel never holds all their scores at once
+
+
+def fast_attention(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[object]:
+    """The fused CPU kernel uses bfloat16 instructions only with AMX; plain products use AVX-512's too."""
+    on_cpu = device.type == "cpu" and dtype == torch.bfloat16
+    helps = on_cpu and torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported()
+    return _PlainAttention() if helps else nullcontext()
+
+
+class _PlainAttention(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func is F.scaled_dot_product_attention and len(args) == 3 and kwargs.get("attn_mask") is None:
+            query, key, value = args
+            simple = not any(kwargs.get(option) for option in ("dropout_p", "is_causal", "enable_gqa"))
+            if simple and query.shape[-2] * key.shape[-2] <= _MOST_PAIRS:
+                scale = kwargs.get("scale") or query.shape[-1] ** -0.5
+                scores = (query.contiguous() * scale) @ key.contiguous().transpose(-2, -1)
+                return scores.softmax(-1) @ value.contiguous()
+        return func(*args, **kwargs)

@@ -1,0 +1,197 @@
+"""Fast copies of frozen networks: batch norms folded away, and oneDNN's fused kernels on weights packed once."""
+
+import copy
+import operator
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, fx, nn
+
+_onednn: Any = torch.ops.mkldnn
+
+
+def accelerate(network: nn.Module, device: torch.device, dtype: torch.dtype) -> nn.Module:
+    """A copy for inference, held in `dtype`, that takes `dtype` inputs and equals `network` up to rounding."""
+    fused = has_onednn(device, dtype)
+    fast = copy.deepcopy(network).eval().requires_grad_(False)
+    if any(_is_norm(module) or type(module) is nn.MaxPool2d for module in fast.modules()):
+        fast = _fuse_convolutions(fast, fused)
+    fast.to(device, dtype)
+    if fused:
+        lower_linears(fast, device, dtype)
+    return fast
+
+
+def lower_linears(network: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
+    """Makes each linear layer, in place, compute and answer in `dtype` whatever it is given."""
+    for name, child in network.named_children():
+        if type(child) is nn.Linear:
+            setattr(network, name, _Linear(child.to(device, dtype), has_onednn(device, dtype)))
+        else:
+            lower_linears(child, device, dtype)
+
+
+def has_onednn(device: torch.device, dtype: torch.dtype) -> bool:
+    operators = ("_convolution_pointwise", "_convolution_pointwise_", "_linear_pointwise", "_reorder_linear_weight")
+    if device.type != "cpu" or not torch.backends.mkldnn.is_available():
+        return False
+    # The fused kernels are PyTorch's private ones, and are tested here on x86 alone.
+    if not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        return False
+    if not all(hasattr(_onednn, name) for name in operators):
+        return False
+    return dtype == torch.float32 or (dtype == torch.bfloat16 and _onednn._is_mkldnn_bf16_supported())
+
+
+class _Linear(nn.Module):
+    def __init__(self, linear: nn.Linear, fused: bool) -> None:
+        super().__init__()
+        # Some models read these and do the product themselves.
+        self.weight, self.bias = linear.weight, linear.bias
+        self.in_features, self.out_features = linear.in_features, linear.out_features
+        self.packed = _onednn._reorder_linear_weight(linear.weight.detach(), 1024) if fused else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.to(self.weight.dtype)
+        if self.packed is None or not x.numel():
+            return F.linear(x, self.weight, self.bias)
+        return _onednn._linear_pointwise(x, self.packed, self.bias, "none", [], "")
+
+
+class _Convolution(nn.Module):
+    """relu(norm(conv(x)) + residual) as one step; all but the convolution are optional."""
+
+    def __init__(self, conv: nn.Conv2d, norm: Any, *, relu: bool, overwrite: bool, fused: bool) -> None:
+        super().__init__()
+        weight = conv.weight
+        bias = weight.new_zeros(len(weight)) if conv.bias is None else conv.bias
+        if norm is not None:
+            scale = norm.weight / (norm.running_var + getattr(norm, "eps", 1e-5)).sqrt()
+            weight, bias = weight * scale.view(-1, 1, 1, 1), (bias - norm.running_mean) * scale + norm.bias
+        self.weight = nn.Parameter(weight.contiguous(memory_format=torch.channels_last), requires_grad=False)
+        self.bias = nn.Parameter(bias, requires_grad=False)
+        self.geometry: Any = (conv.padding, conv.stride, conv.dilation, conv.groups)
+        self.relu, self.overwrite, self.fused = relu, overwrite, fused
+        self.packed: Tensor | None = None
+
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        x = x.contiguous(memory_format=torch.channels_last)
+        if not self.fused or not x.numel():
+            padding, stride, dilation, groups = self.geometry
+            y = F.conv2d(x, self.weight, self.bias, stride, padding, dilation, groups)
+            y = y if residual is None else y + residual
+            return y.relu_() if self.relu else y
+        if self.packed is None:  # The best layout depends a little on the input's shape; any layout is correct.
+            self.packed = _onednn._reorder_convolution_weight(self.weight, *self.geometry, list(x.shape))
+        layer = (self.packed, self.bias, *self.geometry)
+        if residual is None:
+            return _onednn._convolution_pointwise(x, *layer, "relu" if self.relu else "none", [], "")
+        then = ("add", 1.0, "relu" if self.relu else None, [], None)
+        if self.overwrite:
+            return _onednn._convolution_pointwise_.binary(residual, x, *layer, *then)
+        return _onednn._convolution_pointwise.binary(x, residual, *layer, *then)
+
+
+class _StemPool(nn.Module):
+    """MaxPool2d(3, 2, 1), rows and then columns. PyTorch's CPU kernel also finds indices, which costs far more."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        for _ in range(2):
+            even, odd = x[:, :, 0::2], x[:, :, 1::2]
+            y = even.clone()
+            y[:, :, : odd.shape[2]].clamp_(min=odd)
+            y[:, :, 1:].clamp_(min=odd[:, :, : y.shape[2] - 1])
+            x = y.transpose(2, 3)
+        return x
+
+
+def _is_norm(module: nn.Module | None) -> bool:
+    """Whether this is a batch norm and nothing else. Each library has its own frozen one."""
+    if type(module) is nn.BatchNorm2d:
+        return module.affine and module.track_running_stats
+    return type(module).__name__.endswith("FrozenBatchNorm2d")
+
+
+def _split_norms(network: nn.Module) -> None:
+    """timm joins a batch norm and its activation in one module; apart, each can be fused."""
+    for name, child in network.named_children():
+        if isinstance(child, nn.BatchNorm2d) and type(child).__name__ == "BatchNormAct2d" and child.affine:
+            norm = nn.BatchNorm2d(child.num_features, child.eps).eval().requires_grad_(False)
+            norm.load_state_dict(child.state_dict(), strict=False)
+            setattr(network, name, nn.Sequential(norm, child.get_submodule("act")))
+        else:
+            _split_norms(child)
+
+
+class _Tracer(fx.Tracer):
+    def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
+        return _is_norm(m) or super().is_leaf_module(m, module_qualified_name)
+
+
+def _fuse_convolutions(network: nn.Module, fused: bool) -> nn.Module:
+    _split_norms(network)
+    try:
+        traced = fx.GraphModule(network, _Tracer().trace(network))
+    except Exception:  # A forward pass that branches on its data can fail in any way; it then runs as written.
+        return network
+    graph = traced.graph
+    for node in list(graph.nodes):
+        module = _module(node)
+        if type(module) is nn.Identity:
+            node.replace_all_uses_with(node.all_input_nodes[0])
+            graph.erase_node(node)
+        elif fused and type(module) is nn.MaxPool2d and repr(module) == repr(nn.MaxPool2d(3, 2, 1)):
+            traced.add_submodule(str(node.target), _StemPool())
+    for node in list(graph.nodes):
+        conv = _module(node)
+        if type(conv) is nn.Conv2d and conv.padding_mode == "zeros" and not isinstance(conv.padding, str):
+            _fuse_chain(traced, node, conv, fused)
+    traced.delete_all_unused_submodules()
+    traced.recompile()
+    return traced
+
+
+def _fuse_chain(traced: fx.GraphModule, start: fx.Node, conv: nn.Conv2d, fused: bool) -> None:
+    """Replaces a convolution, and the norm, shortcut and ReLU that alone use its result, by one node."""
+    chain, norm, residual = [start], None, None
+    if (user := _only_user(start)) and _is_norm(_module(user)):
+        norm = _module(user)
+        chain.append(user)
+    # Only a sum after a norm is taken for a shortcut, which has the same shape; other sums may broadcast.
+    if norm is not None and (user := _only_user(chain[-1])) and user.target in (operator.add, operator.iadd):
+        others = [other for other in user.all_input_nodes if other is not chain[-1]]
+        if len(others) == 1 and others[0].op == "call_module":
+            residual = others[0]
+            chain.append(user)
+    relu = False
+    if (user := _only_user(chain[-1])) and (type(_module(user)) is nn.ReLU or user.target in (F.relu, torch.relu)):
+        relu = True
+        chain.append(user)
+    source = start.all_input_nodes[0]
+    overwrite = residual is not None and residual is not source and _is_spent(residual, chain)
+    name = f"fused_{start.name}"
+    traced.add_submodule(name, _Convolution(conv, norm, relu=relu, overwrite=overwrite, fused=fused))
+    with traced.graph.inserting_after(chain[-1]):
+        chain[-1].replace_all_uses_with(traced.graph.call_module(name, (source, residual)))
+    for node in reversed(chain):
+        traced.graph.erase_node(node)
+
+
+def _is_spent(residual: fx.Node, chain: list[fx.Node]) -> bool:
+    """Whether nothing reads this tensor, or a view of it, after the chain."""
+    others = [user for user in residual.users if user not in chain]
+    return isinstance(_module(residual), _Convolution) and all(
+        isinstance(_module(user), _Convolution) and user.args[1] is None and user < chain[-1] for user in others
+    )
+
+
+def _module(node: fx.Node) -> nn.Module | None:
+    owner = node.graph.owning_module
+    if node.op != "call_module" or owner is None or node._erased:
+        return None
+    return owner.get_submodule(str(node.target))
+
+
+def _only_user(node: fx.Node) -> fx.Node | None:
+    return next(iter(node.users)) if len(node.users) == 1 else None
