@@ -1,0 +1,15 @@
+"""The paragraph set's `paragraphs_v1.json`. Its photographs are Visual Genome's, which are named after their ids."""
+
+from .entries import Columns, Part
+from .sample import Sample, objects
+from .text import read_json
+
+
+def recognises(sample: Sample, columns: Columns) -> bool:
+    return sample.start.startswith("[") and set(sample.keys) == {"url", "image_id", "paragraph"}
+
+
+def read(part: Part, columns: Columns) -> None:
+    for number, record in enumerate(objects(part, {"paragraphs": read_json(part.path)}, "paragraphs"), 1):
+        name = str(record.get("url") or "").rpartition("/")[2] or record.get("image_id")
+        part.add(f"record {number}", name, [record.get("paragraph")], id=record.get("image_id"))

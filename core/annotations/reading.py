@@ -1,0 +1,104 @@
+"""The table of formats, and reading by it."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import CapError, require, some
+from . import coco, karpathy, lists, paragraphs, records, tables, tokens, workbook
+from .entries import Annotations, Columns, Part
+from .merging import merge
+from .names import split_in, split_of_folder
+from .sample import Sample
+from .text import require_size
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    recognises: Callable[[Sample, Columns], bool]
+    read: Callable[[Part, Columns], None]
+    sure: bool = True  # whether a file that is recognised must be captions, rather than may be
+
+
+# The first that recognises a file reads it.
+FORMATS = (
+    Format("karpathy", karpathy.recognises, karpathy.read),
+    Format("coco", coco.recognises, coco.read),
+    Format("paragraphs", paragraphs.recognises, paragraphs.read),
+    Format("records", records.recognises, records.read),
+    Format("workbook", workbook.recognises, workbook.read, sure=False),
+    Format("tokens", tokens.recognises, tokens.read),
+    Format("table", tables.recognises, tables.read),
+    Format("list", lists.recognises, lists.read),
+    Format("table without known names", tables.guesses, tables.read, sure=False),
+)
+
+
+def read_annotations(paths: Sequence[Path], columns: Columns = Columns()) -> Annotations:  # noqa: B008
+    """Reads caption files and split lists, in any mix of formats, into one entry a photograph."""
+    paths = list(dict.fromkeys(map(Path, paths)))
+    require(paths, "No annotation file was named. Name at least one.")
+    base = common_folder(paths)
+    parts = [read_part(path, columns, base) for path in paths]
+    require(
+        not all(part.lists for part in parts),
+        f"{some(paths)}: only lists of images. Name the file that holds the captions too.",
+    )
+    qualify_names(parts, base)
+    return merge(parts)
+
+
+def common_folder(paths: Sequence[Path]) -> Path:
+    try:
+        return Path(os.path.commonpath([os.path.abspath(path.parent) for path in paths]))
+    except ValueError:  # on different drives
+        return Path(os.path.abspath(paths[0].parent))
+
+
+def below(path: Path, base: Path) -> str | None:
+    """`path` relative to `base`, if it lies there. Links are not followed."""
+    path = Path(os.path.abspath(path))
+    return path.relative_to(base).as_posix() if path.is_relative_to(base) else None
+
+
+def qualify_names(parts: Sequence[Part], base: Path) -> None:
+    """Names in Hugging Face's metadata start from its own folder: `train/` and `test/` may each have a `1.jpg`."""
+    for part in parts:
+        folder = below(part.path.parent, base)
+        if part.path.stem.lower() == "metadata" and folder not in (None, "."):
+            for entry in part.entries:
+                entry.file = f"{folder}/{entry.file}"
+
+
+def format_of(path: Path, columns: Columns) -> Format | None:
+    """Tells a file's format from a sample of it."""
+    sample = Sample(path)
+    return next((format for format in FORMATS if format.recognises(sample, columns)), None)
+
+
+def read_part(path: Path, columns: Columns, base: Path) -> Part:
+    """Reads one file. Its name, and its folders below `base`, may say which split it holds."""
+    part = Part(path)
+    format = format_of(path, columns)
+    require_size(path, path.stat().st_size)
+    (format.read if format else _read_unrecognised)(part, columns)
+    require(part.entries, f"{path}: names no images. Is it the right file?")
+    if not any(entry.split for entry in part.entries):
+        part.hint = split_in(path.stem) or split_of_folder(below(path, base) or "") or part.hint
+    return part.finish()
+
+
+def _read_unrecognised(part: Part, columns: Columns) -> None:
+    """The nearest format's reader can say best what is wrong."""
+    sample = Sample(part.path)
+    require(sample.start, f"{part.path}: the file is empty. Check that it was saved or downloaded whole.")
+    if sample.has("bbox", "segmentation", "keypoints"):
+        raise CapError(f"{part.path}: holds objects, not captions. COCO's captions are in captions_*.json.")
+    if sample.is_json or sample.start.startswith("{"):
+        (coco if sample.has("images") and sample.has("annotations") else records).read(part, columns)
+    elif sample.is_text:
+        tables.read(part, columns)
+    else:
+        raise CapError(f"{part.path}: not text, JSON or xlsx. Unpack it, or save it as CSV or xlsx.")
