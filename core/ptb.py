@@ -8,7 +8,9 @@ _ALPHANUMERIC = re.compile(r"[^\W_]")
 _SPACE = re.compile(r"[^\S \xa0]")
 # The few places where a token, or what decides it, reaches across a space: "1 1/2", "(555) 123 4567", "no. 5",
 # "plan B. The", ". . .5" and tags. Starting with one class lets the search skip ahead quickly.
-_REACHES_ACROSS = re.compile(r"[0-9).<\xa0](?:(?<=[<\xa0])|\s[0-9]|(?<=\.)(?:\s\.|(?<![a-z]{2}\.)\s+[A-Z]))")
+_REACHES_ACROSS = re.compile(
+    r"[0-9).<\xa0](?:(?<=[<\xa0])|\s[0-9]|(?<=\.)\s\.|(?<=[A-Za-z]\.)(?<![a-z]{2}\.)(?:\s+[A-Z]|\s*$))"
+)
 
 
 class _Chunks(dict[str, tuple[str, ...]]):
@@ -29,7 +31,8 @@ _chunks = _Chunks()
 def tokenize(caption: str) -> list[str]:
     """`"A dog's (red) ball."` gives `["a", "dog", "'s", "-lrb-", "red", "-rrb-", "ball"]`."""
     if _REACHES_ACROSS.search(caption):
-        return _lex(_SPACE.sub(" ", caption))
+        # Java looks into the next caption to see if the stop of "Wii U." ends a sentence. Most begin with "A".
+        return _lex(_SPACE.sub(" ", caption).rstrip() + " A")[:-1]
     tokens: list[str] = []
     for chunk in caption.split():
         tokens += _chunks[chunk]

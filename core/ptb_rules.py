@@ -194,7 +194,7 @@ def lex(text: str) -> list[str]:
     tokens = []
     at = 0
     while at < end:
-        token, at = ("", at + 1) if text[at] == " " else _longest(text, at)
+        token, at = ("", at + 1) if text[at] in " \xa0" else _longest(text, at)
         if token not in _PUNCTUATION:
             tokens.append(token.lower())
     return tokens
