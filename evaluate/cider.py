@@ -20,7 +20,7 @@ class _Order:
     keys: np.ndarray  # [n-grams] sorted; the number of the first n-1 tokens, then the last token: exact, no hash
     idf: np.ndarray  # [n-grams]
     offsets: np.ndarray  # [images + 1] into the next three, which hold an entry per distinct n-gram of a reference
-    grams: np.ndarray  # [entries]
+    grams: np.ndarray  # [entries] sorted within each image
     captions: np.ndarray  # [entries]
     counts: np.ndarray  # [entries]
     norms: np.ndarray  # [captions]
@@ -63,13 +63,15 @@ class Cider:
         for _ in range(ORDERS):
             keys, _ = windows.widen()
             grams, captions, counts = windows.count(len(keys))
-            image = image_of[captions]
-            pairs = np.sort(image * len(keys) + grams)
-            frequency = np.bincount(pairs[_run_starts(pairs)] % max(len(keys), 1), minlength=len(keys))
+            offsets = np.searchsorted(captions, image_offsets)
+            pairs = image_of[captions] * len(keys) + grams
+            by_image = np.argsort(pairs, kind="stable")
+            grams, captions, counts = (array.astype(np.int32)[by_image] for array in (grams, captions, counts))
+            frequency = np.bincount(grams[_run_starts(pairs[by_image])], minlength=len(keys))
             idf = self._unseen_idf - np.log(frequency)
             norms = _norms(captions, counts * idf[grams], len(self._lengths))
-            entries = (array.astype(np.int32) for array in (grams, captions, counts))
-            self._orders.append(_Order(keys, idf, np.searchsorted(captions, image_offsets), *entries, norms=norms))
+            self._orders.append(_Order(keys, idf, offsets, grams, captions, counts, norms))
+            del pairs, by_image  # not held through the next order's sort, where memory peaks
 
     def score(self, candidates: np.ndarray, lengths: np.ndarray, images: np.ndarray) -> np.ndarray:
         """Scores the first `lengths[row]` ids of each of [rows, steps] candidates against image `images[row]`.
@@ -92,6 +94,7 @@ class Cider:
     def _score_block(self, tokens: np.ndarray, lengths: np.ndarray, images: np.ndarray) -> np.ndarray:
         rows = len(images)
         total = np.zeros(rows)
+        distinct, image_of = np.unique(images, return_inverse=True)
         windows = _Windows(tokens, lengths)
         known = np.zeros(1, np.int64)  # for each of the candidates' n-grams, the references' number for it, or -1
         for order in self._orders:
@@ -101,18 +104,19 @@ class Cider:
             known = _find(order.keys, known[prefixes] << _TOKEN_BITS | keys & (1 << _TOKEN_BITS) - 1)
             grams, row, counts = windows.count(len(keys))
             grams = known[grams]
-            norms = _norms(row, counts * np.where(grams < 0, self._unseen_idf, order.idf[grams]), rows)
+            idf = np.where(grams < 0, self._unseen_idf, order.idf[grams])
+            norms = _norms(row, counts * idf, rows)
 
-            # Both numberings follow the n-grams' lexical order, so `ours` is already sorted.
-            seen = grams >= 0
-            ours, counts = row[seen] * len(order.keys) + grams[seen], counts[seen]
-            row, entries = _ranges(order.offsets[images], order.offsets[images + 1])
-            places = _find(ours, row * len(order.keys) + order.grams[entries])
-            shared = np.flatnonzero(places >= 0)
-            row, entries, counts = row[shared], entries[shared], counts[places[shared]]
+            # Join with the entries of these images, on (image, n-gram).
+            owner, entries = _ranges(order.offsets[distinct], order.offsets[distinct + 1])
+            table = owner * len(order.keys) + order.grams[entries]
+            seen = np.flatnonzero(grams >= 0)
+            wanted = image_of[row[seen]] * len(order.keys) + grams[seen]
+            matches, places = _ranges(np.searchsorted(table, wanted), np.searchsorted(table, wanted, "right"))
+            ours, entries = seen[matches], entries[places]
 
-            caption, theirs = order.captions[entries], order.counts[entries]
-            overlap = np.minimum(counts, theirs) * theirs * order.idf[order.grams[entries]] ** 2
+            row, caption, theirs = row[ours], order.captions[entries], order.counts[entries]
+            overlap = np.minimum(counts[ours], theirs) * theirs * idf[ours] ** 2
             # pycocoevalcap measures length in bigrams. That differs only for an empty caption, which shares nothing.
             penalty = np.exp(-((lengths[row] - self._lengths[caption]) ** 2) / (2 * SIGMA**2))
             scale = norms[row] * order.norms[caption]
@@ -170,8 +174,11 @@ def _norms(captions: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
 
 
 def _find(table: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """The place of each wanted value in a sorted table, or -1."""
-    if not len(table):
-        return np.full(len(wanted), -1, np.int64)
-    places = np.minimum(np.searchsorted(table, wanted), len(table) - 1)
+    """The place of each wanted value in a sorted table that is not empty, or -1."""
+    # All searches halve their range together, so their cache misses overlap; np.searchsorted waits for each in turn.
+    places, span = np.zeros(len(wanted), np.int64), len(table)
+    while span > 1:
+        half = span // 2
+        places += (table[half:].take(places) <= wanted) * half
+        span -= half
     return np.where(table[places] == wanted, places, -1)

@@ -1,0 +1,102 @@
+"""Predictions paired with their references, tokenized for the metrics."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+
+from ..core import ptb
+from ..core.errors import require, require_choice, some
+from ..core.files import digest
+from .predictions import ImageId, Predictions, read_predictions, source_name
+from .references import Finder, Image, References, read_references
+
+# Thai, Lao, Tibetan, Burmese, Khmer, kana and Han.
+_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+
+
+def _characters(caption: str) -> list[str]:
+    return [c for c in unicodedata.normalize("NFC", caption.lower()) if unicodedata.category(c)[0] not in "CPZ"]
+
+
+TOKENIZERS = {"ptb": ptb.tokenize, "chars": _characters}
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """The scored images in the references' order. A caption is its tokens joined by spaces."""
+
+    ids: list[ImageId]
+    candidates: list[str]
+    references: list[list[str]]
+    missing: int
+    notes: list[str]
+
+    def fingerprint(self) -> str:
+        """A hash of the references that does not depend on their order or on the file they came from."""
+        return digest(sorted(map(sorted, self.references)), 8)
+
+
+def pair(predictions: Predictions, references: References, tokenizer: str) -> Corpus:
+    require_choice("--tokenizer", tokenizer, TOKENIZERS)
+    predicted = read_predictions(predictions)
+    images = read_references(references)
+    source = source_name(references, "the references")
+    captions = _match(predicted, images, source_name(predictions, "The predictions"), source)
+
+    scored = [row for row in sorted(captions) if images[row].captions]
+    require(scored, f"{source}: no captions for any of the predicted images. Give references that have some.")
+    missing = [image.id for row, image in enumerate(images) if image.captions and row not in captions]
+    unscored = [images[row].id for row in captions if not images[row].captions]
+    split = TOKENIZERS[tokenizer]
+    ids = [images[row].id for row in scored]
+    candidates = [" ".join(split(captions[row])) for row in scored]
+    empty = [image for image, candidate in zip(ids, candidates, strict=True) if not candidate]
+
+    notes = [
+        f"{len(listed):,} {'image' if len(listed) == 1 else 'images'} {what}: {some(listed)}."
+        for listed, what in (
+            (missing, "with references but no prediction, left out"),
+            (unscored, "with a prediction but no reference caption, left out"),
+            (empty, "with a prediction that has no words, scored as it is"),
+        )
+        if listed
+    ]
+    if tokenizer == "ptb" and _lacks_spaces([images[row].captions[0] for row in scored]):
+        notes.append(
+            "The references seem to be in a script written without spaces, so whole phrases count as single words. "
+            "Use --tokenizer chars."
+        )
+    tokenized = [[" ".join(split(caption)) for caption in images[row].captions] for row in scored]
+    return Corpus(ids, candidates, tokenized, len(missing), notes)
+
+
+def _match(predicted: list[tuple[ImageId, str]], images: list[Image], name: str, source: str) -> dict[int, str]:
+    """Each prediction under its image's row."""
+    finder = Finder(images)
+    captions: dict[int, str] = {}
+    unknown, ambiguous, repeated = [], [], []
+    for image, caption in predicted:
+        rows = finder.find(image)
+        if len(rows) != 1:
+            (ambiguous if rows else unknown).append(image)
+        elif rows[0] in captions:
+            repeated.append(image)
+        else:
+            captions[rows[0]] = caption
+    require(
+        not unknown,
+        f"{name}: images that are not in {source}: {some(unknown)}. Give the references of the same data set and "
+        f"split; these have {some((image.id for image in images), 3)}.",
+    )
+    require(
+        not ambiguous,
+        f"{name}: names that fit several images in {source}: {some(ambiguous)}. Give each with its folder.",
+    )
+    require(not repeated, f"{name}: more than one caption for {some(dict.fromkeys(repeated))}. Keep one an image.")
+    return captions
+
+
+def _lacks_spaces(captions: list[str]) -> bool:
+    """Whether most captions are in such a script and have not been split into words beforehand."""
+    unspaced = sum(len(_UNSPACED.findall(c)) > len(c) / 2 and len(c.split()) < 4 for c in captions)
+    return unspaced > len(captions) / 2
