@@ -11,6 +11,7 @@ import torch
 from .errors import CapError, require, require_choice
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+PRECISIONS = ("auto", *DTYPES)
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -41,7 +42,7 @@ def has_native_bfloat16(device: torch.device) -> bool:
 
 def choose_precision(name: str, device: torch.device) -> str:
     """Turns `auto` into bf16 where the hardware has it, else fp16 on CUDA, else fp32."""
-    require_choice("--precision", name, ("auto", *DTYPES))
+    require_choice("--precision", name, PRECISIONS)
     if name != "auto":
         return name
     return "bf16" if has_native_bfloat16(device) else "fp16" if device.type == "cuda" else "fp32"

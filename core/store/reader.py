@@ -1,0 +1,134 @@
+"""Reading a store."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..console import Progress
+from ..errors import CapError, require, some
+from .index import SPLITS, FeatureSet, Index, StoreFile, read_index, shard_folder
+from .shards import ShardReader, damaged, is_intact
+
+Rows = Sequence[int] | np.ndarray
+
+
+class FeatureStore:
+    """A store's images, captions and features. It holds no file open, so it may be shared, forked or pickled.
+
+    store = FeatureStore("data/coco.h5")
+    rows = store.rows("val")[:8]
+    grids = store.read("resnet101", "grid", rows)
+    """
+
+    def __init__(self, path: str | Path, *, _index: Index | None = None) -> None:
+        self.path = Path(path)
+        self.index = _index or read_index(self.path)
+        self.folder = shard_folder(self.path)
+        if not self.folder.is_dir():  # the index alone was renamed
+            self.folder = self.folder.with_name(self.index.folder)
+        self.sets = self.index.sets
+        self._readers: dict[str, ShardReader] = {}
+
+    def __len__(self) -> int:
+        return len(self.index.files)
+
+    def split_name(self, split: str) -> str:
+        """`train`, `val` or `test`, from a name that may also be `karpathy-test` and the like."""
+        name = split.removeprefix("karpathy-")
+        require(name in SPLITS, f"--split {split}: unknown. Choose train, val or test, or karpathy-test and the like.")
+        require(
+            name == split or self.index.karpathy,
+            f"{self.path}: its split is not from Karpathy's file or Flickr8k's official lists. Use --split {name}.",
+        )
+        return name
+
+    def rows(self, split: str) -> np.ndarray:
+        """The rows of a split's images."""
+        return np.flatnonzero(np.array(self.index.splits) == self.split_name(split))
+
+    def captions(self, row: int) -> list[str]:
+        """An image's captions, as written."""
+        return self.index.caption_texts[self._first_caption[row] : self._first_caption[row + 1]]
+
+    def captioned_rows(self, split: str) -> np.ndarray:
+        rows = self.rows(split)
+        return rows[np.diff(self._first_caption)[rows] > 0]
+
+    def read(self, feature_set: str, array: str, rows: Rows) -> np.ndarray:
+        """The values of `/features/<feature_set>/<array>` at `rows`, in their order."""
+        require(feature_set in self.sets, f"{self.path}: no feature set {feature_set}. It has {some(self.sets, 20)}.")
+        arrays = self.sets[feature_set].arrays
+        require(array in arrays, f"{self.path}: {feature_set} has no array {array}. It has {some(arrays)}.")
+        shape, dtype = arrays[array]
+        out = np.empty((len(rows), *shape), dtype)
+        self.read_into(feature_set, {array: out}, rows)
+        return out
+
+    def read_into(self, feature_set: str, outs: Mapping[str, np.ndarray], rows: Rows) -> None:
+        """Fills several of a set's arrays. Threads may call this at once."""
+        rows = np.asarray(rows, np.int64)
+        if len(rows) and not 0 <= rows.min() <= rows.max() < len(self):
+            raise IndexError(f"{self.path} has rows 0 to {len(self) - 1}")
+        shards = self.sets[feature_set].shards
+        starts = np.cumsum([0] + [shard.rows for shard in shards])
+        numbers = np.searchsorted(starts, rows, side="right") - 1
+        for number in np.unique(numbers):
+            places = np.flatnonzero(numbers == number)
+            shard = shards[number]
+            if shard.name not in self._readers:
+                self._readers[shard.name] = ShardReader(self.located(shard))
+            self._readers[shard.name].read(rows[places] - starts[number], outs, places)
+
+    def located(self, file: StoreFile) -> Path:
+        """The path of one of the store's files, if it is there and of the right size."""
+        path = self.folder / file.name
+        if not path.is_file():
+            raise damaged(path, "this file of the store is missing")
+        if (size := path.stat().st_size) != file.size:
+            raise damaged(path, f"this file of the store has {size:,} bytes, not {file.size:,}")
+        return path
+
+    def check(self, sets: Sequence[FeatureSet], *, checksums: bool = False) -> None:
+        """Raises an error that names the files that are missing, cut short or, with `checksums`, altered."""
+        files, faults = [file for features in sets for file in features.files], []
+        with Progress("checking", len(files), "files") as progress:
+            for file in files:
+                try:
+                    path = self.located(file)
+                    if checksums and not is_intact(path):
+                        raise damaged(path, "this file of the store was altered: its checksum is wrong")
+                except CapError as error:
+                    faults.append(str(error))
+                progress.advance()
+        more = [f"So are {len(faults) - 10} more."] if len(faults) > 10 else []
+        require(not faults, "\n".join(faults[:10] + more))
+
+    def describe(self) -> dict[str, Any]:
+        """What `cap info` shows."""
+        counts = Counter(self.index.splits)
+        return {
+            "images": len(self),
+            "captions": len(self.index.caption_texts),
+            "splits": {name: counts[name] for name in SPLITS if counts[name]},
+            "karpathy": self.index.karpathy,
+            "photographs": self.index.photographs,
+            "skipped": [{"file": image.file, "reason": image.reason} for image in self.index.skipped],
+            "features": {
+                name: {
+                    "recipe": features.recipe,
+                    "arrays": {key: [len(self), *shape] for key, (shape, _) in features.arrays.items()},
+                    "shards": len(features.shards),
+                    "compression": features.compression,
+                    "bytes": sum(file.size for file in features.files),
+                }
+                for name, features in self.sets.items()
+            },
+        }
+
+    @cached_property
+    def _first_caption(self) -> np.ndarray:
+        return np.searchsorted(self.index.caption_images, np.arange(len(self) + 1))

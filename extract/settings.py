@@ -1,0 +1,51 @@
+"""The settings of `cap extract`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..core.annotations import Columns
+from ..core.device import PRECISIONS
+from ..core.settings import Settings, setting
+from ..core.store.codecs import COMPRESSIONS
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "laptop": {"backbone": "timm:resnet50.a1_in1k", "image_size": 224, "detector": "detr", "detector_size": 320},
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoreSettings(Settings):
+    """What extracting and importing share."""
+
+    image_column: str | None = setting(None, "A spreadsheet's column of file names.")
+    caption_column: str | None = setting(None, "A spreadsheet's column of captions.")
+    split_column: str | None = setting(None, "A spreadsheet's column of train, val and test.")
+    group_column: str | None = setting(None, "Rows that agree in this column stay in one split.")
+    shard_size: int | None = setting(None, "Images in a shard. Default: 256, or enough for 200 shards.", low=1)
+    compress: str = setting("auto", "Lossless; auto is gzip for sparse features only.", choices=COMPRESSIONS)
+    prune: bool = setting(False, "Let many of the store's images go when the data set no longer has them.")
+
+    @property
+    def columns(self) -> Columns:
+        return Columns(
+            image=self.image_column, caption=self.caption_column, split=self.split_column, group=self.group_column
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExtractSettings(StoreSettings):
+    images: Path | None = setting(None, "The folder of photographs, if it is not in DATASET.")
+    backbone: str = setting("resnet101", "resnet101, vgg16, timm:NAME or hf:REPO.")
+    weights: Path | None = setting(None, "The backbone's weights, instead of the published ones.")
+    image_size: int | None = setting(None, "The side of the backbone's input. Default: the backbone's own.")
+    grid: int | None = setting(None, "Pool the patches to N×N.")
+    detector: str = setting("fasterrcnn", "fasterrcnn, detectron2:CONFIG, detr or none.")
+    detector_weights: Path | None = setting(None, "The detector's weights, instead of the published ones.")
+    detector_size: int | None = setting(None, "The shorter side of the detector's input. Default: the detector's own.")
+    objects: int = setting(15, "Regions kept for each image.")
+    concepts: int = setting(10, "Concepts kept for each image; 0 for none.", high=100)
+    precision: str = setting("auto", "auto is bf16 where the hardware has it.", choices=PRECISIONS)
+    device: str = setting("auto", "auto, cpu, mps, cuda or cuda:N.")
+    limit: int | None = setting(None, "Take only this many images, for a trial.", low=1)
+    part: str | None = setting(None, "I/N: do the Ith of N shares, counting from 1. The last to end writes the index.")
