@@ -10,7 +10,8 @@ import numpy as np
 ORDERS = 4
 SIGMA = 6.0
 _TOKEN_BITS = 31
-_BLOCK = 1 << 18  # reference tokens compared at a time, which bounds memory
+_TOKEN_MASK = (1 << _TOKEN_BITS) - 1
+_BLOCK = 1 << 18  # rows are scored in blocks with about this many reference tokens, which bounds memory
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class _Order:
     keys: np.ndarray  # [n-grams] sorted; the number of the first n-1 tokens, then the last token: exact, no hash
     idf: np.ndarray  # [n-grams]
     offsets: np.ndarray  # [images + 1] into the next three, which hold an entry per distinct n-gram of a reference
-    grams: np.ndarray  # [entries] sorted within each image
+    pairs: np.ndarray  # [entries] sorted; image * len(keys) + n-gram
     captions: np.ndarray  # [entries]
     counts: np.ndarray  # [entries]
     norms: np.ndarray  # [captions]
@@ -61,17 +62,19 @@ class Cider:
         self._orders: list[_Order] = []
         windows = _Windows(tokens, self._lengths)
         for _ in range(ORDERS):
-            keys, _ = windows.widen()
-            grams, captions, counts = windows.count(len(keys))
-            offsets = np.searchsorted(captions, image_offsets)
-            pairs = image_of[captions] * len(keys) + grams
-            by_image = np.argsort(pairs, kind="stable")
-            grams, captions, counts = (array.astype(np.int32)[by_image] for array in (grams, captions, counts))
-            frequency = np.bincount(grams[_run_starts(pairs[by_image])], minlength=len(keys))
-            idf = self._unseen_idf - np.log(frequency)
-            norms = _norms(captions, counts * idf[grams], len(self._lengths))
-            self._orders.append(_Order(keys, idf, offsets, grams, captions, counts, norms))
-            del pairs, by_image  # not held through the next order's sort, where memory peaks
+            self._orders.append(self._next_order(windows, image_of))
+
+    def _next_order(self, windows: "_Windows", image_of: np.ndarray) -> _Order:
+        keys, _ = windows.widen()
+        grams, captions, counts = windows.count(len(keys))
+        captions, counts = captions.astype(np.int32), counts.astype(np.min_scalar_type(counts.max(initial=0)))
+        pairs = image_of[captions] * len(keys) + grams
+        by_image = np.argsort(pairs, kind="stable")
+        pairs = pairs[by_image]
+        idf = self._unseen_idf - np.log(np.bincount(grams[by_image[_run_starts(pairs)]]))
+        norms = _norms(captions, counts * idf[grams], len(self._lengths))
+        offsets = np.searchsorted(captions, self._image_offsets)
+        return _Order(keys, idf, offsets, pairs, captions[by_image], counts[by_image], norms)
 
     def score(self, candidates: np.ndarray, lengths: np.ndarray, images: np.ndarray) -> np.ndarray:
         """Scores the first `lengths[row]` ids of each of [rows, steps] candidates against image `images[row]`.
@@ -93,27 +96,33 @@ class Cider:
 
     def _score_block(self, tokens: np.ndarray, lengths: np.ndarray, images: np.ndarray) -> np.ndarray:
         rows = len(images)
+        references = self._image_offsets[images + 1] - self._image_offsets[images]
+        most_references = int(references.max())
         total = np.zeros(rows)
-        distinct, image_of = np.unique(images, return_inverse=True)
         windows = _Windows(tokens, lengths)
         known = np.zeros(1, np.int64)  # for each of the candidates' n-grams, the references' number for it, or -1
         for order in self._orders:
             keys, prefixes = windows.widen()
             if not len(keys) or not len(order.keys):
                 break
-            known = _find(order.keys, known[prefixes] << _TOKEN_BITS | keys & (1 << _TOKEN_BITS) - 1)
+            known = known[prefixes]
+            begun = np.flatnonzero(known >= 0)
+            known[begun] = _find(order.keys, (known[begun] << _TOKEN_BITS) | (keys[begun] & _TOKEN_MASK))
             grams, row, counts = windows.count(len(keys))
             grams = known[grams]
             idf = np.where(grams < 0, self._unseen_idf, order.idf[grams])
             norms = _norms(row, counts * idf, rows)
 
-            # Join with the entries of these images, on (image, n-gram).
-            owner, entries = _ranges(order.offsets[distinct], order.offsets[distinct + 1])
-            table = owner * len(order.keys) + order.grams[entries]
+            # For each n-gram of a candidate, an entry for every reference of its image that has it too.
             seen = np.flatnonzero(grams >= 0)
-            wanted = image_of[row[seen]] * len(order.keys) + grams[seen]
-            matches, places = _ranges(np.searchsorted(table, wanted), np.searchsorted(table, wanted, "right"))
-            ours, entries = seen[matches], entries[places]
+            starts, owner = order.offsets[images], row[seen]
+            span = int((order.offsets[images + 1] - starts).max())
+            wanted = images[owner] * len(order.keys) + grams[seen]
+            first = _search(order.pairs, wanted, starts[owner], span)
+            shared = np.flatnonzero(order.pairs.take(first, mode="clip") == wanted)
+            first = first[shared]
+            matches, entries = _ranges(first, _search(order.pairs, wanted[shared] + 1, first, most_references))
+            ours = seen[shared][matches]
 
             row, caption, theirs = row[ours], order.captions[entries], order.counts[entries]
             overlap = np.minimum(counts[ours], theirs) * theirs * idf[ours] ** 2
@@ -121,7 +130,6 @@ class Cider:
             penalty = np.exp(-((lengths[row] - self._lengths[caption]) ** 2) / (2 * SIGMA**2))
             scale = norms[row] * order.norms[caption]
             total += np.bincount(row, overlap * penalty / np.where(scale > 0, scale, 1), rows)
-        references = self._image_offsets[images + 1] - self._image_offsets[images]
         return 10 * total / ORDERS / np.maximum(references, 1)
 
 
@@ -173,12 +181,20 @@ def _norms(captions: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
     return np.sqrt(np.bincount(captions, weights**2, count))
 
 
+def _search(table: np.ndarray, wanted: np.ndarray, starts: np.ndarray | int, span: int) -> np.ndarray:
+    """As `np.searchsorted`, for places known to lie at most `span` after `starts`.
+
+    All searches halve their range together, so that their cache misses overlap instead of coming one after another.
+    """
+    places = np.zeros(len(wanted), np.int64) + starts
+    while span:
+        step = (span + 1) // 2
+        places += (table.take(places + (step - 1), mode="clip") < wanted) * step
+        span -= step
+    return np.minimum(places, len(table))
+
+
 def _find(table: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """The place of each wanted value in a sorted table that is not empty, or -1."""
-    # All searches halve their range together, so their cache misses overlap; np.searchsorted waits for each in turn.
-    places, span = np.zeros(len(wanted), np.int64), len(table)
-    while span > 1:
-        half = span // 2
-        places += (table[half:].take(places) <= wanted) * half
-        span -= half
-    return np.where(table[places] == wanted, places, -1)
+    places = _search(table, wanted, 0, len(table))
+    return np.where(table.take(places, mode="clip") == wanted, places, -1)

@@ -78,6 +78,11 @@ def test_from_arrays_appends_the_end_token(end):
     assert scored(cider, candidates, range(30)) == pytest.approx(expected(references, candidates), abs=1e-12)
 
 
+def test_long_repetitive_captions():
+    references, candidates = [[[1] * 300 + [2], [1] * 290], [[3, 4]]], [[1] * 295, [3] * 300]
+    assert scored(Cider(references), candidates, range(2)) == pytest.approx(expected(references, candidates))
+
+
 def test_nothing_to_compare_scores_zero():
     assert scored(Cider([[], [[1, 2]], [[]]]), [[1, 2], [], [1]], range(3)).tolist() == [0, 0, 0]
     assert scored(Cider([[[]]]), [[1]], [0]).tolist() == [0]
