@@ -1,6 +1,5 @@
 """Predictions paired with their references, tokenized for the metrics."""
 
-import re
 import unicodedata
 from dataclasses import dataclass
 
@@ -10,12 +9,9 @@ from ..core.files import digest
 from .predictions import ImageId, Predictions, read_predictions, source_name
 from .references import Finder, Image, References, read_references
 
-# Thai, Lao, Tibetan, Burmese, Khmer, kana and Han.
-_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
-
 
 def _characters(caption: str) -> list[str]:
-    return [c for c in unicodedata.normalize("NFC", caption.lower()) if unicodedata.category(c)[0] not in "CPZ"]
+    return [c for c in caption.lower() if unicodedata.category(c)[0] not in "CPZ"]
 
 
 TOKENIZERS = {"ptb": ptb.tokenize, "chars": _characters}
@@ -47,9 +43,8 @@ def pair(predictions: Predictions, references: References, tokenizer: str) -> Co
     require(scored, f"{source}: no captions for any of the predicted images. Give references that have some.")
     missing = [image.id for row, image in enumerate(images) if image.captions and row not in captions]
     unscored = [images[row].id for row in captions if not images[row].captions]
-    split = TOKENIZERS[tokenizer]
     ids = [images[row].id for row in scored]
-    candidates = [" ".join(split(captions[row])) for row in scored]
+    candidates = [_tokenized(captions[row], tokenizer) for row in scored]
     empty = [image for image, candidate in zip(ids, candidates, strict=True) if not candidate]
 
     notes = [
@@ -61,13 +56,18 @@ def pair(predictions: Predictions, references: References, tokenizer: str) -> Co
         )
         if listed
     ]
-    if tokenizer == "ptb" and _lacks_spaces([images[row].captions[0] for row in scored]):
+    if tokenizer == "ptb" and _needs_chars([images[row].captions[0] for row in scored]):
         notes.append(
             "The references seem to be in a script written without spaces, so whole phrases count as single words. "
             "Use --tokenizer chars."
         )
-    tokenized = [[" ".join(split(caption)) for caption in images[row].captions] for row in scored]
+    tokenized = [[_tokenized(caption, tokenizer) for caption in images[row].captions] for row in scored]
     return Corpus(ids, candidates, tokenized, len(missing), notes)
+
+
+def _tokenized(caption: str, tokenizer: str) -> str:
+    # "é" may be one character or two, depending on the program that wrote it.
+    return " ".join(TOKENIZERS[tokenizer](unicodedata.normalize("NFC", caption)))
 
 
 def _match(predicted: list[tuple[ImageId, str]], images: list[Image], name: str, source: str) -> dict[int, str]:
@@ -96,7 +96,8 @@ def _match(predicted: list[tuple[ImageId, str]], images: list[Image], name: str,
     return captions
 
 
-def _lacks_spaces(captions: list[str]) -> bool:
-    """Whether most captions are in such a script and have not been split into words beforehand."""
-    unspaced = sum(len(_UNSPACED.findall(c)) > len(c) / 2 and len(c.split()) < 4 for c in captions)
-    return unspaced > len(captions) / 2
+def _needs_chars(captions: list[str]) -> bool:
+    """Whether the captions are in a script without spaces and have not been split into words beforehand."""
+    from ..core.vocabulary import lacks_spaces  # loads NumPy
+
+    return lacks_spaces(captions) and sum(len(caption.split()) for caption in captions) < 4 * len(captions)

@@ -121,6 +121,11 @@ def test_empty_predictions_score_zero():
     assert "3 images with a prediction that has no words" in result.notes[0]
 
 
+@pytest.mark.parametrize("tokenizer", ["ptb", "chars"])
+def test_composed_and_decomposed_accents_match(tokenizer):
+    assert score({1: "Cafe\u0301"}, {1: ["café"]}, metrics="rouge", tokenizer=tokenizer).scores == {"ROUGE_L": 1}
+
+
 def test_one_image_explains_its_cider():
     result = score({1: "a dog"}, {1: ["a dog"]}, metrics="cider")
     assert result.scores == {"CIDEr": 0}
