@@ -9,18 +9,34 @@ import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
 _onednn: Any = torch.ops.mkldnn
+_HALVING_POOLS = (repr(nn.MaxPool2d(3, 2, 1)), repr(nn.MaxPool2d(2, 2)))
+_RELUS = (F.relu, F.relu_, torch.relu)
 
 
 def accelerate(network: nn.Module, device: torch.device, dtype: torch.dtype) -> nn.Module:
     """A copy for inference, held in `dtype`, that takes `dtype` inputs and equals `network` up to rounding."""
     fused = has_onednn(device, dtype)
     fast = copy.deepcopy(network).eval().requires_grad_(False)
-    if any(_is_norm(module) or type(module) is nn.MaxPool2d for module in fast.modules()):
+    if isinstance(fast, nn.Sequential) or any(_is_norm(m) or type(m) is nn.MaxPool2d for m in fast.modules()):
         fast = _fuse_convolutions(fast, fused)
     fast.to(device, dtype)
     if fused:
         lower_linears(fast, device, dtype)
     return fast
+
+
+class Lowered(nn.Module):
+    """Lets a network held in `dtype` stand among float32 ones. It may return a tensor, a list or a dict of them."""
+
+    def __init__(self, network: nn.Module, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.network, self.dtype = network, dtype
+
+    def forward(self, x: Tensor) -> Any:
+        y = self.network(x.to(self.dtype))
+        if isinstance(y, dict):
+            return {name: value.float() for name, value in y.items()}
+        return y.float() if isinstance(y, Tensor) else [value.float() for value in y]
 
 
 def lower_linears(network: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
@@ -36,7 +52,7 @@ def has_onednn(device: torch.device, dtype: torch.dtype) -> bool:
     operators = ("_convolution_pointwise", "_convolution_pointwise_", "_linear_pointwise", "_reorder_linear_weight")
     if device.type != "cpu" or not torch.backends.mkldnn.is_available():
         return False
-    # The fused kernels are PyTorch's private ones, and are tested here on x86 alone.
+    # The fused kernels are PyTorch's private ones, and have been checked on x86 alone.
     if not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
         return False
     if not all(hasattr(_onednn, name) for name in operators):
@@ -77,7 +93,7 @@ class _Convolution(nn.Module):
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         x = x.contiguous(memory_format=torch.channels_last)
-        if not self.fused or not x.numel():
+        if not self.fused or not x.numel() or (residual is not None and residual.shape != self._output_shape(x)):
             padding, stride, dilation, groups = self.geometry
             y = F.conv2d(x, self.weight, self.bias, stride, padding, dilation, groups)
             y = y if residual is None else y + residual
@@ -92,16 +108,28 @@ class _Convolution(nn.Module):
             return _onednn._convolution_pointwise_.binary(residual, x, *layer, *then)
         return _onednn._convolution_pointwise.binary(x, residual, *layer, *then)
 
+    def _output_shape(self, x: Tensor) -> tuple[int, ...]:
+        axes = zip(x.shape[2:], self.weight.shape[2:], *self.geometry[:3], strict=True)
+        sides = ((n + 2 * pad - dilation * (k - 1) - 1) // stride + 1 for n, k, pad, stride, dilation in axes)
+        return len(x), len(self.weight), *sides
 
-class _StemPool(nn.Module):
-    """MaxPool2d(3, 2, 1), rows and then columns. PyTorch's CPU kernel also finds indices, which costs far more."""
+
+class _HalvingPool(nn.Module):
+    """MaxPool2d(3, 2, 1) or (2, 2), rows and then columns. PyTorch's CPU kernel also finds indices, at a high cost."""
+
+    def __init__(self, overlapping: bool) -> None:
+        super().__init__()
+        self.overlapping = overlapping
 
     def forward(self, x: Tensor) -> Tensor:
         for _ in range(2):
             even, odd = x[:, :, 0::2], x[:, :, 1::2]
-            y = even.clone()
-            y[:, :, : odd.shape[2]].clamp_(min=odd)
-            y[:, :, 1:].clamp_(min=odd[:, :, : y.shape[2] - 1])
+            if self.overlapping:
+                y = even.clone()
+                y[:, :, : odd.shape[2]].clamp_(min=odd)
+                y[:, :, 1:].clamp_(min=odd[:, :, : y.shape[2] - 1])
+            else:
+                y = even[:, :, : odd.shape[2]].clamp(min=odd)
             x = y.transpose(2, 3)
         return x
 
@@ -138,11 +166,11 @@ def _fuse_convolutions(network: nn.Module, fused: bool) -> nn.Module:
     graph = traced.graph
     for node in list(graph.nodes):
         module = _module(node)
-        if type(module) is nn.Identity:
+        if type(module) is nn.Identity and node.args and isinstance(node.args[0], fx.Node):
             node.replace_all_uses_with(node.all_input_nodes[0])
             graph.erase_node(node)
-        elif fused and type(module) is nn.MaxPool2d and repr(module) == repr(nn.MaxPool2d(3, 2, 1)):
-            traced.add_submodule(str(node.target), _StemPool())
+        elif fused and type(module) is nn.MaxPool2d and repr(module) in _HALVING_POOLS:
+            traced.add_submodule(str(node.target), _HalvingPool(overlapping=module.kernel_size == 3))
     for node in list(graph.nodes):
         conv = _module(node)
         if type(conv) is nn.Conv2d and conv.padding_mode == "zeros" and not isinstance(conv.padding, str):
@@ -158,14 +186,13 @@ def _fuse_chain(traced: fx.GraphModule, start: fx.Node, conv: nn.Conv2d, fused: 
     if (user := _only_user(start)) and _is_norm(_module(user)):
         norm = _module(user)
         chain.append(user)
-    # Only a sum after a norm is taken for a shortcut, which has the same shape; other sums may broadcast.
     if norm is not None and (user := _only_user(chain[-1])) and user.target in (operator.add, operator.iadd):
         others = [other for other in user.all_input_nodes if other is not chain[-1]]
-        if len(others) == 1 and others[0].op == "call_module":
+        if len(others) == 1 and others[0].op in ("call_module", "placeholder") and not user.kwargs:
             residual = others[0]
             chain.append(user)
     relu = False
-    if (user := _only_user(chain[-1])) and (type(_module(user)) is nn.ReLU or user.target in (F.relu, torch.relu)):
+    if (user := _only_user(chain[-1])) and (type(_module(user)) is nn.ReLU or user.target in _RELUS):
         relu = True
         chain.append(user)
     source = start.all_input_nodes[0]

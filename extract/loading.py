@@ -20,7 +20,12 @@ def load_network(recipe: dict[str, Any], *, weights: Path | None = None, device:
         f"{model}: these features were not computed by cap extract, so they cannot be computed for new "
         "photographs. Extract features with --backbone or --detector, and train on those.",
     )
-    shared = {"weights": weights, "size": recipe["size"], "device": device, "precision": recipe["precision"]}
+    shared: dict[str, Any] = {
+        "weights": weights,
+        "size": recipe["size"],
+        "device": device,
+        "precision": recipe["precision"],
+    }
     if kind == "grid":
         network, flag = load_backbone(recipe["model"], grid=recipe["grid"], **shared), "--weights"
     else:

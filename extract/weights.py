@@ -17,6 +17,7 @@ from ..core.errors import CapError, require, some
 from ..core.files import digest, write_bytes
 
 WEIGHTS_FILE = "model.safetensors"
+TORCHVISION_LICENCE = "see https://github.com/pytorch/vision#pre-trained-model-license"
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ class _Body(nn.Module):
 
 def load(name: str, source: Source, size: int | None) -> Pretrained:
     settings = _settings(name)
-    size = size or settings.input_size[-1]
+    size = size or int(settings.input_size[-1])
     if source.path is None:
         network = _published(name, source, settings)
     else:
@@ -56,7 +56,7 @@ def measure(name: str, size: int | None) -> Shape:
     from torch.utils.flop_counter import FlopCounterMode
 
     settings = _settings(name)
-    size = size or settings.input_size[-1]
+    size = size or int(settings.input_size[-1])
     try:
         with torch.device("meta"), torch.no_grad():
             body = _body(name, _headless(timm.create_model(name)), settings, size)

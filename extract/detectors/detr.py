@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ...core.device import DTYPES
 from ..attention import fast_attention
-from ..folding import accelerate, lower_linears
+from ..folding import Lowered, accelerate, lower_linears
 from ..networks import IMAGENET_MEAN, IMAGENET_STD, Normalise
 from ..weights import hash_weights, load_transformer, read_json, save_transformer
 from .base import USUAL_SIZE, Detector, Regions, Request
@@ -23,17 +23,8 @@ class _LastMap(nn.Module):
         super().__init__()
         self.resnet = resnet
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.resnet(images)[-1]
-
-
-class _FastResNet(nn.Module):
-    def __init__(self, resnet: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
-        super().__init__()
-        self.fast, self.dtype = accelerate(_LastMap(resnet), device, dtype), dtype
-
     def forward(self, images: Tensor) -> list[Tensor]:
-        return [self.fast(images.to(self.dtype)).float()]
+        return [self.resnet(images)[-1]]
 
 
 class Detr(Detector):
@@ -55,7 +46,9 @@ class Detr(Detector):
         self._normalise = Normalise(IMAGENET_MEAN, IMAGENET_STD).to(device)
         # Only convolutions and the transformer's products are lowered: positions, sums, norms and heads stay float32.
         self._fast = copy.deepcopy(plain).requires_grad_(False).to(device)
-        self._fast.model.backbone.model = _FastResNet(plain.model.backbone.model, device, dtype)
+        self._fast.model.backbone.model = Lowered(
+            accelerate(_LastMap(plain.model.backbone.model), device, dtype), dtype
+        )
         lower_linears(self._fast.model.encoder, device, dtype)
         lower_linears(self._fast.model.decoder, device, dtype)
 
