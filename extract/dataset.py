@@ -1,6 +1,7 @@
 """A folder to a data set: its photographs, each with its captions and split."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +11,8 @@ from ..core.annotations import Columns, Entry, Skipped
 from ..core.annotations.entries import counted
 from ..core.annotations.merging import merge
 from ..core.annotations.names import folded, is_photograph, without_suffix
-from ..core.annotations.reading import qualify_names, read_part
+from ..core.annotations.reading import read_part
+from ..core.console import printable
 from ..core.errors import CapError, require, some
 from .discovery import Source, discover
 from .photographs import Photographs, list_files, list_photographs, without_nested_copies
@@ -46,21 +48,26 @@ def find_dataset(
     photographs = None
     if need_photographs:
         listed = files if files and dataset.root == folder else without_nested_copies(list_files(dataset.root))
-        photographs = Photographs(dataset.root, listed)
+        # The store keeps names as UTF-8, which a name from an old archive may not be.
+        misnamed = {file for file in listed if not file.isascii() and re.search("[\ud800-\udfff]", file)}
+        dataset.skipped += [
+            Skipped(printable(file), "the name is not UTF-8") for file in sorted(filter(is_photograph, misnamed))
+        ]
+        photographs = Photographs(dataset.root, (file for file in listed if file not in misnamed))
 
     if annotations:
         paths = dict.fromkeys(Path(os.path.abspath(path)) for path in annotations)
         sources = [Source.of(read_part(path, columns, folder), photographs) for path in paths]
-        require(
-            not all(source.part.lists for source in sources),
-            f"{some(paths)}: only lists of images. Name the file that holds the captions too.",
-        )
     else:
         sources = discover(folder, files, photographs, columns, dataset.notices)
     dataset.sources = [source.part.path for source in sources]
 
     if sources:
-        _fill(dataset, sources, photographs, folder, limit)
+        written = _rename(sources)
+        merged = merge([source.part for source in sources], stray_lists=not annotations)
+        dataset.karpathy = merged.karpathy
+        dataset.notices += merged.notices
+        _fill(dataset, sorted(merged.entries, key=lambda entry: entry.file), written, photographs, limit)
     elif photographs:
         found = [Entry(file, split="test") for file in photographs.files if is_photograph(file)]
         require(found, f"{dataset.root}: holds no photographs. Check the path, or name their folder with --images.")
@@ -72,14 +79,12 @@ def find_dataset(
 
 
 def _fill(
-    dataset: Dataset, sources: list[Source], photographs: Photographs | None, folder: Path, limit: int | None
+    dataset: Dataset, entries: list[Entry], written: dict[str, str], photographs: Photographs | None, limit: int | None
 ) -> None:
-    written = _rename(sources, photographs, folder)
-    merged = merge([source.part for source in sources])
-    dataset.karpathy = merged.karpathy
-    dataset.notices += merged.notices
-    entries = sorted(merged.entries, key=lambda entry: entry.file)
+    """Gives the entries their splits, and sorts them into the data set's images and those it skips."""
     present = {entry.file for entry in entries if photographs is None or entry.file in photographs}
+    if limit and limit <= len(present):
+        entries = [entry for entry in entries if entry.file in present]  # a partial download is enough to try
 
     split_by_folders(entries, present)
     if any(entry.captions for entry in entries):
@@ -111,13 +116,12 @@ def _fill(
         dataset.notices.append(f"Left out {counted(len(unnamed), 'photograph')} without captions: {some(unnamed, 3)}.")
 
 
-def _rename(sources: list[Source], photographs: Photographs | None, folder: Path) -> dict[str, str]:
+def _rename(sources: list[Source]) -> dict[str, str]:
     """Gives entries their photographs' paths. Returns the name as written for each: no move of a folder changes it."""
-    qualify_names([source.part for source in sources], folder)
     written: dict[str, str] = {}
     for source in sources:
         if not source.part.lists:
             for entry, file in zip(source.part.entries, source.located, strict=True):
-                name, entry.file = entry.file, (photographs and file) or entry.file
+                name, entry.file = entry.file, file or entry.file
                 written.setdefault(entry.file, name)
     return written

@@ -20,6 +20,7 @@ from ..core.errors import CapError
 # Named one by one, since Pillow would also hand EPS to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM")
 _HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
+_END_MARKS = {"JPEG": b"\xff\xd9", "PNG": b"IEND"}
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -52,12 +53,20 @@ def load_image(source: str | Path | bytes | Image.Image) -> Image.Image:
 
 
 def check_image(path: str | Path) -> str | None:
-    """Why `load_image` would fail, as far as the header shows; None if it looks sound."""
+    """Why `load_image` would fail, as far as the file's two ends show; None if it looks sound."""
     try:
-        with _opened(path):
+        with _opened(path) as image:
+            if not _ends_whole(path, image.format):
+                image.load()  # phones append videos to whole photographs, so only decoding can tell
             return None
     except UnreadableImage as error:
         return error.reason
+
+
+def _ends_whole(path: str | Path, format: str | None) -> bool:
+    with open(path, "rb") as file:
+        file.seek(max(os.path.getsize(path) - 64, 0))
+        return _END_MARKS.get(format or "", b"") in file.read()
 
 
 @contextmanager

@@ -2,15 +2,17 @@
 
 import os
 import posixpath
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
 from ..core.annotations.entries import Entry, Part
-from ..core.annotations.names import NameIndex, coco_id, endings, folded, is_photograph, number_in, split_of_folder
+from ..core.annotations.names import NameIndex, endings, folded, is_photograph, number_in, split_of_folder, tidy
 from ..core.annotations.reading import below
 from ..core.errors import CapError, require, some
 
+_COCO_STYLE = re.compile(r"(?<!\d)\d{12}(?:\.\w+)?$")
 _JUNK = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
 
 
@@ -84,10 +86,11 @@ class Photographs:
         self.files = list(files)
         self._all = set(self.files)
         self._index = NameIndex(filter(is_photograph, self.files))
+        # A photograph under a strange name still decodes.
         self._others = NameIndex(file for file in self.files if not is_photograph(file))
-        self._folders = {
-            folded(part) for path in {file.rpartition("/")[0] for file in self.files} for part in path.split("/")
-        }
+        self._prefix = f"{tidy(str(root))}/"
+        held = {file.rpartition("/")[0] for file in self._index.paths}
+        self._folder_names = {folded(name) for folder in held for name in folder.split("/")}
 
     def __contains__(self, file: str) -> bool:
         return file in self._all
@@ -98,9 +101,12 @@ class Photographs:
         home = "" if home in (None, ".") else f"{home}/"
         names = {entry.file for entry in part.entries}
         uses = Counter(ending for name in names for ending in endings(name))
+        exact = [self._exact(entry.file, home) for entry in part.entries]
+        # Annotations that lie among their photographs mean those, and not their namesakes elsewhere.
+        within = home if any(file and file.startswith(home) for file in exact) else ""
         located: list[str | None] = []
-        for entry in part.entries:
-            found = self._candidates(entry, home, uses)
+        for entry, path in zip(part.entries, exact, strict=True):
+            found = [path] if path else [file for file in self._similar(entry, uses) if file.startswith(within)]
             if len(found) > 1:
                 split = entry.split or part.hint
                 found = [file for file in found if file.startswith(home)] or found
@@ -113,22 +119,28 @@ class Photographs:
             located.append(found[0] if found else None)
         return located
 
-    def _candidates(self, entry: Entry, home: str, uses: Counter[str]) -> list[str]:
-        name = entry.file
-        for path in (posixpath.normpath(home + name) if ".." in name else home + name, name):
-            if path in self._all:
-                return [path]
+    def _exact(self, name: str, home: str) -> str | None:
+        beside = posixpath.normpath(home + name) if ".." in name else home + name
+        return next((path for path in (beside, name, name.removeprefix(self._prefix)) if path in self._all), None)
+
+    def _similar(self, entry: Entry, uses: Counter[str]) -> list[str]:
+        return self._by_name(entry.file, uses) or self._by_number(entry) or self._others.find(entry.file)
+
+    def _by_name(self, name: str, uses: Counter[str]) -> list[str]:
         if found := self._index.find(name):
             return found
         # The folders may be those of another machine. But `a/1.jpg` is not `b/1.jpg` if there is an `a` here too.
         for folder, ending in zip(name.split("/"), endings(name)[1:], strict=False):
-            elsewhere = "/" in ending or folded(folder) not in self._folders
-            if elsewhere and uses[ending] == 1 and (found := self._index.find(ending)):
+            foreign = folded(folder) not in self._folder_names or ("/" in ending and ending in self._all)
+            if foreign and uses[ending] == 1 and (found := self._index.find(ending)):
                 return found
-        # A spreadsheet drops leading zeros, and COCO 2017 renamed the photographs of 2014 after their ids.
-        number = number_in(name)
-        if name.isdecimal() or coco_id(name) is not None:
+        return []
+
+    def _by_number(self, entry: Entry) -> list[str]:
+        """A spreadsheet drops leading zeros, and COCO 2017 renamed the photographs of 2014 after their ids."""
+        number = number_in(entry.file)
+        if entry.file.isdecimal():
             return self._index.numbered(number)
-        if number is not None and number == entry.id:
-            return [file for file in self._index.numbered(number) if coco_id(file) is not None]
-        return [] if is_photograph(name) else self._others.find(name)
+        if number is not None and _COCO_STYLE.search(entry.file):
+            return [file for file in self._index.numbered(number) if _COCO_STYLE.search(file)]
+        return []

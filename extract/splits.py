@@ -11,7 +11,7 @@ from ..core.errors import require, some
 _SHARE = 0.05  # of val, and of test
 
 
-def fraction(key: str) -> float:
+def _fraction(key: str) -> float:
     """A number in [0, 1) that depends on nothing but `key`."""
     return int.from_bytes(hashlib.sha256(key.encode(errors="replace")).digest()[:6]) / (1 << 48)
 
@@ -32,19 +32,20 @@ def fill_splits(entries: list[Entry], name_of: Callable[[Entry], str], present: 
     notices = []
 
     def place(entry: Entry) -> float:
-        return fraction(f"group {entry.group}" if entry.group else name_of(entry))
+        return _fraction(f"group {entry.group}" if entry.group else name_of(entry))
 
     def usable(split: str) -> list[Entry]:
         return [entry for entry in entries if entry.split == split and entry.file in present]
 
     basis = "groups" if any(entry.group for entry in entries) else "file names"
+    has_val = any(entry.split == "val" for entry in entries)
     unsplit = [entry for entry in entries if not entry.split]
     if len(unsplit) == len(entries):
         for entry in entries:
             at = place(entry)
             entry.split = "val" if at < _SHARE else "test" if at < 2 * _SHARE else "train"
         notices.append(f"The data has no split, so its {basis} decide: 90% train, 5% val, 5% test.")
-        if not usable("train"):
+        if len(set(map(place, usable("train")))) < (1 if usable("val") else 2):  # too few to spare any
             for entry in entries:
                 entry.split = "train"
     else:
@@ -53,14 +54,14 @@ def fill_splits(entries: list[Entry], name_of: Callable[[Entry], str], present: 
         if unsplit:
             names = some((entry.file for entry in unsplit), 3)
             notices.append(f"{counted(len(unsplit), 'image')} without a split went to train: {names}.")
-        if usable("train") and not any(entry.split == "val" for entry in entries):
+        if usable("train") and not has_val:
             carved = [entry for entry in entries if entry.split == "train" and place(entry) < _SHARE]
             if 0 < len(carved) < len(usable("train")):
                 for entry in carved:
                     entry.split = "val"
                 notices.append(f"The data has no val split, so 5% of train, chosen by {basis}, became val.")
 
-    if not any(entry.split == "val" and entry.file in present for entry in entries):
+    if not has_val and not usable("val"):
         places = {place(entry) for entry in usable("train")}
         if len(places) > 1:
             lowest = min(places)
@@ -94,7 +95,7 @@ def spread(entries: list[Entry], count: int) -> list[Entry]:
     due = [
         (rank / len(members), order, entry.file)
         for order, members in enumerate(splits)
-        for rank, entry in enumerate(sorted(members, key=lambda entry: fraction(f"limit {entry.file}")))
+        for rank, entry in enumerate(sorted(members, key=lambda entry: _fraction(f"limit {entry.file}")))
     ]
     kept = {file for _, _, file in sorted(due)[:count]}
     return [entry for entry in entries if entry.file in kept]

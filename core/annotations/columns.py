@@ -8,10 +8,15 @@ from ..errors import CapError, some
 from .entries import Columns
 
 # Earlier names win. All are lower case, without spaces or punctuation.
-_IMAGE = """filename imagefilename imagefile imagepath filepath imagename imgpath imgname imgfile image img file
-photofile photoname photo photograph picture pic path imageid imgid photoid imageurl url images photos name id""".split()  # noqa: SIM905
-_CAPTION = """caption captiontext imagecaption paragraph sentence raw comment text description imagedescription alttext
-alt desc prompt""".split()  # noqa: SIM905
+_IMAGE = (
+    *("filename", "imagefilename", "imagefile", "imagepath", "filepath", "imagename", "imgpath", "imgname", "imgfile"),
+    *("image", "img", "file", "photofile", "photoname", "photo", "photograph", "picture", "pic", "path"),
+    *("imageid", "imgid", "photoid", "imageurl", "url", "images", "photos", "name", "id"),
+)
+_CAPTION = (
+    *("caption", "captiontext", "imagecaption", "paragraph", "sentence", "raw"),
+    *("text", "description", "imagedescription", "alttext", "alt", "desc", "comment", "prompt"),
+)
 _SPLIT = ("split", "subset", "partition", "datasplit")
 _ID = ("cocoid", "imageid")
 

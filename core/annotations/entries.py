@@ -62,7 +62,7 @@ class Part:
         self.karpathy = False
         self.lists: str | None = None  # the split, where the file is a list of that split's images
         self.hint: str | None = None  # the split that the file's own name suggests
-        self.wordless: list[str] = []
+        self._wordless: list[str] = []
         self._seen: dict[tuple[Any, ...], Entry] = {}
 
     def error(self, where: str, problem: str) -> CapError:
@@ -81,10 +81,12 @@ class Part:
             entry = self._seen[key] = self._entry(where, *key)
             self.entries.append(entry)
         for caption in captions:
-            if caption is not None and not isinstance(caption, str):
-                raise self.error(where, f"the caption {caption!r:.40} is not text. Put it in quotes or remove it.")
-            if not caption or not _WORD.search(caption):
-                self.wordless.append(where)
+            if not isinstance(caption, str):
+                if caption is not None and caption == caption:  # pandas writes an empty cell as NaN
+                    raise self.error(where, f"the caption {caption!r:.40} is not text. Put it in quotes or remove it.")
+                self._wordless.append(where)
+            elif not _WORD.search(caption):
+                self._wordless.append(where)
             elif len(caption) > limits.MAX_CAPTION_CHARACTERS:
                 raise self.error(
                     where,
@@ -95,10 +97,10 @@ class Part:
                 entry.captions.append(caption if caption.isprintable() else _BROKEN.sub("\ufffd", caption))
 
     def finish(self) -> "Part":
-        if self.wordless:
+        if self._wordless:
             self.notices.append(
-                f"{self.path.name}: dropped {counted(len(self.wordless), 'caption')} without words "
-                f"({some(self.wordless, 3)})."
+                f"{self.path.name}: dropped {counted(len(self._wordless), 'caption')} without words "
+                f"({some(self._wordless, 3)})."
             )
         self._seen.clear()
         return self
@@ -119,7 +121,7 @@ class Part:
 
 
 def _text(value: Any) -> str:
-    return "" if value is None else str(value).strip()
+    return "" if value is None or value != value else str(value).strip()
 
 
 def whole_number(value: Any) -> int | None:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from urllib.parse import unquote
 
 PHOTOGRAPH_SUFFIXES = frozenset(
@@ -20,9 +20,10 @@ _SPLITS = {
 _COCO_NAME = re.compile(r"(?i:coco_[a-z]+20\d\d_)(\d{12})(?:\.\w+)?$")
 
 
+@lru_cache(maxsize=1024)
 def split_named(word: str) -> str | None:
     """The split that a cell or a folder's whole name stands for: `Validation`, `train2017`, `test_images`."""
-    letters = re.sub(r"20\d\d|[\s_.-]", "", word.lower())
+    letters = re.sub(r"20\d\d|[\s_.-]", "", folded(word))
     return _SPLITS.get(re.sub(r"^images|(?:images|imgs|set|split)$", "", letters))
 
 
@@ -49,8 +50,8 @@ def without_suffix(name: str) -> str:
 
 
 def folded(name: str) -> str:
-    """Equal for names that Windows or macOS would take for the same."""
-    return name.lower() if name.isascii() else unicodedata.normalize("NFC", name).casefold()
+    """Equal for names that look the same, apart from case: macOS decomposes accents, and editors bend spaces."""
+    return name.lower() if name.isascii() else unicodedata.normalize("NFKC", name).casefold()
 
 
 def tidy(name: str) -> str:

@@ -6,7 +6,9 @@ from .text import read_json
 
 
 def recognises(sample: Sample, columns: Columns) -> bool:
-    return sample.start.startswith("[") and set(sample.keys) == {"url", "image_id", "paragraph"}
+    return (
+        columns == Columns() and sample.start.startswith("[") and all(map(sample.has, ("url", "image_id", "paragraph")))
+    )
 
 
 def read(part: Part, columns: Columns) -> None:

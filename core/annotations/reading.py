@@ -1,12 +1,13 @@
 """The table of formats, and reading by it."""
 
 import os
+import posixpath
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import CapError, require, some
-from . import coco, karpathy, lists, paragraphs, records, tables, tokens, workbook
+from ..errors import CapError, require
+from . import coco, karpathy, lines, lists, paragraphs, records, tables, tokens, workbook
 from .entries import Annotations, Columns, Part
 from .merging import merge
 from .names import split_in, split_of_folder
@@ -33,6 +34,7 @@ FORMATS = (
     Format("table", tables.recognises, tables.read),
     Format("list", lists.recognises, lists.read),
     Format("table without known names", tables.guesses, tables.read, sure=False),
+    Format("lines", lines.recognises, lines.read, sure=False),
 )
 
 
@@ -40,17 +42,11 @@ def read_annotations(paths: Sequence[Path], columns: Columns = Columns()) -> Ann
     """Reads caption files and split lists, in any mix of formats, into one entry a photograph."""
     paths = list(dict.fromkeys(map(Path, paths)))
     require(paths, "No annotation file was named. Name at least one.")
-    base = common_folder(paths)
-    parts = [read_part(path, columns, base) for path in paths]
-    require(
-        not all(part.lists for part in parts),
-        f"{some(paths)}: only lists of images. Name the file that holds the captions too.",
-    )
-    qualify_names(parts, base)
-    return merge(parts)
+    base = _common_folder(paths)
+    return merge([read_part(path, columns, base) for path in paths])
 
 
-def common_folder(paths: Sequence[Path]) -> Path:
+def _common_folder(paths: Sequence[Path]) -> Path:
     try:
         return Path(os.path.commonpath([os.path.abspath(path.parent) for path in paths]))
     except ValueError:  # on different drives
@@ -61,15 +57,6 @@ def below(path: Path, base: Path) -> str | None:
     """`path` relative to `base`, if it lies there. Links are not followed."""
     path = Path(os.path.abspath(path))
     return path.relative_to(base).as_posix() if path.is_relative_to(base) else None
-
-
-def qualify_names(parts: Sequence[Part], base: Path) -> None:
-    """Names in Hugging Face's metadata start from its own folder: `train/` and `test/` may each have a `1.jpg`."""
-    for part in parts:
-        folder = below(part.path.parent, base)
-        if part.path.stem.lower() == "metadata" and folder not in (None, "."):
-            for entry in part.entries:
-                entry.file = f"{folder}/{entry.file}"
 
 
 def format_of(path: Path, columns: Columns) -> Format | None:
@@ -85,8 +72,13 @@ def read_part(path: Path, columns: Columns, base: Path) -> Part:
     require_size(path, path.stat().st_size)
     (format.read if format else _read_unrecognised)(part, columns)
     require(part.entries, f"{path}: names no images. Is it the right file?")
+    place = below(path, base) or path.name
     if not any(entry.split for entry in part.entries):
-        part.hint = split_in(path.stem) or split_of_folder(below(path, base) or "") or part.hint
+        part.hint = split_in(path.stem) or split_of_folder(place) or part.hint
+    if path.stem.lower() == "metadata" and "/" in place:
+        # Hugging Face's names start from the metadata's own folder: `train/` and `test/` may each have a `1.jpg`.
+        for entry in part.entries:
+            entry.file = posixpath.normpath(f"{posixpath.dirname(place)}/{entry.file}")
     return part.finish()
 
 

@@ -7,10 +7,11 @@ import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 
 from .. import limits
 from ..errors import CapError
-from .columns import Roles, caption_columns, image_columns, no_column, roles_of
+from .columns import Roles, caption_columns, image_columns, no_column, plain, roles_of
 from .entries import Columns, Part
 from .names import is_photograph, split_named
 
@@ -37,7 +38,7 @@ def named_layout(rows: Sequence[list[str]], columns: Columns) -> Layout | None:
             # Under a header such as `name,picture,caption`, the cells show which column is meant.
             filled = [] if columns.image else _photograph_columns(rows[index + 1 :])
             images = [column for column in images if column in filled] or filled or images
-            if images and images[0] not in captions and (len(row) > images[0]):
+            if images and images[0] not in captions and images[0] < len(row):
                 return Layout(row, index + 1, images[0], captions)
     return None
 
@@ -48,14 +49,20 @@ def guessed_layout(rows: Sequence[list[str]], columns: Columns) -> Layout | None
     if start is None:
         return None
     body = rows[start:]
-    image, width = _photograph_columns(body[:1])[0], min(max(len(row), 2) for row in body)
-    header = rows[start - 1] if start and sum(bool(cell.strip()) for cell in rows[start - 1]) > 1 else [""] * width
+    image = _photograph_columns(body[:1])[0]
+    header = rows[start - 1] if start and sum(bool(cell.strip()) for cell in rows[start - 1]) > 1 else []
     if columns.image:
         image = next(iter(image_columns(header, columns)), None)
-    prose = tuple(column for column in range(len(header)) if column != image and _is_prose(body, column))
+    widths = [len(header)] if header else [max(_width(row), 2) for row in body]
+    prose = tuple(column for column in range(min(max(widths), 100)) if column != image and _is_prose(body, column))
     if image is None or columns.caption or not prose:
         return None
-    return Layout(header, start, image, prose if len(prose) == 1 or not any(header) else ())
+    return Layout(header or [""] * max(min(widths), prose[0] + 1), start, image, prose if len(prose) == 1 else ())
+
+
+def _width(row: list[str]) -> int:
+    """The number of cells, less those that read as the rest of a sentence after its comma."""
+    return len(row) - sum(" " in before.strip() and cell.startswith(" ") for before, cell in pairwise(row))
 
 
 def _photograph_columns(rows: Sequence[list[str]]) -> list[int]:
@@ -65,8 +72,8 @@ def _photograph_columns(rows: Sequence[list[str]]) -> list[int]:
 
 def _is_prose(rows: Sequence[list[str]], column: int) -> bool:
     cells = [row[column].strip() for row in rows if column < len(row) and row[column].strip()]
-    # Three words, or four characters of a script that is written without spaces.
-    prose = [cell for cell in cells if len(re.findall(r"[^\W\d_]+", cell)) > 2 or re.search("[\u0e00-\ud7ff]{4}", cell)]
+    # Two words, or four characters of a script that is written without spaces.
+    prose = [cell for cell in cells if re.search(r"[^\W\d],?\s+[^\W\d]|[\u0e00-\ud7ff]{4}", cell)]
     return 2 * len(prose) > len(cells)
 
 
@@ -87,11 +94,14 @@ def add_rows(
     split: str | None = None,
 ) -> None:
     """Adds each (place, cells) below the header. With a `delimiter`, captions that it cut apart are joined again."""
+    if not layout.captions and not any(layout.header):
+        raise CapError(f"{part.path}: several columns of text, and no header. Add a first row such as `image,caption`.")
     if not layout.captions:
         raise no_column(part.path, layout.header, "--caption-column", None)
     roles = roles_of(part.path, layout.header, layout.image, layout.captions, columns)
     width = max((index + 1 for index, name in enumerate(layout.header) if name.strip()), default=len(layout.header))
     width = max(width, roles.image + 1)
+    counter = next((index for index, name in enumerate(layout.header) if plain(name).endswith("number")), None)
     for where, cells in rows:
         if cells == layout.header:
             continue
@@ -104,6 +114,9 @@ def add_rows(
             )
             raise part.error(where, problem)
         captions = [caption for index in roles.captions if cells[index] for caption in _captions(cells[index])]
+        if not captions and counter is not None:
+            # Kaggle's Flickr30k table lacks the delimiter between one caption and its number.
+            captions = re.findall(r"(?s)^\d+\s+(.+)", cells[counter])
         if not captions and not cells[roles.image]:
             continue
         id, own, group = (None if index is None else cells[index] for index in (roles.id, roles.split, roles.group))
@@ -119,8 +132,6 @@ def _mended(
     caption = roles.captions[-1]
     while len(cells) > width and not cells[-1].strip():
         cells.pop()
-    if len(cells) == caption == width - 1 and (match := re.fullmatch(r"\s*(\d+)\s+(\S.*)", cells[-1], re.DOTALL)):
-        return [*cells[:-1], match[1], match[2]]  # Kaggle's Flickr30k table lacks a delimiter after one number
     if len(cells) == 1 and not is_photograph(cells[0].strip()):
         raise part.error(
             where, f"no {delimiter!r} between a file name and a caption. Join it to the line above, or remove it."

@@ -8,20 +8,26 @@ from typing import Any
 from .entries import Part
 from .text import read_sample, split_lines
 
+_JSON = re.compile(r"""(?:(?:```|//|#)[^\n]*+\s++)*+(\{\s*["'}]|\[\s*(?:[\[{\]"]|\d+\s*[,\]]|\d+\.|$))""")
+
 
 class Sample:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._pieces = read_sample(path)
-        self.start = self._pieces[0][: 1 << 16].lstrip()
-        self.is_json = bool(re.match(r'\{\s*["}]|\[\s*(?:[\[{\]"]|\d+\s*[,\]]|\d+\.|$)', self.start))
-        self.is_text = not self.is_json and "\x00" not in self.start.rstrip("\x00")
+        start = self._pieces[0][: 1 << 16].lstrip()
+        # JSON below a comment or a code fence is still JSON: its parser then names the line that is in the way.
+        json = _JSON.match(start)
+        self.start = start[json.start(1) :] if json else start
+        self.is_json = bool(json)
+        self.is_text = not json and not re.search(r"[\x01-\x08]|\A[^\n]*\x00", start[:4096])
 
     @cached_property
     def keys(self) -> list[str]:
         """The keys of JSON objects, at any depth."""
         text = "\n".join(self._pieces) if self.is_json else ""
-        return list(dict.fromkeys(re.findall(r'[{,]\s*"([^"\n]{1,64})"\s*:', text)))
+        keys = dict.fromkeys(re.findall(r'[{,]\s*"([^"\n]{1,256})"\s*:', text))
+        return [re.sub(r"\\u([0-9a-fA-F]{4})", lambda match: chr(int(match[1], 16)), key) for key in keys]
 
     def has(self, *keys: str) -> bool:
         """Whether any of these keys was seen."""

@@ -23,7 +23,8 @@ _MARKS = {
 }
 _WINDOW, _WINDOWS = 1 << 16, 8
 _RESAVE = "Save the file as UTF-8."
-_UTF8_LETTER = re.compile(rb"[\xc2-\xc5\xce-\xd1][\x80-\xbf]|[\xe2-\xed][\x80-\xbf]{2}")
+# Runs of Cyrillic, Chinese or Japanese in their own code pages, and Mac Roman's accents.
+_NOT_WESTERN = re.compile(rb"[\xa1-\xff]{4}|(?:[\x81-\x9f][\x40-\xfc]){4}|[a-z][\x87-\x8a\x8e\x9f]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 
@@ -31,7 +32,7 @@ _STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 @contextmanager
 def opened(path: Path) -> Generator[BinaryIO]:
     try:
-        require(not path.exists() or not path.is_dir(), f"{path}: is a folder. Name a file in it.")
+        require(not path.is_dir(), f"{path}: is a folder. Name a file in it.")
         with open(path, "rb") as file:
             yield file
     except FileNotFoundError:
@@ -62,7 +63,9 @@ def read_text(path: Path) -> str:
             line = content[: error.start].decode(encoding or "utf-8", "replace").count("\n") + 1
             raise CapError(f"{path}, line {line}: not {(encoding or 'utf-8').upper()} text. {_RESAVE}") from None
     text = text.lstrip("\ufeff").rstrip("\x00\x1a")
-    require("\x00" not in text, f"{path}: not a text file. Save it as CSV, JSON or xlsx.")
+    if "\x00" in text:
+        line = text.count("\n", 0, text.index("\x00")) + 1
+        raise CapError(f"{path}, line {line}: a NUL character, so this is not text or is damaged. {_RESAVE}")
     return text
 
 
@@ -72,14 +75,16 @@ def _declared_encoding(content: bytes) -> str | None:
             return encoding
     # Without a mark, UTF-16 shows in the zero half of every ASCII character.
     even, odd = content[0:4096:2].count(0), content[1:4096:2].count(0)
-    if max(even, odd) > min(len(content), 4096) / 20 and max(even, odd) > 4 * min(even, odd):
+    if max(even, odd) > min(len(content), 4096) / 20 and max(even, odd) > 3 * min(even, odd):
         return "utf-16-le" if odd > even else "utf-16-be"
     return None
 
 
 def _western(content: bytes) -> str | None:
     """Windows-1252 decodes nearly anything, so damaged UTF-8 and other scripts' code pages are ruled out first."""
-    if _UTF8_LETTER.search(content) or re.search(rb"[\xa1-\xff]{4}|(?:[\x81-\x9f][\x40-\xfc]){4}", content):
+    lenient = content.decode(errors="replace")
+    beyond_ascii = len(lenient) - len(lenient.encode("ascii", "ignore"))
+    if beyond_ascii >= 2 * lenient.count("\ufffd") or _NOT_WESTERN.search(content):
         return None
     try:
         return content.decode("cp1252")
@@ -120,6 +125,8 @@ def parse_json(text: str, path: Path, line: int = 1, object_hook: Callable[[dict
             f"{path}, line {line + error.lineno - 1}: not valid JSON ({error.msg.removesuffix(' at')} at column "
             f"{error.colno}). Mend it, or fetch the file again if it was cut short."
         ) from None
+    except MemoryError:
+        raise CapError(f"{path}: too large for this machine's memory. Divide it into several files.") from None
     except (ValueError, RecursionError) as error:
         raise CapError(f"{path}: not valid JSON ({str(error).split(':')[0]}). Is it the right file?") from None
 

@@ -23,11 +23,13 @@ def _is_table(titles: list[str]) -> bool:
 
 
 def read(part: Part, columns: Columns) -> None:
-    for number, line in enumerate(split_lines(read_text(part.path)), 1):
+    lines = split_lines(read_text(part.path))
+    more_columns = all(line.count("\t") > 1 for line in lines if _LINE.match(line))
+    for number, line in enumerate(lines, 1):
         if match := _LINE.match(line):
-            caption = match[2].strip()
-            # A spreadsheet wraps a caption that holds a comma or a quotation mark, and doubles the marks within.
-            if re.fullmatch(r'"(?! )(?:[^"]|"")*+"', caption) and re.search(r'[,;"]', caption[1:-1]):
+            caption = (match[2].partition("\t")[0] if more_columns else match[2]).strip()
+            # Flickr's own captions have quotation marks too. A spreadsheet adds them to all cells, or for a reason.
+            if re.fullmatch(r'"(?:[^"]|"")*+"', caption) and (line[0] == '"' or re.search(r'[\t,;"]', caption[1:-1])):
                 caption = caption[1:-1].replace('""', '"')
             part.add(f"line {number}", match[1], [caption])
         elif part.entries and line.strip(" \t,;"):

@@ -22,7 +22,7 @@ _MOST_ROWS, _MOST_COLUMNS = 1 << 20, 256
 
 
 def recognises(sample: Sample, columns: Columns) -> bool:
-    if not sample.start.startswith("PK\x03\x04"):
+    if not sample.start.startswith("PK\x03\x04") or ".xml" not in sample.start:
         return False
     try:
         with zipfile.ZipFile(sample.path) as archive:
@@ -35,11 +35,13 @@ def read(part: Part, columns: Columns) -> None:
     unread: list[tuple[str, list[list[str]]]] = []
     with opened(part.path) as file, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about styles and extensions that openpyxl would not save
-        for title, rows in _sheets(part.path, file):
+        sheets = _sheets(part.path, file)
+        for title, rows in sheets:
             first = list(islice(rows, FIRST_ROWS))
             cells = [row for _, row in first]
             if layout := named_layout(cells, columns) or guessed_layout(cells, columns):
-                add_rows(part, layout, chain(first[layout.start :], rows), columns, split=split_named(title))
+                split = split_named(title) if len(sheets) > 1 else None
+                add_rows(part, layout, chain(first[layout.start :], rows), columns, split=split)
             elif first:
                 unread.append((title, cells))
     if unread and not part.entries:
