@@ -109,6 +109,8 @@ def _fill(
             f"{some(path.name for path in dataset.sources)}, such as {some((entry.file for entry in absent), 3)}. "
             f"Name their folder with --images{remedy}."
         )
+    if any(entry.captions for entry in here) and not any(entry.split == "train" for entry in here):
+        dataset.notices.append("No image is in train. A split named in a file's or folder's name holds for all in it.")
     dataset.images = here
     dataset.skipped += [Skipped(entry.file, "no such file", entry.split) for entry in absent]
     unnamed = [file for file in photographs.files if file not in written and is_photograph(file)] if photographs else []

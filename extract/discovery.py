@@ -63,8 +63,7 @@ def discover(
     # Flickr8k's archive holds its captions twice, once reduced to lemmas.
     sources = read([path for path in sure if ".lemma." not in path.name.lower()] or sure)
     if not any(source.present for source in sources):
-        pairs = [pair for pair in pair_sidecars(pictured.files) if pictured.root / pair[1] not in formats]
-        part = read_sidecars(pictured.root, pairs)
+        part = read_sidecars(pictured.root, pair_sidecars(pictured.files))
         if any(entry.captions for entry in part.entries):
             sources.append(Source(part, [entry.file for entry in part.entries]))
     unsure = [path for path, format in formats.items() if not format.sure and format.name != "list"]

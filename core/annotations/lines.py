@@ -7,12 +7,12 @@ from .names import SUFFIX_PATTERN
 from .sample import Sample
 from .text import read_text, split_lines
 
-_LINE = re.compile(rf"\s*+([^\t,;|]{{1,1024}}?{SUFFIX_PATTERN})(?: *:| +-(?= )| |$)(.*)", re.DOTALL)
+_LINE = re.compile(rf"\s*+([^\t,;|]{{1,1024}}?{SUFFIX_PATTERN})(?:\s*:|\s+-(?=\s)|\s|$)(.*)", re.DOTALL)
 
 
 def recognises(sample: Sample, columns: Columns) -> bool:
     captions = [match[2] for match in map(_LINE.match, sample.lines) if match]
-    return 2 * sum(bool(re.search(r"[^\W\d]{2} +[^\W\d]", caption)) for caption in captions) > len(sample.lines)
+    return 2 * sum(bool(re.search(r"[^\W\d]{2}\s+[^\W\d]", caption)) for caption in captions) > len(sample.lines)
 
 
 def read(part: Part, columns: Columns) -> None:

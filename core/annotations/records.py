@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain, islice
 from typing import Any
 
 from .columns import Roles, caption_columns, image_columns, no_column, plain, roles_of
@@ -9,6 +10,8 @@ from .entries import Columns, Part
 from .names import SUFFIX_PATTERN, is_photograph
 from .sample import Sample
 from .text import parse_json, read_text, split_lines
+
+_FIRST_RECORDS = 1000  # those by which the keys are judged
 
 
 def recognises(sample: Sample, columns: Columns) -> bool:
@@ -24,23 +27,24 @@ def recognises(sample: Sample, columns: Columns) -> bool:
 
 
 def read(part: Part, columns: Columns) -> None:
+    records = _records(part)
+    first = list(islice(records, _FIRST_RECORDS))
+    if not first:
+        return
+    header = list(dict.fromkeys(key for _, record in first for key in record))
+    roles = _roles(part, first[0][0], header, columns)
+    usual = [header[index] for index in (roles.image, *roles.captions, roles.split, roles.group) if index is not None]
     known: dict[tuple[str, ...], Roles] = {}
-    records = list(_records(part))
-    header = list(dict.fromkeys(key for _, record in records for key in record))
-    for where, record in records:
+    for where, record in chain(first, records):
         keys = tuple(record)
         if keys not in known:
-            # Keys that only other records have come last, and read as empty.
-            known[keys] = _roles(part, where, list(dict.fromkeys([*keys, *header[:1000]])), columns)
-        roles, values = known[keys], dict(enumerate(record.values()))
-        name, id = values.get(roles.image), _at(values, roles.id)
+            # The usual keys that this record lacks come last, and read as empty.
+            known[keys] = _roles(part, where, list(dict.fromkeys([*keys, *usual])), columns)
+        roles, values = known[keys], dict[int | None, Any](enumerate(record.values()))
         captions = [values.get(index) for index in roles.captions]
         captions = [caption for value in captions for caption in (value if isinstance(value, list) else [value])]
-        part.add(where, name, captions, id=id, split=_at(values, roles.split), group=_at(values, roles.group))
-
-
-def _at(values: dict[int, Any], index: int | None) -> Any:
-    return None if index is None else values.get(index)
+        name, id, split, group = map(values.get, (roles.image, roles.id, roles.split, roles.group))
+        part.add(where, name, captions, id=id, split=split, group=group)
 
 
 def _roles(part: Part, where: str, keys: list[str], columns: Columns) -> Roles:

@@ -79,7 +79,7 @@ TEXTS = {
     "other language": f"Bild;Beschreibung\na.jpg;{RED}\na.jpg;{CAFE}\nb.jpg;{GREY}\n",
     "no header": f"a.jpg,{RED}\na.jpg,{CAFE}\nb.jpg,{GREY}\n",
     "no header, tabs": f"a.jpg\t{RED}\na.jpg\t{CAFE}\nb.jpg\t{GREY}\n",
-    "lines": f"a.jpg {RED}\na.jpg: {CAFE}\nb.jpg - {GREY}\n",
+    "lines": f"a.jpg\xa0{RED}\na.jpg: {CAFE}\nb.jpg - {GREY}\n",
     "tokens": f"a.jpg#0\t{RED}\na.jpg#1\t{CAFE}\n\nb.jpg#2\t{GREY}\n",
     "tokens with spaces": f"a.jpg#0 {RED}\na.jpg#1    {CAFE}\nb.jpg#0 {GREY}\n",
     "tokens from a spreadsheet": f'a.jpg#0\t"{RED}"\tok\na.jpg#1\t{CAFE}\tok\n"b.jpg#0"\t"{GREY}"\tok\n',
@@ -197,6 +197,11 @@ def test_metadata_names_start_from_its_own_folder(save):
 def test_a_second_copy_adds_only_what_is_new(save):
     first, second = save(f"a.jpg#0\t{RED}\na.jpg#1\t{RED}\n"), save(TEXTS["quoted"].replace(",", " ,"), "copy.csv")
     assert captions(first, second)["a.jpg"] == [RED, RED, CAFE]
+
+
+def test_records_may_lack_keys(save):
+    records = [{"image": "a.jpg", "caption": RED}] * 1000 + [{"image": "b.jpg"}, {"split": "val", "image": "c.jpg"}]
+    assert splits(save(records)) == {"a.jpg": None, "b.jpg": None, "c.jpg": "val"}
 
 
 def test_workbook(save):
@@ -320,4 +325,6 @@ def test_real_formats(real_data):
         assert sum(map(len, captions(real_data / "formats" / name).values())) == count, name
     tokens = real_data / "flickr8k" / "Flickr8k.token.txt"
     written = [line.split("\t")[1].strip() for line in tokens.read_text().splitlines()]
-    assert len([text for texts in captions(tokens).values() for text in texts]) == len(written)
+    found = [text for texts in captions(tokens).values() for text in texts]
+    assert found == written
+    assert captions(tokens, real_data / "formats" / "kaggle-flickr8k-captions.txt") == captions(tokens)

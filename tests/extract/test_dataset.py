@@ -304,6 +304,12 @@ def test_val_is_carved_from_train(make):
     assert said(large, "5% of train")
 
 
+def test_a_set_without_train_is_pointed_out(make):
+    dataset = hashed(make, numbered(30), "my_test.csv")
+    assert set(splits(dataset).values()) == {"test"}
+    assert said(dataset, "No image is in train")
+
+
 def test_small_sets_can_train_and_validate(make):
     for start in range(40):
         assert set(splits(hashed(make, [f"{start}.jpg"])).values()) == {"train"}
