@@ -4,8 +4,10 @@ import ctypes
 import functools
 import os
 import platform
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Generator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
+import numpy as np
 import torch
 
 from .errors import CapError, require, require_choice
@@ -48,8 +50,32 @@ def choose_precision(name: str, device: torch.device) -> str:
     return "bf16" if has_native_bfloat16(device) else "fp16" if device.type == "cuda" else "fp32"
 
 
+def precision_here(trained: str, device: torch.device) -> str:
+    """The precision that a model was trained at, if this hardware is as quick at it; else float32."""
+    return trained if trained == choose_precision("auto", device) else "fp32"
+
+
 def autocast(device: torch.device, precision: str) -> AbstractContextManager[object]:
     return nullcontext() if precision == "fp32" else torch.autocast(device.type, DTYPES[precision])
+
+
+@contextmanager
+def seeded(device: torch.device, *keys: int) -> Generator[None]:
+    """Random numbers that depend on `keys` alone. Afterwards the caller's own go on from where they were."""
+    seed = int(np.random.SeedSequence(keys).generate_state(1, np.uint64)[0])
+    generators = [torch.default_generator]
+    if device.type == "cuda":
+        generators.append(torch.cuda.default_generators[device.index or 0])
+    elif device.type == "mps":
+        generators.append(torch.mps._get_default_mps_generator())
+    states = [generator.get_state() for generator in generators]
+    try:
+        for generator in generators:
+            generator.manual_seed(seed)
+        yield
+    finally:
+        for generator, state in zip(generators, states, strict=True):
+            generator.set_state(state)
 
 
 @functools.cache

@@ -19,15 +19,23 @@ def sync(path: Path) -> None:
 
 
 @contextmanager
+def writing(path: Path) -> Generator[None]:
+    """Makes `path`'s folder, and turns a failure to write, such as a full disk, into an error that names it."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else str(error)
+        raise CapError(f"{path}: cannot be written ({cause}). Mend that and run the command again.") from error
+
+
+@contextmanager
 def scratch_file(path: Path) -> Generator[Path]:
     """Yields a temporary name beside `path`, and removes whatever is left under it."""
     partial = path.with_name(path.name + PARTIAL)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        yield partial
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else str(error)
-        raise CapError(f"{path}: cannot be written ({cause}). Mend that and run the command again.") from error
+        with writing(path):
+            yield partial
     finally:
         with suppress(OSError):
             partial.unlink()

@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import math
+import re
 import typing
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -27,6 +28,14 @@ def refuse_unknown(given: Iterable[str], known: Sequence[str], where: str) -> No
             close = difflib.get_close_matches(name, known, n=1)
             remedy = f"Did you mean {close[0]}?" if close else "Remove it."
             raise CapError(f"{where}: there is no setting called {name}. {remedy}")
+
+
+def parse_part(part: str | None) -> tuple[int, int]:
+    """`--part I/N` as I - 1 and N."""
+    match = re.fullmatch(r"(\d{1,6})/(\d{1,6})", part or "1/1")
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise CapError(f"--part {part}: expected I/N with I from 1 to N, such as 1/4.")
+    return int(match[1]) - 1, int(match[2])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -34,7 +34,7 @@ def lacks_spaces(captions: Sequence[str]) -> bool:
 
 def split_words(caption: str) -> list[str]:
     """Lower-case words without punctuation, as the metrics see them."""
-    words = tokenize(caption)
+    words = tokenize(caption if caption.isascii() else unicodedata.normalize("NFC", caption))
     return words if _BRACKETS.isdisjoint(words) else [word for word in words if word not in _BRACKETS]
 
 

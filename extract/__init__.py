@@ -7,10 +7,11 @@ if TYPE_CHECKING:
     from .assembly import drop
     from .importing import import_features
     from .pipeline import extract
+    from .tuning import tunable
 
-__all__ = ["drop", "extract", "import_features"]
+__all__ = ["drop", "extract", "import_features", "tunable"]
 
-_HOMES = {"drop": ".assembly", "extract": ".pipeline", "import_features": ".importing"}
+_HOMES = {"drop": ".assembly", "extract": ".pipeline", "import_features": ".importing", "tunable": ".tuning"}
 
 
 def __getattr__(name: str) -> Any:

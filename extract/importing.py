@@ -130,7 +130,7 @@ def _keys(images: Sequence[Entry], source: Source, total: int) -> dict[str, str 
     problem = f"{source.path}: has no features for {len(lacking):,} of {total:,} images: {some(lacking)}."
     require(
         len(lacking) < total and not too_many_failures(len(lacking), total),
-        f"{problem} Its ids look like {some(source.keys(), 2)}. Give all its parts in one folder, or other annotations.",
+        f"{problem} Its ids look like {some(source.keys(), 2)}. Give all its parts in one folder.",
     )
     if lacking:
         notice(problem)

@@ -1,6 +1,5 @@
 """`cap extract`: from a data set's folder to a store, doing only what is missing."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -13,7 +12,7 @@ from ..core.device import choose_device, choose_precision
 from ..core.errors import CapError, require, require_choice
 from ..core.files import digest
 from ..core.ranks import join
-from ..core.settings import refuse_unknown
+from ..core.settings import parse_part, refuse_unknown
 from ..core.store import FeatureStore
 from ..core.store.index import FeatureSet, Index, SkippedImage, shard_folder
 from ..core.store.shards import ShardReader
@@ -73,7 +72,7 @@ def extract(
     path, found, settings = _begin(dataset, out, annotations, preset, options)
     device = choose_device(settings.device)
     ranks = join(device)
-    part, parts = _share(settings.part)
+    part, parts = parse_part(settings.part)
     for text in found.notices:
         notice(text)
     survey.refuse_hopeless(path, found, settings, device)
@@ -123,13 +122,6 @@ def _begin(
         limit=settings.limit,
     )
     return Path(out or Path("data") / f"{folder.resolve().name}.h5"), found, settings
-
-
-def _share(part: str | None) -> tuple[int, int]:
-    match = re.fullmatch(r"(\d{1,6})/(\d{1,6})", part or "1/1")
-    if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise CapError(f"--part {part}: expected I/N with I from 1 to N, such as 1/4.")
-    return int(match[1]) - 1, int(match[2])
 
 
 def _plan(path: Path, dataset: Dataset, old: Index | None, settings: ExtractSettings) -> Plan:

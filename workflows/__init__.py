@@ -1,0 +1,1 @@
+"""Jobs that join the stages: the demo, ablations and the report."""

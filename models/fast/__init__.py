@@ -1,0 +1,1 @@
+"""Fast paths behind the plain functions of `layers.py`. Tests hold each pair equal, gradients included."""

@@ -1,0 +1,41 @@
+"""`cap demo` and `cap report`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..evaluate.runs import EvalSettings, open_runs
+from ..workflows.demo import demo
+from .evaluating import SPLIT_HELP
+from .flags import flags_of, given, show
+
+
+def demo_command(out: Annotated[Path, typer.Option(help="Where its files go.")] = Path("demo")) -> None:
+    """It draws captioned scenes, extracts, trains, scores unseen scenes and saves an attention picture, printing
+    each command that it stands for. The first run downloads about 210 MB of weights.
+
+    \b
+    Example:
+      cap demo --out demo
+    """
+    demo(out, show)
+
+
+@flags_of(EvalSettings, without=["captions"])
+def report_command(
+    runs: Annotated[list[Path], typer.Argument(help="The gallery shows the first one's attention.")],
+    out: Annotated[Path, typer.Option(help="The HTML file.")] = Path("report.html"),
+    split: Annotated[str, typer.Option(help=SPLIT_HELP)] = "val",
+    **options: Any,
+) -> None:
+    """The page needs no other file. In its gallery, pointing at a word shows what the model attended to.
+
+    \b
+    Example:
+      cap report runs/han runs/cnn --out report.html
+    """
+    from ..workflows.report import write_report
+
+    write_report(open_runs(runs), out, split, given(options))
+    show(str(out))

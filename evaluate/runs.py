@@ -1,0 +1,163 @@
+"""`cap eval`: captioning a store's split with trained runs, and scoring the result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..core.batches import Loader
+from ..core.console import notice
+from ..core.device import PRECISIONS, choose_device, choose_precision, precision_here
+from ..core.errors import require, some
+from ..core.files import write_json
+from ..core.ranks import Ranks, join
+from ..core.settings import refuse_unknown, setting
+from ..core.store import FeatureStore
+from ..core.store.selection import set_with_recipe
+from ..core.vocabulary import lacks_spaces
+from ..models.runs import PHASES, Run, Trained
+from .decoding import Caption, DecodeSettings, Ensemble
+from .scoring import Scores, choose_metrics, score
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings(DecodeSettings):
+    """How to load a run and decode with it."""
+
+    phase: str | None = setting(None, "Take this phase's best weights, not the best of all.", choices=PHASES)
+    decoder: str | None = setting(None, "FILE.py:CLASS, for a run of your own decoder.")
+    weights: Path | None = setting(None, "The backbone's weights, if they are not where they were.")
+    precision: str = setting("auto", "auto is the run's, if this hardware has it.", choices=PRECISIONS)
+    device: str = setting("auto", "auto, cpu, mps, cuda or cuda:N.")
+
+    def ensemble(self, runs: Sequence[Run], members: Sequence[Trained], device: torch.device) -> Ensemble:
+        for run in runs[1:]:
+            require(
+                run.vocabulary == runs[0].vocabulary,
+                f"{run.folder}: its vocabulary differs from that of {runs[0].folder}, so they cannot be an ensemble.",
+            )
+        trained = precision_here(runs[0].config["machine"]["precision"], device)
+        precision = trained if self.precision == "auto" else choose_precision(self.precision, device)
+        return Ensemble(members, runs[0].vocabulary, device, precision)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalSettings(RunSettings):
+    features: Path | None = setting(None, "A store of the same recipes. Default: the run's own.")
+    images: Path | None = setting(None, "The folder of photographs, if a fine-tuned run's have moved.")
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """A split of a store, captioned."""
+
+    store: FeatureStore
+    split: str
+    rows: np.ndarray
+    captions: list[list[Caption]]
+    signature: str
+    ranks: Ranks
+
+    @property
+    def predictions(self) -> dict[int | str, str]:
+        return {self.store.index.ids[row]: found[0].text for row, found in zip(self.rows, self.captions, strict=True)}
+
+    def results(self) -> list[dict[str, Any]]:
+        """In COCO's format."""
+        pairs = zip(self.predictions, self.captions, strict=True)
+        return [{"image_id": key, **caption_record(found)} for key, found in pairs]
+
+
+def caption_record(found: Sequence[Caption]) -> dict[str, Any]:
+    several = {"captions": [{"caption": each.text, "score": each.score} for each in found]} if len(found) > 1 else {}
+    return {"caption": found[0].text, **several}
+
+
+def references_of(store: FeatureStore, rows: np.ndarray) -> dict[int | str, list[str]]:
+    return {store.index.ids[row]: captions for row in rows if (captions := store.captions(row))}
+
+
+def scoring_tokenizer(references: dict[int | str, list[str]]) -> str:
+    return "chars" if lacks_spaces([captions[0] for captions in references.values()]) else "ptb"
+
+
+def load_for_store(
+    run: Run, store: FeatureStore, settings: EvalSettings, device: torch.device
+) -> tuple[Trained, Loader]:
+    if not run.tuned:
+        sets = {kind: set_with_recipe(store, recipe) for kind, recipe in run.recipes.items()}
+        return run.load(device, phase=settings.phase, own=settings.decoder), Loader(store, sets, run.fields, device)
+    from ..extract.tuning import StoreBackbone
+
+    sets = {kind: set_with_recipe(store, recipe) for kind, recipe in run.recipes.items() if kind != "grid"}
+    weights = settings.weights or run.origin("grid")
+    tuned = StoreBackbone(store, run.recipes["grid"], weights, settings.images, device)
+    trained = run.load(device, phase=settings.phase, own=settings.decoder, backbone=tuned.module)
+    return trained, Loader(store, sets, run.fields, device, backbone=tuned)
+
+
+def decode_split(runs: Sequence[Run], split: str, settings: EvalSettings) -> Decoded:
+    store = FeatureStore(settings.features or runs[0].store_path())
+    rows, name = store.rows(split), store.split_name(split)
+    require(len(rows), f"{store.path}: has no {name} images. Its splits are: {some(store.describe()['splits'])}.")
+    device = choose_device(settings.device)
+    ranks = join(device)
+    members, loaders = zip(*(load_for_store(run, store, settings, device) for run in runs), strict=True)
+    notice(f"Captioning the {len(rows):,} {name} images of {store.path} with {some(run.folder for run in runs)}.")
+    ensemble = settings.ensemble(runs, members, device)
+    rewards = sorted({reward_of(run, settings.phase) for run in runs})
+    signature = [
+        settings.signature(),
+        f"split:{'karpathy-' * store.index.karpathy}{name}",
+        f"reward:{'/'.join(rewards)}",
+    ]
+    signature += [f"ensemble:{len(runs)}"] * (len(runs) > 1)
+    return Decoded(store, name, rows, ensemble.decode_rows(loaders, rows, settings, ranks), "|".join(signature), ranks)
+
+
+def reward_of(run: Run, phase: str | None) -> str:
+    """What self-critical training, if any, lies behind the weights."""
+    kept = [record["phase"] for record in run.log if record["kept"]]
+    return "cider-d+end" if (phase or (kept and kept[-1])) == "scst" else "none"
+
+
+def open_runs(runs: str | Path | Sequence[str | Path] | None) -> list[Run]:
+    folders = [runs] if isinstance(runs, str | Path) else runs
+    return [Run(folder) for folder in folders] if folders else [Run.newest()]
+
+
+def evaluate(
+    runs: str | Path | Sequence[str | Path] | None = None,
+    *,
+    split: str,
+    metrics: str | Sequence[str] | None = None,
+    predictions: str | Path | None = None,
+    **options: Any,
+) -> Scores | None:
+    """Scores a run, by default the newest, or the ensemble of several. `options` are the flags of `cap eval`.
+
+    Under torchrun, only the first process gets the scores.
+    """
+    refuse_unknown(options, EvalSettings.names(), "evaluate")
+    chosen, opened = choose_metrics(metrics), open_runs(runs)
+    decoded = decode_split(opened, split, EvalSettings.for_run(opened[0].config["training"], options))
+    if not decoded.ranks.first:
+        return None
+    if predictions:
+        write_json(Path(predictions), decoded.results())
+    store, references = decoded.store, references_of(decoded.store, decoded.rows)
+    if not references:
+        reason = f"{store.path}: its {decoded.split} images have no captions to score against."
+        require(predictions, f"{reason} Save the captions with --predictions FILE.json.")
+        skipped = dict.fromkeys(chosen, "no references")
+        return Scores(images=len(decoded.rows), scores={}, skipped=skipped, notes=[reason], signature=decoded.signature)
+    found = {key: text for key, text in decoded.predictions.items() if key in references}
+    scores = score(found, references, metrics=chosen, tokenizer=scoring_tokenizer(references))
+    if lost := [image.file for image in store.index.skipped if image.split == decoded.split]:
+        scores.missing += len(lost)
+        scores.notes.append(f"Scored without the {len(lost):,} of this split that extraction skipped: {some(lost)}.")
+    scores.signature += "|" + decoded.signature
+    return scores

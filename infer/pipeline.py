@@ -1,0 +1,161 @@
+"""Photographs to captions, with a run's folder and no store."""
+
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from ..core.batches import SOURCES, Features
+from ..core.device import choose_device
+from ..core.errors import require
+from ..core.files import digest
+from ..core.prefetch import prefetched
+from ..core.settings import refuse_unknown, setting
+from ..evaluate.decoding import Caption
+from ..evaluate.runs import RunSettings, open_runs
+from ..extract.backbones import Backbone
+from ..extract.filling import Batcher, Photograph, Prepared, decoding_threads, prepare
+from ..extract.images import UnreadableImage
+from ..extract.loading import load_network
+from ..extract.networks import Network
+from ..models.runs import Run
+from .explanation import Explanation
+from .tracing import trace
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaptionSettings(RunSettings):
+    detector_weights: Path | None = setting(None, "The detector's weights, if they are not where they were.")
+
+
+@dataclass(frozen=True)
+class Captioned:
+    captions: list[Caption]  # best first
+    explanation: Explanation | None = None
+
+
+class Pipeline:
+    """The runs' networks and decoders, loaded once."""
+
+    def __init__(self, runs: Sequence[Run], settings: CaptionSettings) -> None:
+        self.runs, self.settings, device = runs, settings, choose_device(settings.device)
+        self._networks: dict[str, Network] = {}  # by their recipes' hashes, so an ensemble shares them
+        members = []
+        for run in runs:
+            run.decoder_class(settings.decoder)  # the quick refusals come before any network is loaded
+            run.weights_path(settings.phase)
+            networks = {kind: self._network(run, kind, device) for kind in run.recipes}
+            grid = networks.get("grid")
+            tuned = grid.trainable() if run.tuned and isinstance(grid, Backbone) else None
+            members.append(run.load(device, phase=settings.phase, own=settings.decoder, backbone=tuned))
+        self._ensemble = settings.ensemble(runs, members, device)
+
+    @classmethod
+    def open(cls, runs: str | Path | Sequence[str | Path] | None, options: Mapping[str, Any]) -> Self:
+        refuse_unknown(options, CaptionSettings.names(), "Captioning")
+        opened = open_runs(runs)
+        return cls(opened, CaptionSettings.for_run(opened[0].config["training"], options))
+
+    @property
+    def chunk_size(self) -> int:
+        return self._ensemble.batch_size(self.settings)
+
+    def stream(
+        self, photographs: Iterable[Photograph], *, explain: bool = False
+    ) -> Generator[Captioned | UnreadableImage]:
+        """A result for each photograph, in order. It depends only on those in the same chunk of `chunk_size`."""
+        networks = list(self._networks.values())
+        threads, ahead = decoding_threads(networks)
+
+        def prepared(source: Photograph) -> Prepared | UnreadableImage:
+            return prepare(str(source) if isinstance(source, str | Path) else "the image", source, networks)
+
+        with closing(prefetched(prepared, photographs, threads=threads, ahead=ahead)) as decoded:
+            while results := self._chunk(islice(decoded, self.chunk_size), explain):
+                yield from results
+
+    def _chunk(
+        self, photographs: Iterable[Prepared | UnreadableImage], explain: bool
+    ) -> list[Captioned | UnreadableImage]:
+        arrays, failures = self._extract(photographs)
+        results: list[Captioned | UnreadableImage] = []
+        if arrays:
+            features = [self._features(run, arrays) for run in self.runs]
+            found = self._ensemble.decode(features, self.settings)
+            explained = self._explained(features[0], found, arrays) if explain else [None] * len(found)
+            results += map(Captioned, found, explained)
+        for place, failure in failures.items():
+            results.insert(place, failure)
+        return results
+
+    def _extract(
+        self, photographs: Iterable[Prepared | UnreadableImage]
+    ) -> tuple[dict[str, Arrays], dict[int, UnreadableImage]]:
+        """Each network's arrays for the readable photographs, rounded as a store would; and the others' places."""
+        rows: dict[str, dict[int, Arrays]] = {key: {} for key in self._networks}
+
+        def batcher(which: int, key: str) -> Batcher:
+            def deliver(numbers: list[int], arrays: Arrays) -> None:
+                for place, number in enumerate(numbers):
+                    rows[key][number] |= {name: values[place] for name, values in arrays.items()}
+
+            return Batcher(self._networks[key], which, deliver)
+
+        frozen = {digest(recipe) for run in self.runs for recipe in _frozen_recipes(run)}
+        batchers = [batcher(which, key) for which, key in enumerate(self._networks) if key in frozen]
+        failures: dict[int, UnreadableImage] = {}
+        for place, photograph in enumerate(photographs):
+            if isinstance(photograph, UnreadableImage):
+                failures[place] = photograph
+                continue
+            for (key, network), pixels in zip(self._networks.items(), photograph.pixels, strict=True):
+                tuned = network.recipe["kind"] == "grid" and any(run.tuned for run in self.runs)
+                rows[key][place] = {"pixels": pixels.numpy()} if tuned else {}
+            for each in batchers:
+                each.add(place, photograph)
+        for each in batchers:
+            each.flush()
+        stacked = {key: _stack(list(found.values())) for key, found in rows.items() if found}
+        return stacked, failures
+
+    def _features(self, run: Run, arrays: dict[str, Arrays]) -> Features:
+        by_kind = {kind: arrays[digest(recipe)] for kind, recipe in run.recipes.items()}
+        sources = {name: SOURCES[name] for name in run.fields if not (run.tuned and SOURCES[name][0] == "grid")}
+        sources |= {"pixels": ("grid", "pixels")} if run.tuned else {}
+        tensors = {name: torch.from_numpy(by_kind[kind][array]) for name, (kind, array) in sources.items()}
+        return Features(**tensors).to(self._ensemble.device)
+
+    def _explained(
+        self, features: Features, found: list[list[Caption]], arrays: dict[str, Arrays]
+    ) -> list[Explanation]:
+        run = self.runs[0]
+        objects = arrays[digest(run.recipes["objects"])] if "objects" in run.recipes else {}
+        return trace(self._ensemble, run, features, [captions[0] for captions in found], objects)
+
+    def _network(self, run: Run, kind: str, device: torch.device) -> Network:
+        recipe = run.recipes[kind]
+        require(
+            "imported" not in recipe,
+            f"{run.folder}: was trained on imported object features ({recipe.get('imported')}). cap does not have the "
+            "detector that made them, so it cannot caption new photographs. Import their features and use "
+            "`cap eval --predictions`, or train on features from `cap extract`.",
+        )
+        if (key := digest(recipe)) not in self._networks:
+            given = self.settings.weights if kind == "grid" else self.settings.detector_weights
+            self._networks[key] = load_network(recipe, weights=given or run.origin(kind), device=device)
+        return self._networks[key]
+
+
+def _frozen_recipes(run: Run) -> list[dict[str, Any]]:
+    return [recipe for kind, recipe in run.recipes.items() if not (kind == "grid" and run.tuned)]
+
+
+def _stack(rows: list[Arrays]) -> Arrays:
+    return {name: np.stack([row[name] for row in rows]) for name in rows[0]}

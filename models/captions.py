@@ -1,0 +1,84 @@
+"""A batch of captions to be scored, laid out so that no work goes into padding."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..core.batches import sent
+from ..core.vocabulary import END
+from .memory import Memory
+
+# oneDNN compiles a matrix product for each new number of rows, and CUDA graphs are captured for each shape.
+_ROW_MULTIPLE, _STEP_MULTIPLE = 8, 4
+
+
+@dataclass(frozen=True)
+class Captions:
+    """The same number of rows for each image; a row may be empty. Tokens stand row after row, without padding."""
+
+    rows: int
+    steps: int  # the longest row's tokens
+    active: tuple[int, ...]  # for each step, how many rows of `order` it needs
+    words: Tensor  # [tokens]: the previous word
+    targets: Tensor  # [tokens]: the word to predict
+    weights: Tensor  # [tokens]: in the loss
+    places: Tensor  # [tokens]: row * steps + position
+    order: Tensor  # [rows]: longest first
+    step_rows: Tensor  # [sum(active)]: the rows of step 0, then of step 1, and so on
+    step_words: Tensor  # [sum(active)]: their previous words
+    from_steps: Tensor  # [tokens]: each token's place in those two
+
+    @classmethod
+    def of(cls, targets: np.ndarray, lengths: np.ndarray, weights: np.ndarray, *, dense: bool = False) -> Self:
+        """Takes [rows, steps] of words, END included, and each row's length and weight.
+
+        With `dense`, padding stays, at zero weight, so that the shapes are the same from batch to batch.
+        """
+        rows, steps = len(targets), max(1, int(lengths.max()))
+        steps += -steps % _STEP_MULTIPLE * dense
+        real = np.arange(steps) < lengths[:, None]
+        padded = np.full((rows, steps + 1), END)
+        padded[:, 1:][real] = targets[np.arange(targets.shape[1]) < lengths[:, None]]
+        kept = np.ones_like(real) if dense else real
+
+        order = np.argsort(-kept.sum(1), kind="stable")
+        active = np.minimum(np.maximum(-(-kept.sum(0) // _ROW_MULTIPLE), 1) * _ROW_MULTIPLE, rows)
+        step, rank = np.nonzero(np.arange(rows) < active[:, None])
+        row, position = np.nonzero(kept)
+        arrays = {
+            "words": padded[:, :-1][kept],
+            "targets": padded[:, 1:][kept],
+            "weights": (real * weights[:, None])[kept].astype(np.float32),
+            "places": row * steps + position,
+            "order": order,
+            "step_rows": order[rank],
+            "step_words": padded[order[rank], step],
+            "from_steps": (np.cumsum(active) - active)[position] + np.argsort(order)[row],
+        }
+        return cls(rows, steps, tuple(active.tolist()), **{name: torch.tensor(each) for name, each in arrays.items()})
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+
+    def to(self, device: torch.device) -> Self:
+        return replace(self, **{name: sent(tensor, device) for name, tensor in self.tensors().items()})
+
+    @property
+    def positions(self) -> Tensor:
+        """[tokens]: each token's place in its caption."""
+        return self.places % self.steps
+
+    def by_token(self, memory: Memory) -> Memory:
+        """The memory with a row for each token, for decoders that take all positions at once."""
+        return replace(memory, per_image=memory.per_image * self.steps, places=self.places)
+
+    def pad(self, values: Tensor) -> Tensor:
+        """[tokens, ...] to [rows, steps, ...], zero past each row's end."""
+        return Memory({}, self.rows, self.steps, self.places).group(values)
+
+    def pack(self, values: Tensor) -> Tensor:
+        """[rows, steps, ...] to [tokens, ...]."""
+        return Memory({}, self.rows, self.steps, self.places).ungroup(values)

@@ -1,0 +1,93 @@
+"""A check that a decoder keeps the interface's promises."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..core.batches import Features
+from ..core.device import seeded
+from ..core.vocabulary import END
+from .captions import Captions
+from .decoder import Decoder, Shapes
+from .search import Writer
+
+_IMAGES, _PER_IMAGE, _STEPS, _VOCABULARY, _CONCEPT_WORDS = 3, 4, 6, 23, 17
+
+
+def random_inputs(images: int = _IMAGES, vocabulary: int = _VOCABULARY) -> tuple[Shapes, Features]:
+    """Small random features of every kind. The first image has no objects."""
+    shapes = Shapes(
+        vocabulary=vocabulary,
+        cells=9,
+        channels=20,
+        object_channels=12,
+        concept_tokens=torch.randint(1, vocabulary, (_CONCEPT_WORDS, 1)),
+        concept_embeddings=torch.randn(_CONCEPT_WORDS, 14),
+    )
+    grid, count = torch.randn(images, 9, 20), (torch.arange(images) * 3 % 7).clamp(max=5).int()
+    objects = torch.randn(images, 5, 12) * (torch.arange(5) < count[:, None])[..., None]
+    concepts = torch.randint(_CONCEPT_WORDS, (images, 4)).int()
+    return shapes, Features(grid.half(), grid.mean(dim=1).half(), objects.half(), count, concepts)
+
+
+def check_decoder(decoder: type[Decoder], **options: Any) -> None:
+    """Raises an AssertionError that says what is wrong, if anything is. `options` are the decoder's settings."""
+    with seeded(torch.device("cpu"), 0):
+        shapes, everything = random_inputs()
+        settings = decoder.Options(**options)
+        features = Features(**{name: getattr(everything, name) for name in decoder.reads(settings)})
+        model = decoder(shapes, settings).eval()
+        words = torch.randint(2, _VOCABULARY, (_IMAGES * _PER_IMAGE, _STEPS))
+        lengths = np.arange(len(words)) % (_STEPS + 1)
+        real = torch.from_numpy(np.arange(_STEPS) < lengths[:, None])
+        whole = _scored(model, features, words, lengths)
+        _expect(whole.shape == (real.sum(), _VOCABULARY), "`output` must give a logit for each word of the vocabulary")
+        _expect(bool(whole.isfinite().all()), "the logits must be finite, also for an image without objects")
+        with torch.no_grad():
+            _same(_stepped(model, features, words)[real], whole, "stepping must equal scoring whole captions")
+            _same(
+                _stepped(model, features, words, shuffle=True)[real],
+                whole,
+                "all that a row remembers must be in its state",
+            )
+            later = torch.cat([words[:, :2], words[:, 2:].flip(0)], dim=1)
+            early = (torch.arange(_STEPS) < 3).expand_as(real)[real]
+            _same(
+                _scored(model, features, later, lengths)[early],
+                whole[early],
+                "no word may change an earlier prediction",
+            )
+            last = replace(features, **{name: tensor[-1:] for name, tensor in features.tensors().items()})
+            alone = _scored(model, last, words[-_PER_IMAGE:], lengths[-_PER_IMAGE:])
+            _same(alone, whole[-len(alone) :], "an image's captions must not depend on the other images")
+        whole[:, 0].sum().backward()
+        idle = [name for name, each in model.named_parameters() if each.requires_grad and each.grad is None]
+        _expect(not idle, f"these parameters get no gradient: {idle}")
+
+
+def _scored(model: Decoder, features: Features, words: Tensor, lengths: np.ndarray) -> Tensor:
+    captions = Captions.of(words.numpy(), lengths, np.ones(len(words)))
+    return model.output(model(model.remember(features, _PER_IMAGE), captions)).log_softmax(dim=-1)
+
+
+def _stepped(model: Decoder, features: Features, words: Tensor, *, shuffle: bool = False) -> Tensor:
+    """[rows, steps, vocabulary]. With `shuffle`, the rows change places before each step, as in beam search."""
+    writer, logs = Writer.of([model], [model.remember(features)], _PER_IMAGE), []
+    for previous in torch.cat([torch.full_like(words[:, :1], END), words[:, :-1]], dim=1).T:
+        order = torch.randperm(len(words)) if shuffle else torch.arange(len(words))
+        writer = writer.keep(order, writer.places[order], _PER_IMAGE)
+        step, writer = writer.step(previous[writer.places])
+        logs.append(step[writer.places.argsort()])
+    return torch.stack(logs, dim=1)
+
+
+def _same(found: Tensor, expected: Tensor, promise: str) -> None:
+    _expect(torch.allclose(found, expected, atol=1e-4), promise)
+
+
+def _expect(kept: bool, promise: str) -> None:
+    if not kept:
+        raise AssertionError(f"The decoder breaks the interface: {promise}.")

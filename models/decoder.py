@@ -1,0 +1,105 @@
+"""The interface that every decoder offers. Training, search, ensembles and pictures are written against it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from ..core.batches import Features
+from ..core.settings import Settings
+from .captions import Captions
+from .memory import Memory
+
+State = tuple[Tensor, ...]  # each [rows, ...], so that search can reorder them
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shapes:
+    """The sizes of a decoder's inputs and output. Those of features that it does not read are zero or None."""
+
+    vocabulary: int
+    cells: int = 0
+    channels: int = 0  # of a patch
+    object_channels: int = 0
+    concept_tokens: Tensor | None = None  # [concept words, longest]: each one's tokens, padded with END
+    concept_embeddings: Tensor | None = None  # [concept words, 512]: the store's
+
+    @property
+    def mean_channels(self) -> int:
+        return self.channels or self.object_channels
+
+
+class Decoder(nn.Module):
+    """A subclass sets `output` and writes `encode`, `start` and `step`.
+
+    `Options` is a dataclass of its settings, which become flags of `cap train`. `recipes` names sets of values for
+    those and for the trainer's settings.
+    """
+
+    Options: ClassVar[Any] = Settings
+    recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    preferred_backbone: ClassVar[str | None] = None
+    capturable: ClassVar[bool] = False  # whether training never reads a value back from the GPU, as CUDA graphs need
+
+    output: nn.Module  # from what `step` returns to a logit for each word
+    backbone: nn.Module | None  # set by the trainer for fine-tuning
+
+    def __init__(self, shapes: Shapes, options: Any) -> None:
+        super().__init__()
+        self.shapes, self.options, self.backbone = shapes, options, None
+
+    @classmethod
+    def defaults(cls, images: int) -> Mapping[str, Any]:
+        """Settings that suit this many training images. Recipes and flags override them."""
+        return {}
+
+    @classmethod
+    def reads(cls, options: Any) -> set[str]:
+        """The fields of `Features` that `encode` needs."""
+        return {"grid", "mean"}
+
+    def encode(self, features: Features) -> dict[str, Tensor]:
+        """All that can be computed once for an image, each [images, ...]."""
+        raise NotImplementedError
+
+    def start(self, memory: Memory) -> State:
+        """The state before the first word, for `len(memory)` rows."""
+        raise NotImplementedError
+
+    def step(self, memory: Memory, state: State, words: Tensor) -> tuple[Tensor, State]:
+        """Takes each row's previous word; returns [rows, width] for `output`, and the next state."""
+        raise NotImplementedError
+
+    def forward(self, memory: Memory, captions: Captions) -> Tensor:
+        """[tokens, width]: what `step` gives for each token of whole captions. Override it to be quicker."""
+        return unroll(self.step, self.start(memory), memory, captions, captions.step_words)
+
+    def remember(self, features: Features, per_image: int = 1) -> Memory:
+        """Encodes the images, for this many rows each. Without a grid, the global feature is the boxes' mean."""
+        if self.backbone is not None:
+            grid = self.backbone(features.pixels)
+            features = replace(features, grid=grid, mean=grid.mean(dim=1))
+        if features.mean is None and features.objects is not None and features.count is not None:
+            total = features.objects.sum(dim=1, dtype=torch.float32)
+            features = replace(features, mean=total / features.count.clamp(min=1)[:, None])
+        return Memory.of(self.encode(features), per_image)
+
+
+def unroll(
+    step: Callable[[Memory, State, Tensor], tuple[Tensor, State]],
+    state: State,
+    memory: Memory,
+    captions: Captions,
+    inputs: Tensor,
+) -> Tensor:
+    """Steps through whole captions, longest first, dropping rows as they end. `inputs` go with `step_words`."""
+    memory, state = memory.select(captions.order), tuple(part.index_select(0, captions.order) for part in state)
+    outputs = []
+    for now in inputs.split(list(captions.active)):
+        if len(now) < len(memory):
+            memory, state = memory.select(slice(len(now))), tuple(part[: len(now)] for part in state)
+        output, state = step(memory, state, now)
+        outputs.append(output)
+    return torch.cat(outputs).index_select(0, captions.from_steps)

@@ -1,0 +1,112 @@
+"""Additive attention without the [rows, slots, width] tensor, and without a tanh for each of its values."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..memory import Memory
+from .kernels import MOST_ON_STACK, Kernels
+from .session import Collect, Session, apply
+
+# With keys within 20, a query beyond 30 gives a tanh of ±1 in float32, so clamping it changes nothing.
+_KEY_LIMIT, _QUERY_LIMIT = 20.0, 30.0
+
+
+def _exponentials(kernels: Kernels, values: Tensor, limit: float) -> tuple[Tensor, int]:
+    out = torch.empty(values.shape)
+    return out, kernels("doubled_exponentials", values.contiguous(), out, out.numel(), limit)
+
+
+class _Keys:
+    def __init__(self, kernels: Kernels, keys: Tensor, weight: Tensor) -> None:
+        self.kernels, self.weight = kernels, weight.detach().float().contiguous()
+        self.exponentials, self.beyond_limit = _exponentials(kernels, keys.detach(), _KEY_LIMIT)
+        self.sums: tuple[Tensor, ...] = ()
+
+    def gradients(self) -> tuple[Tensor, Tensor]:
+        (keys, weight), self.sums = self.sums, ()
+        return keys.mul_(self.weight), weight.sum(0)
+
+
+class _Scores(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, queries: Tensor, token: Tensor, keys: _Keys, owner: Tensor) -> Tensor:
+        exponentials, _ = _exponentials(keys.kernels, queries, _QUERY_LIMIT)
+        shape, rows = keys.exponentials.shape, len(queries)
+        scores = torch.empty(rows, shape[1])
+        keys.kernels("scores_forward", keys.exponentials, exponentials, keys.weight, owner, scores, *shape, rows)
+        ctx.kept = keys, exponentials, owner
+        return scores
+
+    @staticmethod
+    def backward(ctx: Any, *slopes: Any) -> tuple[Tensor, None, None, None]:
+        keys, queries, owner = ctx.kept
+        shape = keys.exponentials.shape
+        keys.sums = keys.sums or (torch.zeros(shape), torch.zeros(shape[0], shape[2]))
+        slope = torch.zeros_like(queries)
+        inputs = keys.exponentials, queries, owner, slopes[0].contiguous()
+        keys.kernels("scores_backward", *inputs, keys.sums[0], slope, keys.sums[1], *shape, len(queries))
+        return slope.mul_(keys.weight), None, None, None
+
+
+def _fits(session: Session, rows: Tensor, slots: Tensor, memory: Memory) -> bool:
+    """The kernels trust their sizes, so anything irregular is left to the plain function and its errors."""
+    regular = rows.dim() == 2 and slots.dim() == 3 and len(rows) == len(memory) and len(slots) == memory.images
+    return bool(session.kernels) and regular and max(len(rows), slots.shape[2]) <= MOST_ON_STACK
+
+
+def additive_scores(session: Session, keys: Tensor, queries: Tensor, weight: Tensor, memory: Memory) -> Tensor | None:
+    if not (_fits(session, queries, keys, memory) and keys.shape[2:] == queries.shape[1:] == weight.shape):
+        return None
+
+    def share() -> tuple[Tensor, _Keys]:
+        assert session.kernels
+        shared = _Keys(session.kernels, keys.to(session.dtype), weight)
+        return apply(Collect, shared.gradients, keys, weight), shared
+
+    token, shared = session.once(keys, f"keys {id(weight)}", share)
+    return None if shared.beyond_limit else apply(_Scores, queries.to(session.dtype), token, shared, memory.owner)
+
+
+class _Values:
+    def __init__(self, kernels: Kernels, values: Tensor) -> None:
+        self.kernels, self.values = kernels, values.detach().contiguous()
+        self.sum: Tensor | None = None
+
+    def gradients(self) -> tuple[Tensor | None]:
+        total, self.sum = self.sum, None
+        return (total,)
+
+
+class _Sum(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, weights: Tensor, token: Tensor, shared: _Values, owner: Tensor) -> Tensor:
+        out = torch.zeros(len(weights), shared.values.shape[2])
+        shared.kernels("sum_forward", weights, shared.values, owner, out, *shared.values.shape, len(weights))
+        ctx.kept = shared, owner
+        ctx.save_for_backward(weights)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, *slopes: Any) -> tuple[Tensor, None, None, None]:
+        (shared, owner), (weights,) = ctx.kept, ctx.saved_tensors
+        if shared.sum is None:
+            shared.sum = torch.zeros(shared.values.shape)
+        slope = torch.empty_like(weights)
+        inputs = weights, shared.values, owner, slopes[0].contiguous()
+        shared.kernels("sum_backward", *inputs, slope, shared.sum, *shared.values.shape, len(weights))
+        return slope, None, None, None
+
+
+def weighted_sum(session: Session, weights: Tensor, values: Tensor, memory: Memory) -> Tensor | None:
+    if not (_fits(session, weights, values, memory) and weights.shape[1] == values.shape[1]):
+        return None
+
+    def share() -> tuple[Tensor, _Values]:
+        assert session.kernels
+        shared = _Values(session.kernels, values.to(session.dtype))
+        return apply(Collect, shared.gradients, values), shared
+
+    token, shared = session.once(values, "values", share)
+    return apply(_Sum, weights.float().contiguous(), token, shared, memory.owner).to(session.dtype)

@@ -1,0 +1,219 @@
+/* CPU kernels for the steps that PyTorch would run as many passes over memory.
+ *
+ * kernels.py compiles this file once for float32 and once, with -DBF16, for bfloat16. Arithmetic is float32 in both.
+ * One thread owns each output, so the results do not depend on the number of threads.
+ */
+#include <stdint.h>
+
+#define INLINE static inline __attribute__((always_inline))
+#define PARALLEL _Pragma("omp parallel for schedule(static)")
+#define PARALLEL_IMAGES _Pragma("omp parallel for schedule(dynamic)")
+#define SIMD _Pragma("omp simd")
+
+typedef int64_t count;
+typedef union { float number; uint32_t bits; } word;
+
+#ifdef BF16
+typedef uint16_t real;
+INLINE float load(real x) { return (word){.bits = (uint32_t)x << 16}.number; }
+INLINE real store(float x) {
+    uint32_t bits = (word){.number = x}.bits;
+    return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+#else
+typedef float real;
+INLINE float load(real x) { return x; }
+INLINE real store(float x) { return x; }
+#endif
+
+INLINE float clamp(float x, float limit) { return x < -limit ? -limit : x > limit ? limit : x; }
+
+/* e^x = 2^n e^r with |r| <= ln(2)/2, and e^r by its series. Unlike expf, this vectorises. NaN stays NaN. */
+INLINE float exponential(float x) {
+    x = clamp(x, 80.f);
+    word rounded = {.number = x * 1.44269504f + 12582912.f};
+    float n = rounded.number - 12582912.f;
+    float r = x - n * 0.693359375f + n * 2.12194440e-4f;
+    float series = 1 + r * (1 + r * (1 / 2.f + r * (1 / 6.f + r * (1 / 24.f + r * (1 / 120.f + r * (1 / 720.f))))));
+    return series * (word){.bits = (rounded.bits + 127) << 23}.number;
+}
+INLINE float sigmoid(float x) { return 1 / (1 + exponential(-x)); }
+INLINE float hyperbolic(float x) { return 1 - 2 / (1 + exponential(2 * x)); }
+
+/* out = e^2x with x clamped to `limit`. Returns how many values were beyond it. */
+count doubled_exponentials(const real *x, float *out, count size, float limit) {
+    count beyond = 0;
+#pragma omp parallel for simd schedule(static) reduction(+ : beyond)
+    for (count i = 0; i < size; i++) {
+        float value = load(x[i]), kept = clamp(value, limit);
+        beyond += value != kept;
+        out[i] = exponential(2 * kept);
+    }
+    return beyond;
+}
+
+/* The attention kernels go image by image, so that its keys are read once for all of its rows. */
+#define ROWS_OF(image) \
+    count mine[rows + 1], many = 0; \
+    for (count row = 0; row < rows; row++) \
+        if (owner[row] == image) mine[many++] = row; \
+    if (!many) continue
+
+/* Sums over the width in several independent lanes: a single running sum would wait on each addition. */
+enum { LANES = 64 };
+#define SUM(total, term) \
+    float total = 0; \
+    { \
+        float lanes[LANES] = {0}; \
+        count start = 0; \
+        for (; start + LANES <= width; start += LANES) \
+            _Pragma("GCC unroll 4") for (count part = 0; part < LANES; part += 16) \
+                SIMD for (count lane = part; lane < part + 16; lane++) { \
+                    count d = start + lane; \
+                    lanes[lane] += term; \
+                } \
+        SIMD for (count lane = 0; lane < 16; lane++) \
+            lanes[lane] += lanes[lane + 16] + lanes[lane + 32] + lanes[lane + 48]; \
+        SIMD for (count lane = 0; lane < 8; lane++) lanes[lane] += lanes[lane + 8]; \
+        total = (lanes[0] + lanes[4]) + (lanes[1] + lanes[5]) + ((lanes[2] + lanes[6]) + (lanes[3] + lanes[7])); \
+        for (count d = start; d < width; d++) total += term; \
+    }
+
+/* scores[row, slot] = sum over d of w[d] tanh(k + q), where tanh(k + q) = 1 - 2 / (1 + e^2k e^2q). */
+void scores_forward(const float *keys, const float *queries, const float *w, const count *owner, float *scores,
+                    count images, count slots, count width, count rows) {
+    SUM(whole, w[d]);
+    PARALLEL_IMAGES for (count image = 0; image < images; image++) {
+        ROWS_OF(image);
+        for (count slot = 0; slot < slots; slot++) {
+            const float *k = keys + (image * slots + slot) * width;
+            for (count i = 0; i < many; i++) {
+                const float *q = queries + mine[i] * width;
+                SUM(total, w[d] / (1 + k[d] * q[d]));
+                scores[mine[i] * slots + slot] = whole - 2 * total;
+            }
+        }
+    }
+}
+
+/* Adds to the three gradients. Those of keys and queries still lack the factor w, and w's is one for each image. */
+void scores_backward(const float *keys, const float *queries, const count *owner, const float *d_scores,
+                     float *d_keys, float *d_queries, float *d_w, count images, count slots, count width, count rows) {
+    PARALLEL_IMAGES for (count image = 0; image < images; image++) {
+        ROWS_OF(image);
+        float *dw = d_w + image * width;
+        for (count slot = 0; slot < slots; slot++) {
+            const float *k = keys + (image * slots + slot) * width;
+            float *dk = d_keys + (image * slots + slot) * width;
+            for (count i = 0; i < many; i++) {
+                const float *q = queries + mine[i] * width;
+                float *dq = d_queries + mine[i] * width, g = d_scores[mine[i] * slots + slot];
+                SIMD for (count d = 0; d < width; d++) {
+                    float t = 1 - 2 / (1 + k[d] * q[d]), slope = g * (1 - t * t);
+                    dk[d] += slope;
+                    dq[d] += slope;
+                    dw[d] += g * t;
+                }
+            }
+        }
+    }
+}
+
+/* out[row] += sum over slots of weights[row, slot] values[image, slot]. */
+void sum_forward(const float *weights, const real *values, const count *owner, float *out,
+                 count images, count slots, count width, count rows) {
+    PARALLEL_IMAGES for (count image = 0; image < images; image++) {
+        ROWS_OF(image);
+        for (count slot = 0; slot < slots; slot++) {
+            const real *v = values + (image * slots + slot) * width;
+            for (count i = 0; i < many; i++) {
+                float *o = out + mine[i] * width, weight = weights[mine[i] * slots + slot];
+                SIMD for (count d = 0; d < width; d++) o[d] += weight * load(v[d]);
+            }
+        }
+    }
+}
+
+/* Sets the weights' gradient, and adds to the values'. */
+void sum_backward(const float *weights, const real *values, const count *owner, const float *d_out,
+                  float *d_weights, float *d_values, count images, count slots, count width, count rows) {
+    PARALLEL_IMAGES for (count image = 0; image < images; image++) {
+        ROWS_OF(image);
+        float v[width];
+        for (count slot = 0; slot < slots; slot++) {
+            count at = (image * slots + slot) * width;
+            SIMD for (count d = 0; d < width; d++) v[d] = load(values[at + d]);
+            for (count i = 0; i < many; i++) {
+                const float *g = d_out + mine[i] * width;
+                float weight = weights[mine[i] * slots + slot];
+                SUM(total, g[d] * v[d]);
+                d_weights[mine[i] * slots + slot] = total;
+                SIMD for (count d = 0; d < width; d++) d_values[at + d] += weight * g[d];
+            }
+        }
+    }
+}
+
+#define GATES \
+    const count at = row * width + d, gate = 4 * row * width + d; \
+    float in = sigmoid(load(gates[gate])), forget = sigmoid(load(gates[gate + width])); \
+    float new = hyperbolic(load(gates[gate + 2 * width])), out = sigmoid(load(gates[gate + 3 * width])); \
+    float c = forget * cell[at] + in * new, squashed = hyperbolic(c)
+
+void lstm_forward(const real *gates, const float *cell, real *hidden, float *next_cell, count rows, count width) {
+    PARALLEL for (count row = 0; row < rows; row++)
+        SIMD for (count d = 0; d < width; d++) {
+            GATES;
+            next_cell[at] = c;
+            hidden[at] = store(out * squashed);
+        }
+}
+
+void lstm_backward(const real *gates, const float *cell, const real *d_hidden, const float *d_next_cell,
+                   real *d_gates, float *d_cell, count rows, count width) {
+    PARALLEL for (count row = 0; row < rows; row++)
+        SIMD for (count d = 0; d < width; d++) {
+            GATES;
+            float dh = load(d_hidden[at]), dc = d_next_cell[at] + dh * out * (1 - squashed * squashed);
+            d_gates[gate] = store(dc * new * in * (1 - in));
+            d_gates[gate + width] = store(dc * cell[at] * forget * (1 - forget));
+            d_gates[gate + 2 * width] = store(dc * in * (1 - new * new));
+            d_gates[gate + 3 * width] = store(dh * squashed * out * (1 - out));
+            d_cell[at] = dc * forget;
+        }
+}
+
+/* Each row's weighted cross-entropy with smoothing, and its gradient. */
+void cross_entropy(const real *logits, const count *targets, const float *weights, float *losses, real *gradient,
+                   count rows, count width, float smoothing) {
+    PARALLEL for (count row = 0; row < rows; row++) {
+        const real *x = logits + row * width;
+        real *g = gradient + row * width;
+        float e[width], top = load(x[0]), weight = weights[row];
+#pragma omp simd reduction(max : top)
+        for (count d = 0; d < width; d++) top = load(x[d]) > top ? load(x[d]) : top;
+        /* The floor keeps the gradient clear of denormal numbers, which are slow. */
+        SIMD for (count d = 0; d < width; d++) e[d] = exponential(clamp(load(x[d]) - top, 50.f));
+        SUM(total, e[d]);
+        SUM(all, load(x[d]));
+        count target = targets[row];
+        float expected = (1 - smoothing) * load(x[target]) + smoothing * all / width;
+        losses[row] = weight * (__builtin_logf(total) + top - expected);
+        float scale = weight / total, shift = weight * smoothing / width;
+        SIMD for (count d = 0; d < width; d++) g[d] = store(e[d] * scale - shift);
+        g[target] = store(e[target] * scale - shift - weight * (1 - smoothing));
+    }
+}
+
+/* Drops each value by a hash of its place and the seed, so the backward pass needs no mask. */
+void dropout(const real *x, real *out, count size, count seed, float rate) {
+    uint32_t below = (uint32_t)(rate * 4294967040.), first = (uint32_t)seed, second = (uint32_t)(seed >> 32);
+    float scale = 1 / (1 - rate);
+#pragma omp parallel for simd schedule(static)
+    for (count i = 0; i < size; i++) {
+        uint32_t h = ((uint32_t)i + first) * 0x9e3779b1u;
+        h = (h ^ h >> 16 ^ second) * 0x85ebca6bu;
+        h = (h ^ h >> 13) * 0xc2b2ae35u;
+        out[i] = store(load(x[i]) * ((h ^ h >> 16) < below ? 0.f : scale));
+    }
+}

@@ -1,0 +1,91 @@
+"""One batch's use of the fast paths."""
+
+import functools
+from collections.abc import Callable, Generator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+
+from ...core.device import DTYPES, autocast
+from .kernels import Kernels, load_kernels
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+FAST_PATHS = ("auto", "kernels", "torch", "none")
+
+
+@dataclass
+class Session:
+    dtype: torch.dtype
+    kernels: Kernels | None
+    _shared: dict[tuple[int, str, bool], tuple[Tensor, Any]] = field(default_factory=dict)
+
+    def once(self, tensor: Tensor, purpose: str, make: Callable[[], R]) -> R:
+        """What `make` gave when `tensor` was first used for this purpose: every time step shares that work."""
+        key = id(tensor), purpose, torch.is_grad_enabled()
+        if key not in self._shared:
+            self._shared[key] = tensor, make()  # holding the tensor keeps its id from being reused
+        return self._shared[key][1]
+
+
+_current: ContextVar[Session | None] = ContextVar("session", default=None)
+
+
+def choose_fast_path(name: str, device: torch.device, precision: str) -> str:
+    """Turns `auto` or `kernels` into `kernels` where they compile, and into `torch` elsewhere."""
+    if name in ("torch", "none"):
+        return name
+    return "kernels" if device.type == "cpu" and load_kernels(DTYPES[precision]) else "torch"
+
+
+@contextmanager
+def computing(device: torch.device, precision: str, fast: str = "auto") -> Generator[None]:
+    """Runs decoders at this precision and through the fast paths. Weights must not change inside the block."""
+    fast, dtype = choose_fast_path(fast, device, precision), DTYPES[precision]
+    token = _current.set(None if fast == "none" else Session(dtype, load_kernels(dtype) if fast == "kernels" else None))
+    try:
+        with autocast(device, precision):
+            yield
+    finally:
+        _current.reset(token)
+
+
+def hastened(fast: Callable[..., Any]) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Inside `computing`, tries `fast(session, ...)` first. It returns None for what it cannot do."""
+
+    def decorate(plain: Callable[P, R]) -> Callable[P, R]:
+        @functools.wraps(plain)
+        def call(*arguments: P.args, **keywords: P.kwargs) -> R:
+            session = _current.get()
+            result = None if session is None else fast(session, *arguments, **keywords)
+            return plain(*arguments, **keywords) if result is None else result
+
+        return call
+
+    return decorate
+
+
+class Collect(torch.autograd.Function):
+    """Gives an empty token for the time steps to depend on. Once they have all run backward, `gradients` is asked.
+
+    So each step only notes its share, where autograd would build and add a full-size gradient for every one.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, gradients: Callable[[], tuple[Tensor | None, ...]], *tensors: Any) -> Tensor:
+        ctx.gradients = gradients
+        ctx.set_materialize_grads(False)
+        return tensors[0].new_empty(0)
+
+    @staticmethod
+    def backward(ctx: Any, *unused: Any) -> tuple[Tensor | None, ...]:
+        return None, *ctx.gradients()
+
+
+def apply(function: type[torch.autograd.Function], *arguments: Any) -> Any:
+    return function.apply(*arguments)

@@ -1,0 +1,95 @@
+"""The layers that decoders are made of, in their plain form. Inside `computing`, each takes its fast path."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .fast import attention, pointwise
+from .fast import linear as fast_linear
+from .fast.session import hastened
+from .memory import Memory
+
+
+@hastened(fast_linear.linear)
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return F.linear(x.to(weight.dtype) if x.dtype == torch.float16 else x, weight, bias)
+
+
+@hastened(pointwise.dropout)
+def dropout(x: Tensor, rate: float) -> Tensor:
+    return F.dropout(x, rate)
+
+
+@hastened(pointwise.lstm_cell)
+def lstm_cell(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+    """Takes the gates before squashing, [rows, 4 * width] in PyTorch's order; returns the new state and cell."""
+    enter, forget, new, out = gates.to(cell.dtype).chunk(4, dim=-1)
+    cell = forget.sigmoid() * cell + enter.sigmoid() * new.tanh()
+    return (out.sigmoid() * cell.tanh()).to(gates.dtype), cell
+
+
+@hastened(attention.additive_scores)
+def additive_scores(keys: Tensor, queries: Tensor, weight: Tensor, memory: Memory) -> Tensor:
+    """weight · tanh(key + query), from [images, slots, width] and [rows, width] to [rows, slots]."""
+    return memory.ungroup((keys[:, None] + memory.group(queries)[:, :, None]).tanh() @ weight).to(weight.dtype)
+
+
+@hastened(attention.weighted_sum)
+def weighted_sum(weights: Tensor, values: Tensor, memory: Memory) -> Tensor:
+    """From [rows, slots] and [images, slots, width] to [rows, width]."""
+    return memory.ungroup(memory.group(weights.to(values.dtype)) @ values)
+
+
+@hastened(pointwise.cross_entropy)
+def cross_entropy(logits: Tensor, targets: Tensor, weights: Tensor, smoothing: float = 0.0) -> Tensor:
+    """The weighted sum over tokens."""
+    return (F.cross_entropy(logits.float(), targets, reduction="none", label_smoothing=smoothing) * weights).sum()
+
+
+class Linear(nn.Linear):
+    """A linear layer that also takes the store's float16."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
+
+
+class Dropout(nn.Dropout):
+    def forward(self, input: Tensor) -> Tensor:
+        return dropout(input, self.p) if self.training and self.p else input
+
+
+class AdditiveAttention(nn.Module):
+    """Soft attention over one level's slots (HAN, eq. 10-12)."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.key = Linear(width, width)
+        self.query = Linear(width, width, bias=False)
+        self.weight = nn.Parameter(torch.empty(width).uniform_(-1, 1) / math.sqrt(width))
+
+    def forward(
+        self,
+        state: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        memory: Memory,
+        *,
+        missing: Tensor | None = None,
+        extra: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """Returns [rows, width] and the slots' weights. `keys` is `self.key(values)`, computed once for an image.
+
+        `missing`, [rows, slots], masks slots. `extra`, [rows, width], is one more slot that each row has to itself.
+        """
+        query = self.query(state)
+        scores = additive_scores(keys, query, self.weight, memory)
+        if missing is not None:
+            scores = scores.masked_fill(missing, -math.inf)
+        if extra is None:
+            weights = scores.softmax(dim=-1)
+            return weighted_sum(weights, values, memory), weights
+        own = ((self.key(extra) + query).tanh() * self.weight).sum(dim=-1, keepdim=True)
+        weights, own = torch.cat([scores, own], dim=-1).softmax(dim=-1).split([scores.shape[1], 1], dim=-1)
+        return weighted_sum(weights, values, memory) + own.to(extra.dtype) * extra, weights

@@ -1,0 +1,98 @@
+"""HAN's pyramid of features: patches, objects and concepts, each brought to the decoder's width."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from ..core.batches import Features
+from ..core.errors import require
+from ..core.settings import Settings, setting
+from ..core.vocabulary import END
+from .decoder import Shapes
+from .layers import Dropout, Linear
+
+LEVELS = {"patch": {"grid"}, "object": {"objects", "count"}, "text": {"concepts"}}  # the features that each reads
+SHOWN_AS = {"patch": "patches", "object": "objects", "text": "concepts"}
+LARGE = 20_000  # training images from which the papers' widths pay
+
+
+@dataclass(frozen=True, kw_only=True)
+class WidthOptions(Settings):
+    width: int = setting(512, "Of embeddings, projected features and states.", low=2, high=8192)
+    dropout: float = setting(0.5, "The share of values dropped in training.", high=0.95)
+    normalise: bool = setting(True, "Layer-normalise the projected features.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PyramidOptions(WidthOptions):
+    levels: str = setting("patch,object,text", "What to attend to: any of patch, object and text, with commas.")
+    concept_vectors: str = setting(
+        "words", "Embed concepts as the decoder's words, or take the store's vectors.", choices=("words", "cached")
+    )
+    positions: bool = setting(True, "Add a learned vector for each patch's place.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        named = [level.strip() for level in self.levels.split(",")]
+        require(LEVELS.keys() >= set(named), f"--levels {self.levels}: choose from patch, object and text.")
+        object.__setattr__(self, "levels", ",".join(level for level in LEVELS if level in named))
+
+    @property
+    def level_names(self) -> list[str]:
+        return self.levels.split(",")
+
+    def reads(self) -> set[str]:
+        return {"mean"}.union(*(LEVELS[level] for level in self.level_names))
+
+
+class Projection(nn.Module):
+    def __init__(self, channels: int, options: WidthOptions) -> None:
+        super().__init__()
+        self.linear = Linear(channels, options.width)
+        self.norm = nn.LayerNorm(options.width) if options.normalise else nn.Identity()
+        self.dropout = Dropout(options.dropout)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.dropout(self.norm(self.linear(features)).relu())
+
+
+class Pyramid(nn.Module):
+    concept_table: Tensor
+
+    def __init__(self, shapes: Shapes, options: PyramidOptions) -> None:
+        super().__init__()
+        self.levels, self.dropout = options.level_names, Dropout(options.dropout)
+        self.whole = Projection(shapes.mean_channels, options)
+        self.patch = Projection(shapes.channels, options) if "patch" in self.levels else None
+        self.object = Projection(shapes.object_channels, options) if "object" in self.levels else None
+        self.text, self.positions = None, None
+        if self.patch and options.positions:
+            self.positions = nn.Parameter(0.1 * torch.randn(shapes.cells, options.width))
+        if "text" in self.levels:
+            cached = options.concept_vectors == "cached"
+            table = shapes.concept_embeddings if cached else shapes.concept_tokens
+            assert table is not None
+            self.register_buffer("concept_table", table, persistent=False)
+            self.text = Projection(table.shape[1], options) if cached else None
+
+    def forward(self, features: Features, embedding: nn.Embedding) -> dict[str, Tensor]:
+        """`global` [images, width], and [images, slots, width] for each level.
+
+        The first object slot is the global feature, and `missing` [images, slots] marks the empty ones.
+        """
+        out = {"global": self.whole(features.mean)}
+        if self.patch:
+            patches = self.patch(features.grid)
+            out["patch"] = patches if self.positions is None else patches + self.positions.to(patches.dtype)
+        if self.object:
+            assert features.count is not None
+            out["object"] = torch.cat([out["global"][:, None], self.object(features.objects)], dim=1)
+            out["missing"] = torch.arange(out["object"].shape[1], device=out["object"].device) > features.count[:, None]
+        if self.text:
+            out["text"] = self.text(self.concept_table[features.concepts])
+        elif "text" in self.levels:
+            tokens = self.concept_table[features.concepts]  # several for a word, unless the tokens are words
+            real = (tokens != END)[..., None]
+            out["text"] = self.dropout((embedding(tokens) * real).sum(dim=2) / real.sum(dim=2).clamp(min=1))
+        return {name: each.to(out["global"].dtype) if each.is_floating_point() else each for name, each in out.items()}

@@ -1,0 +1,140 @@
+"""A small pre-norm transformer decoder (Vaswani et al., 2017) that attends to HAN's levels."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..core.batches import Features
+from ..core.errors import require
+from ..core.settings import setting
+from .captions import Captions
+from .decoder import Decoder, Shapes, State
+from .layers import Dropout, Linear
+from .memory import Memory
+from .pyramid import LARGE, SHOWN_AS, Pyramid, PyramidOptions
+from .recipes import BEST
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransformerOptions(PyramidOptions):
+    layers: int = setting(
+        3, "Blocks of self-attention, attention to the image, and a feed-forward layer.", low=1, high=100
+    )
+    heads: int = setting(8, "Attention heads.", low=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.width % (2 * self.heads) == 0, f"--width {self.width}: must be a multiple of twice --heads.")
+
+
+def attend(queries: Tensor, keys_values: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
+    """From [batch, queries, heads, size] and [batch, 2, heads, slots, size] to [batch, queries, width], and weights."""
+    keys, values = keys_values.unbind(1)
+    scores = (queries.transpose(1, 2) / math.sqrt(queries.shape[-1])) @ keys.mT
+    weights = (scores if bias is None else scores + bias.to(scores.dtype)).softmax(dim=-1)
+    return (weights @ values).transpose(1, 2).flatten(2), weights
+
+
+class Block(nn.Module):
+    def __init__(self, options: TransformerOptions) -> None:
+        super().__init__()
+        width, self.heads = options.width, options.heads
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(3))
+        self.own, self.own_out = Linear(width, 3 * width), Linear(width, width)
+        self.query, self.image, self.image_out = Linear(width, width), Linear(width, 2 * width), Linear(width, width)
+        self.widen, self.narrow = Linear(width, 4 * width), Linear(4 * width, width)
+        self.dropout = Dropout(options.dropout / 2)
+
+    def forward(
+        self, x: Tensor, memory: Memory, image: Tensor, look_back: Callable[[Tensor], Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """`look_back` is self-attention, from [rows, 3, heads, size] to [rows, width]."""
+        x = x + self.dropout(self.own_out(look_back(self.own(self.norms[0](x)).unflatten(-1, (3, self.heads, -1)))))
+        queries = memory.group(self.query(self.norms[1](x))).unflatten(-1, (self.heads, -1))
+        attended, weights = attend(queries, image, memory.tensors.get("bias"))
+        x = x + self.dropout(self.image_out(memory.ungroup(attended)))
+        return x + self.dropout(self.narrow(F.relu(self.widen(self.norms[2](x))))), weights
+
+
+class Transformer(Decoder):
+    """Pre-norm blocks with cached keys, attending to the slots of all the chosen levels at once."""
+
+    Options = TransformerOptions
+    capturable = True
+    recipes = {"best": BEST}  # noqa: RUF012
+
+    def __init__(self, shapes: Shapes, options: TransformerOptions) -> None:
+        super().__init__(shapes, options)
+        self.levels = options.level_names
+        self.embedding = nn.Embedding(shapes.vocabulary, options.width)
+        self.pyramid = Pyramid(shapes, options)
+        self.kinds = nn.Parameter(0.1 * torch.randn(len(self.levels), options.width))
+        self.image = Linear(options.width, options.width)
+        self.blocks = nn.ModuleList(Block(options) for _ in range(options.layers))
+        self.dropout = Dropout(options.dropout)
+        self.output = nn.Sequential(nn.LayerNorm(options.width), self.dropout, Linear(options.width, shapes.vocabulary))
+
+    @classmethod
+    def defaults(cls, images: int) -> Mapping[str, Any]:
+        return (
+            {"dropout": 0.2, "lr": 5e-4} if images >= LARGE else {"width": 256, "heads": 4, "layers": 2, "dropout": 0.3}
+        )
+
+    @classmethod
+    def reads(cls, options: TransformerOptions) -> set[str]:
+        return options.reads()
+
+    def encode(self, features: Features) -> dict[str, Tensor]:
+        out = self.pyramid(features, self.embedding)
+        kinds = self.kinds.to(out["global"].dtype)
+        slots = torch.cat([out[level] + kind for level, kind in zip(self.levels, kinds, strict=True)], dim=1)
+        for number, block in enumerate(self.blocks):
+            keys_values = block.get_submodule("image")(slots).unflatten(-1, (2, self.options.heads, -1))
+            out[f"block {number}"] = keys_values.permute(0, 2, 3, 1, 4).contiguous()
+        if "missing" in out:
+            masks = [out["missing"] if level == "object" else out[level][..., 0] > math.inf for level in self.levels]
+            out["bias"] = torch.where(torch.cat(masks, dim=1), -math.inf, 0.0)[:, None, None]
+        return out | {"image": self.image(out["global"])}
+
+    def start(self, memory: Memory) -> State:
+        """Each block's keys and values so far, [rows, 2, heads, words, size]."""
+        heads = self.options.heads
+        return (memory["global"].new_zeros(len(memory), 2, heads, 0, self.options.width // heads),) * len(self.blocks)
+
+    def step(self, memory: Memory, state: State, words: Tensor) -> tuple[Tensor, State]:
+        caches: list[Tensor] = []
+
+        def look_back(own: Tensor) -> Tensor:
+            caches.append(torch.cat([state[len(caches)], own[:, 1:, :, None]], dim=3))
+            return attend(own[:, :1], caches[-1], None)[0][:, 0]
+
+        return self._blocks(memory, words, torch.full_like(words, state[0].shape[3]), look_back), tuple(caches)
+
+    def forward(self, memory: Memory, captions: Captions) -> Tensor:
+        causal = torch.full((captions.steps, captions.steps), -math.inf, device=captions.words.device).triu(1)
+
+        def look_back(own: Tensor) -> Tensor:
+            queries, keys_values = captions.pad(own).split([1, 2], dim=2)
+            return captions.pack(attend(queries.squeeze(2), keys_values.permute(0, 2, 3, 1, 4), causal)[0])
+
+        return self._blocks(captions.by_token(memory), captions.words, captions.positions, look_back)
+
+    def _blocks(
+        self, memory: Memory, words: Tensor, positions: Tensor, look_back: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        half = self.options.width // 2
+        angles = positions[:, None] * 10_000 ** (-torch.arange(half, device=words.device) / half)
+        x = self.dropout(self.embedding(words)) + torch.cat([angles.sin(), angles.cos()], dim=-1) + memory.rows("image")
+        weights = x
+        for number, block in enumerate(self.blocks):
+            x, weights = block(x, memory, memory[f"block {number}"], look_back)
+        if not self.training:
+            shares = memory.ungroup(weights.mean(dim=1)).split([memory[level].shape[1] for level in self.levels], -1)
+            for level, share in zip(self.levels, shares, strict=True):
+                memory.show(SHOWN_AS[level], share[:, 1:] if level == "object" else share)
+        return x

@@ -1,0 +1,69 @@
+"""A split's captions as token ids, and the batches of an epoch."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..core.ranks import Ranks
+from ..core.store import FeatureStore
+from ..core.vocabulary import END, UNKNOWN, Encoded, Vocabulary
+from ..evaluate.cider import Cider
+from ..models.captions import Captions
+
+_MOST_CAPTIONS = 16  # of one image in one batch; an image with more shows others in the next epoch
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One process's share of a step. Images are numbered within their split."""
+
+    images: np.ndarray
+    everyone: np.ndarray  # the images of all processes
+    epoch: int = 0
+
+
+class Corpus:
+    """The captioned images of one split."""
+
+    def __init__(self, store: FeatureStore, split: str, vocabulary: Vocabulary, max_words: int | None) -> None:
+        self.rows = store.captioned_rows(split)
+        captions = [store.captions(row) for row in self.rows]
+        self.first = np.cumsum([0, *map(len, captions)])  # each image's first caption
+        self.encoded = Encoded.of(vocabulary.encode(caption) for each in captions for caption in each)
+        self.lengths = np.diff(self.encoded.offsets)
+        self.max_words = max_words or max(1, int(np.quantile(self.lengths, 0.999, method="higher")))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def unknown_share(self) -> float:
+        return float(np.mean(self.encoded.tokens == UNKNOWN))
+
+    @cached_property
+    def reward(self) -> Cider:
+        """CIDEr-D with END counted: without it, captions drift to endings such as "with a"."""
+        return Cider.from_arrays(self.encoded.tokens, self.encoded.offsets, self.first, end=END)
+
+    def batches(self, size: int, ranks: Ranks, *, shuffle: tuple[int, ...] = (), epoch: int = 0) -> list[Batch]:
+        """With `shuffle`, a seed, the images of all shards are mixed. The number of ranks changes no batch."""
+        order = np.random.default_rng([*shuffle, epoch]).permutation(len(self)) if shuffle else np.arange(len(self))
+        wholes = np.split(order, range(size, len(order), size))
+        return [Batch(whole[ranks.rank :: ranks.count], whole, epoch) for whole in wholes]
+
+    def counts(self, images: np.ndarray) -> np.ndarray:
+        return np.minimum(self.first[images + 1] - self.first[images], _MOST_CAPTIONS)
+
+    def captions(self, batch: Batch, *, dense: bool = False) -> Captions:
+        """Weighted so that the loss is the mean over everyone's captions of each one's sum."""
+        first, held = self.first[batch.images, None], np.diff(self.first)[batch.images, None]
+        slots = np.arange(self.counts(batch.images).max())
+        numbers = (first + (slots + batch.epoch * _MOST_CAPTIONS * (held > _MOST_CAPTIONS)) % held).ravel()
+        words = self.lengths[numbers]
+        # A caption that is cut gets no END, or the model would learn to stop in mid-sentence.
+        lengths = np.where(words > self.max_words, self.max_words, words + 1) * (slots < held).ravel()
+        steps = np.arange(lengths.max())
+        tokens = self.encoded.tokens.take(self.encoded.offsets[numbers, None] + steps, mode="clip")
+        weights = np.full(len(numbers), 1 / self.counts(batch.everyone).sum())
+        return Captions.of(np.where(steps < words[:, None], tokens, END), lengths, weights, dense=dense)
