@@ -197,7 +197,8 @@ void cross_entropy(const real *logits, const count *targets, const float *weight
         SUM(total, e[d]);
         SUM(all, load(x[d]));
         count target = targets[row];
-        float expected = (1 - smoothing) * load(x[target]) + smoothing * all / width;
+        /* A word that is ruled out makes `all` infinite, and zero times that is NaN. */
+        float expected = (1 - smoothing) * load(x[target]) + (smoothing ? smoothing * all / width : 0);
         losses[row] = weight * (__builtin_logf(total) + top - expected);
         float scale = weight / total, shift = weight * smoothing / width;
         SIMD for (count d = 0; d < width; d++) g[d] = store(e[d] * scale - shift);

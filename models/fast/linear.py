@@ -46,7 +46,10 @@ class _Linear(torch.autograd.Function):
         return _product(slope, ctx.layer.weight.T) if ctx.needs_input_grad[0] else None, None, None
 
 
-def linear(session: Session, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def linear(session: Session, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
+    if x.dim() < 2:
+        return None
+
     def share() -> tuple[Tensor, _Layer]:
         layer = _Layer(weight, bias, session.dtype)
         return apply(Collect, layer.gradients, weight, bias), layer
