@@ -47,18 +47,21 @@ def check_decoder(decoder: type[Decoder], **options: Any) -> None:
         _expect(whole.shape == (real.sum(), _VOCABULARY), "`output` must give a logit for each word of the vocabulary")
         _expect(bool(whole.isfinite().all()), "the logits must be finite, also for an image without objects")
         with torch.no_grad():
-            _same(_stepped(model, features, words)[real], whole, "stepping must equal scoring whole captions")
-            _same(
-                _stepped(model, features, words, shuffle=True)[real],
-                whole,
-                "all that a row remembers must be in its state",
-            )
+            # Narrowest first: breaking either of the next two promises also makes stepping differ.
+            again = _scored(model, features, words, lengths)
+            _same(again, whole, "in eval mode, the same inputs must give the same logits")
             later = torch.cat([words[:, :2], words[:, 2:].flip(0)], dim=1)
             early = (torch.arange(_STEPS) < 3).expand_as(real)[real]
             _same(
                 _scored(model, features, later, lengths)[early],
                 whole[early],
                 "no word may change an earlier prediction",
+            )
+            _same(_stepped(model, features, words)[real], whole, "stepping must equal scoring whole captions")
+            _same(
+                _stepped(model, features, words, shuffle=True)[real],
+                whole,
+                "all that a row remembers must be in its state",
             )
             last = replace(features, **{name: tensor[-1:] for name, tensor in features.tensors().items()})
             alone = _scored(model, last, words[-_PER_IMAGE:], lengths[-_PER_IMAGE:])
