@@ -1,0 +1,206 @@
+"""Search against enumeration, on a decoder whose every prediction is looked up in a random table."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+from cap.core.vocabulary import END, UNKNOWN
+from cap.models import Decoder, Memory, Shapes
+from cap.models.captions import Captions
+from cap.models.search import Sampler, Writer, beam_search, hypotheses, write
+
+WORDS, LONGEST = 5, 4
+seeds = st.integers(0, 10_000)
+
+
+class Table(Decoder):
+    """The state spells the caption so far as a number, which picks a row of the image's table."""
+
+    def __init__(self):
+        super().__init__(Shapes(vocabulary=WORDS), None)
+        self.output = nn.Identity()
+
+    def start(self, memory):
+        return (torch.zeros(len(memory), dtype=torch.long),)
+
+    def step(self, memory, state, words):
+        node = state[0] * WORDS + words
+        return memory["table"][memory.owner, node], (node,)
+
+
+def tables(seed, images=3):
+    return 2 * torch.randn(images, WORDS**LONGEST, WORDS, generator=torch.Generator().manual_seed(seed))
+
+
+def writer(*members, per_image=1):
+    return Writer.of([Table() for _ in members], [Memory.of({"table": each}, 1) for each in members], per_image)
+
+
+def log_chance(logs, tokens):
+    node, total = 0, 0.0
+    for token in tokens:
+        total, node = total + logs[node, token], node * WORDS + token
+    return total
+
+
+def repeats(tokens, n):
+    grams = [tuple(tokens[at : at + n]) for at in range(len(tokens) - n + 1)]
+    return n > 0 and len(set(grams)) < len(grams)
+
+
+def exhaustive(logs, longest, penalty=0.0, no_repeat=0):
+    """Every allowed caption with its score, best first."""
+    captions = [list(each) for n in range(1, longest + 1) for each in itertools.product(range(2, WORDS), repeat=n)]
+    scored = [(log_chance(logs, [*each, END]) / (len(each) + 1) ** penalty, each) for each in captions]
+    return sorted((pair for pair in scored if not repeats(pair[1], no_repeat)), reverse=True)
+
+
+def logs_of(table):
+    return table.double().log_softmax(-1).numpy()
+
+
+def assert_found(found, expected):
+    assert [each.tokens for each in found] == [tokens for _, tokens in expected]
+    assert [each.score for each in found] == pytest.approx([score for score, _ in expected], abs=1e-4)
+
+
+@given(seeds, st.integers(1, LONGEST), st.integers(1, 6), st.sampled_from([0, 0.7, 2]), st.integers(0, 3))
+def test_a_wide_beam_equals_exhaustive_search(seed, longest, count, penalty, no_repeat):
+    table = tables(seed, 2)
+    found = beam_search(writer(table), longest, 200, count=count, length_penalty=penalty, no_repeat=no_repeat)
+    for own, logs in zip(found, logs_of(table), strict=True):
+        assert_found(own, exhaustive(logs, longest, penalty, no_repeat)[:count])
+        assert all(each.finished for each in own)
+
+
+@given(seeds, st.integers(1, 4), st.sampled_from([0, 1]))
+def test_a_narrow_beam_equals_one_that_sorts_everything_and_never_stops_early(seed, beam, penalty):
+    table = tables(seed)
+    found = beam_search(writer(table), LONGEST, beam, count=beam, length_penalty=penalty)
+    for own, logs in zip(found, logs_of(table), strict=True):
+        going, ended = [[]], []
+        for step in range(LONGEST + 1):
+            longer = [[*each, word] for each in going for word in [*range(2, WORDS), *[END] * (step > 0)]]
+            ranked = sorted(((log_chance(logs, each), each) for each in longer), reverse=True)
+            ended += [(score / len(each) ** penalty, each[:-1]) for score, each in ranked[:beam] if each[-1] == END]
+            unfinished, going = going, [each for _, each in ranked if each[-1] != END][:beam]
+        ended = ended or [(log_chance(logs, each) / LONGEST**penalty, each) for each in unfinished]
+        assert_found(own, sorted(ended, reverse=True)[:beam])
+
+
+@pytest.mark.parametrize("no_repeat", [0, 1, 2])
+def test_beam_one_equals_greedy(no_repeat):
+    table = tables(0, 40)
+    greedy = hypotheses(*write(writer(table), LONGEST, no_repeat=no_repeat), 0.0)
+    found = [own for (own,) in beam_search(writer(table), LONGEST, 1, no_repeat=no_repeat)]
+    assert_found(found, [(each.score, each.tokens) for each in greedy])
+    assert [each.finished for each in found] == [each.finished for each in greedy]
+
+
+def test_a_model_that_never_ends_gives_its_best_unfinished_caption():
+    table = tables(1)
+    table[..., END] = -math.inf
+    for (own,), logs in zip(beam_search(writer(table), 3, 30), logs_of(table), strict=True):
+        best = max((log_chance(logs, each), list(each)) for each in itertools.product(range(2, WORDS), repeat=3))
+        assert_found([own], [best])
+        assert not own.finished
+    greedy = hypotheses(*write(writer(table), 3), 0.0)
+    assert [(len(each.tokens), each.finished) for each in greedy] == [(3, False)] * 3
+
+
+def every_search(table, **options):
+    found = [each for own in beam_search(writer(table), LONGEST, 4, count=4, **options) for each in own]
+    for sampler in (None, Sampler(), Sampler(top_k=WORDS + 1), Sampler(top_p=0.5), Sampler(temperature=50)):
+        found += hypotheses(*write(writer(table, per_image=20), LONGEST, sampler=sampler, **options), 0.0)
+    return found
+
+
+def test_no_caption_is_empty_or_holds_the_unknown_word():
+    table = tables(2)
+    table[..., [END, UNKNOWN]] += 20
+    assert all(each.tokens and not {END, UNKNOWN} & set(each.tokens) for each in every_search(table))
+
+
+@pytest.mark.parametrize("n", [1, 2, 3])
+def test_no_ngram_repeats(n):
+    table = tables(3)
+    table[..., 2] += 8
+    assert any(repeats(each.tokens, n) for each in every_search(table))
+    assert not any(repeats(each.tokens, n) for each in every_search(table, no_repeat=n))
+
+
+def test_an_ensemble_averages_probabilities():
+    first, second = tables(4), tables(5)
+    mean = np.log((np.exp(logs_of(first)) + np.exp(logs_of(second))) / 2)
+    for own, logs in zip(beam_search(writer(first, second), 3, 100, count=3), mean, strict=True):
+        assert_found(own, exhaustive(logs, 3)[:3])
+
+
+@pytest.mark.parametrize(
+    ("options", "shares"),
+    [
+        ({}, [0, 10, 50, 15, 25, 0]),
+        ({"temperature": 0.5}, [0, 10**2, 50**2, 15**2, 25**2, 0]),
+        ({"top_k": 2}, [0, 0, 50, 0, 25, 0]),
+        ({"top_p": 0.8}, [0, 0, 50, 15, 25, 0]),
+        ({"top_p": 0.01}, [0, 0, 1, 0, 0, 0]),
+        ({"top_k": 3, "top_p": 0.8}, [0, 0, 50, 0, 25, 0]),
+        ({"temperature": 0.5, "top_p": 0.8}, [0, 0, 50**2, 0, 25**2, 0]),
+    ],
+    ids=str,
+)
+def test_the_samplers_frequencies_match_the_probabilities(options, shares):
+    draws, expected = 20_000, np.array(shares) / sum(shares)
+    logs = torch.tensor([0, 0.1, 0.5, 0.15, 0.25, 0]).log().expand(draws, -1)
+    found = Sampler(**options)(logs).bincount(minlength=6).numpy() / draws
+    assert (abs(found - expected) <= 4 * np.sqrt(expected * (1 - expected) / draws)).all()
+
+
+def sharpened(case):
+    """Untrained decoders would give every image much the same caption, and never end it."""
+    with torch.no_grad():
+        case.model.output[-1].weight.mul_(4)[END].mul_(2)
+    return case.model.eval()
+
+
+@pytest.mark.parametrize("sampler", [None, Sampler(temperature=2)], ids=["greedy", "sampled"])
+def test_written_scores_equal_teacher_forced_ones(make_case, sampler):
+    case = make_case()
+    model = sharpened(case)
+    tokens, lengths, scores = write(Writer.of([model], [model.remember(case.features)], 6), 7, sampler=sampler)
+    captions = Captions.of(tokens.numpy(), lengths.numpy(), np.ones(len(tokens)))
+    logs = model.output(model(model.remember(case.features, 6), captions)).log_softmax(-1)
+    torch.testing.assert_close(scores, captions.pad(logs.gather(1, captions.targets[:, None])).sum((1, 2)))
+
+
+def test_a_batch_equals_its_images_one_at_a_time(make_case):
+    case = make_case()
+    model = sharpened(case)
+
+    def search(features):
+        start = Writer.of([model], [model.remember(features)])
+        greedy = hypotheses(*write(start, 6), 0.0)
+        return [[first, *own] for first, own in zip(greedy, beam_search(start, 6, 3, count=2), strict=True)]
+
+    for image, together in enumerate(search(case.features)):
+        (alone,) = search(type(case.features)(**{k: v[image, None] for k, v in case.features.tensors().items()}))
+        assert_found(together, [(each.score, each.tokens) for each in alone])
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_search_on_cuda_equals_the_cpu(make_case):
+    case = make_case()
+    model, found = sharpened(case), []
+    for device in ("cpu", "cuda"):
+        features = case.to(torch.device(device)).features
+        start = Writer.of([model], [model.remember(features)])
+        beams = beam_search(start, 12, 3, no_repeat=2)
+        found.append(hypotheses(*write(start, 12, no_repeat=2), 0.0) + [own[0] for own in beams])
+    assert_found(found[1], [(each.score, each.tokens) for each in found[0]])
