@@ -1,5 +1,9 @@
+import json
+import multiprocessing
 import os
+import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -17,3 +21,78 @@ def real_data():
     if not folder:
         pytest.skip("CAP_TEST_DATA is not set")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def tiny_scenes(tmp_path_factory):
+    """24 + 6 + 6 drawn scenes. Tests that change them take `scenes`."""
+    import toys
+
+    return toys.make_scenes(tmp_path_factory.mktemp("tiny") / "scenes")
+
+
+@pytest.fixture(scope="session")
+def tiny_store(tiny_scenes):
+    """The path of a store with patches, objects and concepts."""
+    import toys
+
+    return toys.make_store(tiny_scenes, tiny_scenes.with_suffix(".h5"), concepts=3).path
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tiny_store):
+    """The folder of a `han` that has been through both phases."""
+    import toys
+
+    from cap.train import train
+
+    return train("han", tiny_store, out=tiny_store.parent / "run", **toys.TRAIN | {"epochs": 8})
+
+
+@pytest.fixture
+def scenes(tiny_scenes, tmp_path):
+    return Path(shutil.copytree(tiny_scenes, tmp_path / "scenes"))
+
+
+@pytest.fixture
+def store_copy(tiny_store, tmp_path):
+    """`tiny_store`, to damage or change."""
+    shutil.copytree(tiny_store.with_suffix(".shards"), tmp_path / "scenes.shards")
+    return Path(shutil.copy(tiny_store, tmp_path))
+
+
+@pytest.fixture
+def cap(capsys, tmp_path, monkeypatch):
+    """Runs the command in this process, in an empty folder. It must succeed, or with `fails=True` fail."""
+    import toys
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, fails=False):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            toys.main([str(word) for word in arguments])
+        out, err = capsys.readouterr()
+        assert bool(ended.value.code) == fails, err
+        return SimpleNamespace(out=out, err=err, json=json.loads(out) if "--json" in arguments and out else None)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def start_cap():
+    """Starts the command in a process of its own, forked from one that has done the slow imports."""
+    import toys
+
+    if "forkserver" not in multiprocessing.get_all_start_methods():
+        pytest.skip("needs POSIX signals")
+    context = multiprocessing.get_context("forkserver")
+    modules = ["cap.cli.training", "cap.cli.extracting", "cap.cli.captioning", "torch._dynamo", "tensorboard.summary"]
+    context.set_forkserver_preload([*modules, "pytest"])
+
+    def start(*arguments, **options):
+        process = context.Process(target=toys.run_cap, args=(arguments,), kwargs=options, daemon=True)
+        process.start()
+        return process
+
+    return start

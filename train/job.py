@@ -104,7 +104,7 @@ def _require_free(folder: Path, overwrite: bool) -> None:
     if (folder / CONFIG).exists():
         require(
             overwrite,
-            f"{folder}: already holds a run. Go on with --resume, choose another --out, or replace it with --overwrite.",
+            f"{folder}: already holds a run. Go on with --resume, choose another --out, or give --overwrite.",
         )
         Run(folder)  # another program's config.json is not ours to replace
     elif folder.exists():
