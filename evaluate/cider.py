@@ -1,7 +1,7 @@
 """CIDEr-D (Vedantam et al., 2015) over integer n-grams: the training reward and the reported score."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 from typing import Self
 
@@ -25,6 +25,12 @@ class _Order:
     captions: np.ndarray  # [entries]
     counts: np.ndarray  # [entries]
     norms: np.ndarray  # [captions]
+
+    def numbers(self, prefixes: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        """Our numbers for others' n-grams, or -1. Takes our numbers for their first n-1 tokens, and their keys."""
+        found, begun = np.full(len(keys), -1), np.flatnonzero((prefixes >= 0) & (len(self.keys) > 0))
+        found[begun] = _find(self.keys, (prefixes[begun] << _TOKEN_BITS) | (keys[begun] & _TOKEN_MASK))
+        return found
 
 
 class Cider:
@@ -51,6 +57,21 @@ class Cider:
         cider = cls.__new__(cls)
         cider._index(tokens, caption_offsets, np.asarray(image_offsets, np.int64))
         return cider
+
+    def against(self, references: Sequence[Sequence[Sequence[int]]]) -> Self:
+        """A scorer with these references, which keeps this one's document frequencies."""
+        other = type(self)(references)
+        other._unseen_idf = self._unseen_idf
+        known = np.zeros(1, np.int64)
+        for number, (own, theirs) in enumerate(zip(self._orders, other._orders, strict=True)):
+            known = own.numbers(known[theirs.keys >> _TOKEN_BITS], theirs.keys)
+            idf = np.full(len(known), self._unseen_idf)
+            idf[known >= 0] = own.idf[known[known >= 0]]
+            weights = theirs.counts * idf[theirs.pairs % max(len(idf), 1)]
+            other._orders[number] = replace(
+                theirs, idf=idf, norms=_norms(theirs.captions, weights, len(other._lengths))
+            )
+        return other
 
     def _index(self, tokens: np.ndarray, caption_offsets: np.ndarray, image_offsets: np.ndarray) -> None:
         self._lengths = np.diff(caption_offsets)
@@ -105,9 +126,7 @@ class Cider:
             keys, prefixes = windows.widen()
             if not len(keys) or not len(order.keys):
                 break
-            known = known[prefixes]
-            begun = np.flatnonzero(known >= 0)
-            known[begun] = _find(order.keys, (known[begun] << _TOKEN_BITS) | (keys[begun] & _TOKEN_MASK))
+            known = order.numbers(known[prefixes], keys)
             grams, row, counts = windows.count(len(keys))
             grams = known[grams]
             idf = np.where(grams < 0, self._unseen_idf, order.idf[grams])

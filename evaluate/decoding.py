@@ -1,7 +1,7 @@
 """From features to captions, with one trained model or an ensemble."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,10 +14,12 @@ from ..core.errors import require
 from ..core.limits import MAX_BEAM, MAX_TOKENS
 from ..core.ranks import Ranks
 from ..core.settings import Settings, setting
-from ..core.vocabulary import Vocabulary
+from ..core.vocabulary import END, Encoded, Vocabulary
 from ..models.fast.session import computing
+from ..models.memory import Memory
 from ..models.runs import Trained
 from ..models.search import Hypothesis, Sampler, Writer, beam_search, hypotheses, write
+from .cider import Cider
 
 _ROWS = {"cpu": 160, "mps": 320, "cuda": 1280}  # beams or samples in a batch
 
@@ -34,6 +36,9 @@ class DecodeSettings(Settings):
     temperature: float = setting(1.0, "Sample with this temperature.", low=0.01, high=100)
     top_k: int = setting(0, "Sample among the K likeliest words.")
     top_p: float = setting(1.0, "Sample among the likeliest words that make up this probability.", low=0.001, high=1)
+    consensus: int = setting(
+        0, "Draw N samples, and take the one, or the beam, that agrees most with the rest.", high=MAX_BEAM
+    )
     seed: int = setting(0, "For sampling.", high=2**32)
     captions: int = setting(1, "How many captions to give for each image, with their scores.", low=1, high=MAX_BEAM)
 
@@ -54,9 +59,9 @@ class DecodeSettings(Settings):
         return self.captions if self.sampler else max(self.beam, self.captions)
 
     def signature(self) -> str:
-        plain = DecodeSettings(max_words=self.max_words)
+        plain, searching = DecodeSettings(max_words=self.max_words), self.consensus or not self.sampler
         unusual = [name for name in plain.names() if name == "beam" or getattr(self, name) != getattr(plain, name)]
-        return "|".join(f"{name}:{getattr(self, name)}" for name in unusual if not (name == "beam" and self.sampler))
+        return "|".join(f"{name}:{getattr(self, name)}" for name in unusual if name != "beam" or searching)
 
 
 @dataclass(frozen=True)
@@ -75,10 +80,11 @@ class Ensemble:
     device: torch.device
     precision: str
     fast: str = "auto"
+    frequencies: Cider | None = None  # of the training captions, for consensus
 
     def batch_size(self, settings: DecodeSettings) -> int:
         most = _ROWS[self.device.type]
-        return max(1, min(most // 2, most // settings.rows))
+        return max(1, min(most // 2, most // max(settings.rows, settings.consensus // 2)))
 
     @torch.no_grad()
     def decode(self, features: Sequence[Features], settings: DecodeSettings, *, batch: int = 0) -> list[list[Caption]]:
@@ -87,18 +93,8 @@ class Ensemble:
         completed = [member.complete(each) for member, each in zip(self.members, features, strict=True)]
         with computing(self.device, self.precision, self.fast):
             memories = [decoder.remember(each) for decoder, each in zip(decoders, completed, strict=True)]
-            if settings.sampler or settings.rows == 1:
-                with seeded(self.device, settings.seed, batch):
-                    found = self._write(Writer.of(decoders, memories, settings.rows), settings)
-            else:
-                found = beam_search(
-                    Writer.of(decoders, memories),
-                    settings.max_words,
-                    settings.rows,
-                    count=settings.captions,
-                    length_penalty=settings.length_penalty,
-                    no_repeat=settings.no_repeat,
-                )
+            with seeded(self.device, settings.seed, batch):
+                found = self._reranked(memories, settings) if settings.consensus else self._search(memories, settings)
         usable = all(each and all(one.score == one.score for one in each) for each in found)
         require(usable, "The model's probabilities are not finite. Check its weights and the features.")
         return [[Caption(self.vocabulary.decode(one.tokens), one.score, one.tokens) for one in each] for each in found]
@@ -117,8 +113,31 @@ class Ensemble:
         found = {start: captions for share in ranks.gather(found) for start, captions in share.items()}
         return [captions for start in sorted(found) for captions in found[start]]
 
-    def _write(self, writer: Writer, settings: DecodeSettings) -> list[list[Hypothesis]]:
+    def _search(self, memories: Sequence[Memory], settings: DecodeSettings) -> list[list[Hypothesis]]:
+        decoders, rows = [member.decoder for member in self.members], settings.rows
+        if rows > 1 and not settings.sampler:
+            rules = {
+                "count": settings.captions,
+                "length_penalty": settings.length_penalty,
+                "no_repeat": settings.no_repeat,
+            }
+            return beam_search(Writer.of(decoders, memories), settings.max_words, rows, **rules)
+        writer = Writer.of(decoders, memories, rows)
         written = write(writer, settings.max_words, sampler=settings.sampler, no_repeat=settings.no_repeat)
         found = hypotheses(*written, settings.length_penalty)
-        groups = (found[start : start + settings.rows] for start in range(0, len(found), settings.rows))
+        groups = (found[start : start + rows] for start in range(0, len(found), rows))
         return [sorted(group, key=lambda one: (not one.finished, -one.score)) for group in groups]
+
+    def _reranked(self, memories: Sequence[Memory], settings: DecodeSettings) -> list[list[Hypothesis]]:
+        """Each image's samples and beams, ranked by their CIDEr against one another, which becomes their score."""
+        assert self.frequencies
+        searching = replace(settings, consensus=0, sample=False, temperature=1.0, top_k=0, top_p=1.0)
+        beams = self._search(memories, replace(searching, captions=searching.rows))
+        samples = self._search(memories, replace(settings, consensus=0, sample=True, captions=settings.consensus))
+        pools = [searched + sampled for searched, sampled in zip(beams, samples, strict=True)]
+        ended = [[one.tokens + [END] * one.finished for one in pool] for pool in pools]
+        flat = Encoded.of(tokens for pool in ended for tokens in pool)
+        images = np.repeat(np.arange(len(pools)), [len(pool) for pool in pools])
+        scores = iter(self.frequencies.against(ended).score_flat(flat.tokens, np.diff(flat.offsets), images).tolist())
+        distinct = [{tuple(one.tokens): replace(one, score=next(scores)) for one in pool} for pool in pools]
+        return [sorted(each.values(), key=lambda one: -one.score)[: settings.captions] for each in distinct]

@@ -17,8 +17,9 @@ from ..core.ranks import Ranks, join
 from ..core.settings import refuse_unknown, setting
 from ..core.store import FeatureStore
 from ..core.store.selection import set_with_recipe
-from ..core.vocabulary import lacks_spaces
+from ..core.vocabulary import END, lacks_spaces
 from ..models.runs import PHASES, Run, Trained
+from .cider import Cider
 from .decoding import Caption, DecodeSettings, Ensemble
 from .scoring import Scores, choose_metrics, score
 
@@ -41,13 +42,14 @@ class RunSettings(DecodeSettings):
             )
         trained = precision_here(runs[0].config["machine"]["precision"], device)
         precision = trained if self.precision == "auto" else choose_precision(self.precision, device)
-        return Ensemble(members, runs[0].vocabulary, device, precision)
+        frequencies = Cider.from_arrays(**runs[0].references(), end=END) if self.consensus else None
+        return Ensemble(members, runs[0].vocabulary, device, precision, frequencies=frequencies)
 
 
 @dataclass(frozen=True, kw_only=True)
 class EvalSettings(RunSettings):
     features: Path | None = setting(None, "A store of the same recipes. Default: the run's own.")
-    images: Path | None = setting(None, "The folder of photographs, if a fine-tuned run's have moved.")
+    images: Path | None = setting(None, "The photographs' folder, if it moved; for tuned runs and reports.")
 
 
 @dataclass(frozen=True)

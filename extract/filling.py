@@ -64,7 +64,9 @@ def to_float16(arrays: Mapping[str, Tensor], names: Sequence[str]) -> dict[str, 
 class Batcher:
     """Gathers photographs of one shape for a network, since padding would change their features."""
 
-    def __init__(self, network: Network, which: int, deliver: Callable[[list[int], dict[str, np.ndarray]], None]) -> None:
+    def __init__(
+        self, network: Network, which: int, deliver: Callable[[list[int], dict[str, np.ndarray]], None]
+    ) -> None:
         """`which` is the network's place in `Prepared.pixels`; `deliver` takes rows and their arrays."""
         self.network, self.which, self.deliver = network, which, deliver
         self._waiting: dict[torch.Size, dict[int, Prepared]] = {}

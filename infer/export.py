@@ -16,7 +16,7 @@ from ..core.tables import render
 from ..evaluate import Scores
 from ..evaluate.runs import evaluate
 from ..extract.loading import load_network
-from ..models.runs import BEST, CONCEPTS, CONFIG, LOG, VOCABULARY, Run
+from ..models.runs import BEST, CONCEPTS, CONFIG, LOG, REFERENCES, VOCABULARY, Run
 
 
 def export(
@@ -44,7 +44,7 @@ def export(
                 origin = config["features"][kind]["origin"] = {"grid": "backbone", "objects": "detector"}[kind]
                 network.save(draft / origin)
                 licences[origin] = recipe["model"], network.licence
-            for name in (VOCABULARY, CONCEPTS, LOG):
+            for name in (VOCABULARY, CONCEPTS, REFERENCES, LOG):
                 if (run.folder / name).exists():
                     shutil.copyfile(run.folder / name, draft / name)
             shutil.copyfile(best, draft / BEST)
@@ -100,7 +100,8 @@ def _card(run: Run, licences: dict[str, tuple[str, str]], data: dict[str, Any], 
         *(measured or ["None: the data had no validation captions."]),
         "## Weights and licences",
         render([["folder", "network", "licence of the published weights"], *parts], "markdown"),
-        "The decoder's weights derive from the training captions and photographs, whose terms also apply.",
+        "The decoder's weights derive from the training captions and photographs, whose terms also apply. "
+        f"`{REFERENCES}` holds training captions as token ids; only `--consensus` needs it.",
         "## Limits",
         "The model knows only its training captions' words and habits, stereotypes included. It can name things that "
         "are not in a photograph, most of all in one unlike its training data.",

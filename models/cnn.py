@@ -13,7 +13,7 @@ from ..core.batches import Features
 from ..core.settings import Settings, setting
 from .captions import Captions
 from .decoder import Decoder, Shapes, State
-from .layers import Dropout, Linear
+from .layers import Dropout, Embedding, Linear, word_output
 from .memory import Memory
 from .pyramid import LARGE, Projection, WidthOptions
 from .recipes import BEST, CNN_PAPER, CNN_PARAGRAPHS
@@ -29,6 +29,7 @@ class CnnOptions(Settings):
     hidden: int = setting(1024, "Of the prediction module.", low=2, high=16384)
     project: int = setting(512, "First project the patches to this width; 0 takes them as they are.", high=8192)
     dropout: float = setting(0.2, "The share of values dropped in training.", high=0.95)
+    normalise: bool = setting(True, "Layer-normalise each layer's input, and scale the embeddings.")
     scale_scores: bool = setting(True, "Divide attention scores by the root of the width.")
     initial_std: float = setting(0.0, "Start from a truncated normal this wide; 0 scales it to each layer.")
 
@@ -44,8 +45,8 @@ class Cnn(Decoder):
     def __init__(self, shapes: Shapes, options: CnnOptions) -> None:
         super().__init__(shapes, options)
         width, channels = options.width, options.project or shapes.channels
-        attending = options.layers if options.hierarchical else 0
-        self.embedding = nn.Embedding(shapes.vocabulary, width)
+        attending, normalise = options.layers if options.hierarchical else 0, options.normalise
+        self.embedding = Embedding(shapes.vocabulary, width, scaled=normalise)
         self.project, self.positions = None, None
         if options.project:
             self.project = Projection(shapes.channels, WidthOptions(width=channels, dropout=options.dropout))
@@ -58,7 +59,12 @@ class Cnn(Decoder):
         )  # U; the top's last
         self.predict = Linear(channels + width, options.hidden)
         self.dropout = Dropout(options.dropout)
-        self.output = nn.Sequential(self.dropout, Linear(options.hidden, shapes.vocabulary, bias=False))  # eq. 8
+        self.norms = nn.ModuleList(
+            nn.LayerNorm(width) if normalise else nn.Identity() for _ in range(options.layers + 1)
+        )
+        self.output = word_output(
+            options.hidden, shapes.vocabulary, options.dropout, normalise=normalise, bias=normalise
+        )
         for parameter in self.parameters() if (std := options.initial_std) else ():
             if parameter.dim() > 1:
                 nn.init.trunc_normal_(parameter, std=std, a=-2 * std, b=2 * std)
@@ -113,14 +119,16 @@ class Cnn(Decoder):
         """`window` gives each row its layer's last k inputs, [rows, k * width]."""
         concepts = skipped = self.embedding(words).to(memory["patches"].dtype)
         for layer, convolution in enumerate(self.convolutions):
-            gates = convolution(window(layer, self.dropout(concepts)))  # eq. 1-2
+            inputs = self.norms[layer](concepts).to(concepts.dtype)
+            gates = convolution(window(layer, self.dropout(inputs)))  # eq. 1-2
             if self.options.hierarchical:
-                gates = gates + self.from_attention[layer](self._attend(memory, layer, concepts))  # eq. 9-11
+                gates = gates + self.from_attention[layer](self._attend(memory, layer, inputs))  # eq. 9-11
             concepts = F.glu(gates, dim=-1)  # eq. 3 and 12
             if self.options.skip_every and (layer + 1) % self.options.skip_every == 0:
                 concepts = skipped = concepts + skipped
+        concepts = self.norms[-1](concepts)
         attended = self._attend(memory, len(self.keys) - 1, concepts)
-        return F.leaky_relu(self.predict(torch.cat([attended, concepts], dim=-1)), 0.1)  # eq. 7
+        return F.leaky_relu(self.predict(torch.cat([attended, concepts], dim=-1)), 0.1)  # eq. 7; `output` is eq. 8
 
     def _attend(self, memory: Memory, level: int, concepts: Tensor) -> Tensor:
         weights = (memory.group(concepts) @ memory[f"keys {level}"].mT).softmax(dim=-1)  # eq. 4-5

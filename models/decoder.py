@@ -76,6 +76,10 @@ class Decoder(nn.Module):
         """[tokens, width]: what `step` gives for each token of whole captions. Override it to be quicker."""
         return unroll(self.step, self.start(memory), memory, captions, captions.step_words)
 
+    def word_layer(self) -> nn.Module:
+        """The last layer of `output`, which has a row for each word."""
+        return [*self.output.modules()][-1]
+
     def remember(self, features: Features, per_image: int = 1) -> Memory:
         """Encodes the images, for this many rows each. Without a grid, the global feature is the boxes' mean."""
         if self.backbone is not None:

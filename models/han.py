@@ -13,7 +13,7 @@ from ..core.settings import setting
 from .captions import Captions
 from .decoder import Decoder, Shapes, State, unroll
 from .fusion import FUSIONS, Fusion
-from .layers import AdditiveAttention, Dropout, Linear, lstm_cell
+from .layers import AdditiveAttention, Dropout, Embedding, Linear, lstm_cell, word_output
 from .memory import Memory
 from .pyramid import LARGE, SHOWN_AS, Pyramid, PyramidOptions
 from .recipes import BEST, HAN_PAPER
@@ -46,7 +46,7 @@ class Han(Decoder):
     def __init__(self, shapes: Shapes, options: PyramidOptions) -> None:
         super().__init__(shapes, options)
         width, self.levels = options.width, options.level_names
-        self.embedding = nn.Embedding(shapes.vocabulary, width)
+        self.embedding = Embedding(shapes.vocabulary, width, scaled=options.normalise)
         self.pyramid = Pyramid(shapes, options)
         # The visual LSTM's matrix is in three parts, since only the last has to wait for the step before.
         self.visual_word = Linear(width, 4 * width, bias=False)
@@ -56,7 +56,7 @@ class Han(Decoder):
         self.fusion = Fusion(getattr(options, "fusion", None) or "add", width, len(self.levels))
         self.language = Linear(self.fusion.width + 2 * width, 4 * width)
         self.dropout = Dropout(options.dropout)
-        self.output = nn.Sequential(self.dropout, Linear(width, shapes.vocabulary))
+        self.output = word_output(width, shapes.vocabulary, options.dropout, normalise=options.normalise)
 
     @classmethod
     def defaults(cls, images: int) -> Mapping[str, Any]:

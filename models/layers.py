@@ -60,6 +60,23 @@ class Dropout(nn.Dropout):
         return dropout(input, self.p) if self.training and self.p else input
 
 
+class Embedding(nn.Embedding):
+    """With `scaled`, weights are kept small and multiplied up: Adam would hardly move large ones."""
+
+    def __init__(self, words: int, width: int, *, scaled: bool) -> None:
+        super().__init__(words, width)
+        self.scale = math.sqrt(width) if scaled else 1.0
+        self.weight.data /= self.scale
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input) * self.scale
+
+
+def word_output(width: int, words: int, rate: float, *, normalise: bool, bias: bool = True) -> nn.Module:
+    """From a decoder's state to a logit for each word."""
+    return nn.Sequential(nn.LayerNorm(width) if normalise else nn.Identity(), Dropout(rate), Linear(width, words, bias))
+
+
 class AdditiveAttention(nn.Module):
     """Soft attention over one level's slots (HAN, eq. 10-12)."""
 

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..core.batches import Features
 from .captions import Captions
 from .decoder import Decoder, Shapes, State, unroll
-from .layers import Dropout, Linear, lstm_cell
+from .layers import Dropout, Embedding, Linear, lstm_cell, word_output
 from .memory import Memory
 from .pyramid import LARGE, Projection, WidthOptions
 from .recipes import BEST, NIC_PAPER
@@ -26,11 +26,11 @@ class Nic(Decoder):
         super().__init__(shapes, options)
         width = options.width
         self.image = Projection(shapes.mean_channels, options)
-        self.embedding = nn.Embedding(shapes.vocabulary, width)
+        self.embedding = Embedding(shapes.vocabulary, width, scaled=options.normalise)
         self.from_input = Linear(width, 4 * width)
         self.from_state = Linear(width, 4 * width, bias=False)
         self.dropout = Dropout(options.dropout)
-        self.output = nn.Sequential(self.dropout, Linear(width, shapes.vocabulary))
+        self.output = word_output(width, shapes.vocabulary, options.dropout, normalise=options.normalise)
 
     @classmethod
     def defaults(cls, images: int) -> Mapping[str, Any]:

@@ -21,7 +21,7 @@ LARGE = 20_000  # training images from which the papers' widths pay
 class WidthOptions(Settings):
     width: int = setting(512, "Of embeddings, projected features and states.", low=2, high=8192)
     dropout: float = setting(0.5, "The share of values dropped in training.", high=0.95)
-    normalise: bool = setting(True, "Layer-normalise the projected features.")
+    normalise: bool = setting(True, "Layer-normalise projected features and the output, and scale the embeddings.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,6 +5,7 @@ from typing import Any
 _PLAIN: dict[str, Any] = {
     "schedule": "steps",
     "warmup": 0,
+    "prior": False,
     "label_smoothing": 0.0,
     "average": 0.0,
     "batch_size": 10,
@@ -51,6 +52,7 @@ CNN_PAPER = _CNN_TRAINING | {
     "project": 0,
     "skip_every": 0,
     "dropout": 0.0,
+    "normalise": False,
     "scale_scores": False,
     "initial_std": 0.01,
 }

@@ -23,7 +23,7 @@ from .registry import DECODERS, DecoderName, find_decoder
 FORMAT_VERSION = 1
 PHASES = ("xe", "scst")
 CONFIG, VOCABULARY, CONCEPTS, LOG = "config.json", "vocabulary.json", "concepts.safetensors", "log.jsonl"
-BEST, LAST = "model.safetensors", "last.safetensors"
+BEST, LAST, REFERENCES = "model.safetensors", "last.safetensors", "references.safetensors"
 _CONFIG_KEYS = {"model", "own_code", "options", "training", "reads", "features", "store", "machine", "parameters"}
 
 
@@ -118,6 +118,10 @@ class Run:
             return [json.loads(line) for line in path.read_text("utf-8").splitlines()] if path.exists() else []
         except ValueError as error:
             raise CapError(f"{path}: cannot be read ({error}). Restore or remove the file.") from error
+
+    def references(self) -> dict[str, Any]:
+        """Training captions, as `Cider.from_arrays` takes them."""
+        return {name: tensor.numpy() for name, tensor in load_tensors(self.folder / REFERENCES)[0].items()}
 
     def store_path(self) -> Path:
         """The store that the run was trained on, also after both have been moved together."""

@@ -14,7 +14,7 @@ from ..core.errors import require
 from ..core.settings import setting
 from .captions import Captions
 from .decoder import Decoder, Shapes, State
-from .layers import Dropout, Linear
+from .layers import Dropout, Embedding, Linear, word_output
 from .memory import Memory
 from .pyramid import LARGE, SHOWN_AS, Pyramid, PyramidOptions
 from .recipes import BEST
@@ -71,13 +71,13 @@ class Transformer(Decoder):
     def __init__(self, shapes: Shapes, options: TransformerOptions) -> None:
         super().__init__(shapes, options)
         self.levels = options.level_names
-        self.embedding = nn.Embedding(shapes.vocabulary, options.width)
+        self.embedding = Embedding(shapes.vocabulary, options.width, scaled=options.normalise)
         self.pyramid = Pyramid(shapes, options)
         self.kinds = nn.Parameter(0.1 * torch.randn(len(self.levels), options.width))
         self.image = Linear(options.width, options.width)
         self.blocks = nn.ModuleList(Block(options) for _ in range(options.layers))
         self.dropout = Dropout(options.dropout)
-        self.output = nn.Sequential(nn.LayerNorm(options.width), self.dropout, Linear(options.width, shapes.vocabulary))
+        self.output = word_output(options.width, shapes.vocabulary, options.dropout, normalise=True)
 
     @classmethod
     def defaults(cls, images: int) -> Mapping[str, Any]:

@@ -25,7 +25,7 @@ def adopt_weights(model: Decoder, vocabulary: Vocabulary, parent: Run) -> None:
     numbers = {token: number for number, token in enumerate(parent.vocabulary.tokens)}
     shared = [(number, numbers[token]) for number, token in enumerate(vocabulary.tokens) if token in numbers]
     here, there = torch.tensor(shared).unbind(1)
-    worded = [module for module in model.modules() if isinstance(module, nn.Embedding)] + [*model.output.modules()][-1:]
+    worded = [module for module in model.modules() if isinstance(module, nn.Embedding)] + [model.word_layer()]
     by_word = {id(each) for module in worded for each in module.parameters() if len(each) == len(vocabulary)}
     fresh, tensors = [], model.state_dict(keep_vars=True)
     for name, tensor in tensors.items():

@@ -12,10 +12,22 @@ from typing import Any
 from torch import Tensor
 
 from ..core.files import write_bytes
-from ..models.runs import BEST, CONCEPTS, CONFIG, LAST, LOG, PHASES, VOCABULARY, load_tensors, phase_file, save_tensors
+from ..models.runs import (
+    BEST,
+    CONCEPTS,
+    CONFIG,
+    LAST,
+    LOG,
+    PHASES,
+    REFERENCES,
+    VOCABULARY,
+    load_tensors,
+    phase_file,
+    save_tensors,
+)
 
 RESUME, BOARD, LOCK = "resume.safetensors", "tensorboard", "train.lock"
-RUN_FILES = (RESUME, BEST, LAST, *map(phase_file, PHASES), LOG, CONFIG, VOCABULARY, CONCEPTS)
+RUN_FILES = (RESUME, BEST, LAST, *map(phase_file, PHASES), LOG, CONFIG, VOCABULARY, CONCEPTS, REFERENCES)
 
 
 @dataclass

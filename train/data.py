@@ -11,6 +11,7 @@ from ..core.vocabulary import END, UNKNOWN, Encoded, Vocabulary
 from ..evaluate.cider import Cider
 from ..models.captions import Captions
 
+_MOST_REFERENCES = 10_000
 _MOST_CAPTIONS = 16  # of one image in one batch; an image with more shows others in the next epoch
 
 
@@ -41,10 +42,26 @@ class Corpus:
     def unknown_share(self) -> float:
         return float(np.mean(self.encoded.tokens == UNKNOWN))
 
+    def log_frequencies(self, vocabulary: int) -> np.ndarray:
+        """Of each token as a target, END included."""
+        counts = np.bincount(self.encoded.tokens, minlength=vocabulary) + 1.0
+        counts[END] = len(self.lengths)
+        return np.log(counts / counts.sum())
+
     @cached_property
     def reward(self) -> Cider:
         """CIDEr-D with END counted: without it, captions drift to endings such as "with a"."""
         return Cider.from_arrays(self.encoded.tokens, self.encoded.offsets, self.first, end=END)
+
+    def references(self) -> dict[str, np.ndarray]:
+        """The captions of some thousands of evenly spaced images: enough to tell rare n-grams from common ones."""
+        chosen = np.arange(len(self)) % -(-len(self) // _MOST_REFERENCES) == 0
+        captions = np.repeat(chosen, np.diff(self.first))
+        return {
+            "tokens": self.encoded.tokens[np.repeat(captions, self.lengths)],
+            "caption_offsets": np.cumsum([0, *self.lengths[captions]]),
+            "image_offsets": np.cumsum([0, *np.diff(self.first)[chosen]]),
+        }
 
     def batches(self, size: int, ranks: Ranks, *, shuffle: tuple[int, ...] = (), epoch: int = 0) -> list[Batch]:
         """With `shuffle`, a seed, the images of all shards are mixed. The number of ranks changes no batch."""

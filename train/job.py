@@ -25,7 +25,7 @@ from ..core.vocabulary import Vocabulary
 from ..models.decoder import Decoder
 from ..models.fast.session import choose_fast_path
 from ..models.registry import DECODERS, DecoderName, find_decoder, name_of
-from ..models.runs import CONCEPTS, CONFIG, FORMAT_VERSION, LOG, VOCABULARY, Run, shapes_of
+from ..models.runs import CONCEPTS, CONFIG, FORMAT_VERSION, LOG, REFERENCES, VOCABULARY, Run, save_tensors, shapes_of
 from . import inputs
 from .adapting import adopt_weights, inherited_values
 from .checkpoints import BOARD, LOCK, RESUME, RUN_FILES
@@ -109,7 +109,13 @@ def _require_free(folder: Path, overwrite: bool) -> None:
         Run(folder)  # another program's config.json is not ours to replace
     elif folder.exists():
         # What a start that was killed before its configuration can have left.
-        others = {path.name.removesuffix(PARTIAL) for path in folder.iterdir()} - {LOCK, VOCABULARY, CONCEPTS, CONFIG}
+        others = {path.name.removesuffix(PARTIAL) for path in folder.iterdir()} - {
+            LOCK,
+            VOCABULARY,
+            CONCEPTS,
+            REFERENCES,
+            CONFIG,
+        }
         require(not others, f"{folder}: holds other files ({some(sorted(others), 3)}). Choose another --out.")
 
 
@@ -180,6 +186,10 @@ def _trainer(job: Job, tune: Tune | None, device: torch.device, ranks: Ranks) ->
     with seeded(torch.device("cpu"), settings.seed):
         model = job.decoder(shapes_of(job.vocabulary, inputs.describe_sets(job.sets), predictor), job.options)
     model.backbone = backbone and backbone.module
+    bias = getattr(model.word_layer(), "bias", None)
+    if settings.prior and isinstance(bias, torch.Tensor) and bias.shape == (len(job.vocabulary),):
+        # Otherwise the first steps saturate the states to learn these frequencies, and take epochs to recover.
+        bias.data.copy_(torch.from_numpy(corpus.log_frequencies(len(bias))))
     if job.parent:
         adopt_weights(model, job.vocabulary, job.parent)
     config = _config(job, model, device, ranks)
@@ -187,6 +197,9 @@ def _trainer(job: Job, tune: Tune | None, device: torch.device, ranks: Ranks) ->
         if not job.resumed:
             _clear(job.folder)
             write_json(job.folder / VOCABULARY, job.vocabulary.to_json())
+            save_tensors(
+                job.folder / REFERENCES, {key: torch.tensor(each) for key, each in corpus.references().items()}
+            )
             if predictor:
                 write_bytes(job.folder / CONCEPTS, predictor.to_bytes())
         if not job.resumed or config != job.resumed.config:

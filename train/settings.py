@@ -43,6 +43,7 @@ class TrainSettings(Settings):
     decay: float = setting(0.8, "With --schedule steps, the factor on the rate of cross-entropy.", high=1)
     decay_epochs: int = setting(3, "Epochs between its uses.", low=1)
     decay_steps: int | None = setting(None, "Steps between its uses, instead of epochs.", low=1)
+    prior: bool = setting(True, "Start the output's bias at the words' frequencies.")
     label_smoothing: float = setting(0.1, "The share of each target that is spread over all words.", high=0.9)
     feature_dropout: float = setting(0.0, "The share of the cached features dropped.", high=0.9)
     average: float = setting(1.0, "Validate and keep a moving average of the weights over this many epochs.")
@@ -80,7 +81,7 @@ def sized_defaults(images: int) -> dict[str, Any]:
         "patience": 8 if small else 3,
         "batch_size": 16 if small else 32,
         "min_count": 1 if images < 500 else 2 if small else 5,
-        "lr": 2e-3,
+        "lr": 4e-3,
         "scst_lr": 1e-4,
     }
 

@@ -170,5 +170,6 @@ def _write_set(group: h5py.Group, features: FeatureSet, index: Index) -> None:
                 source = f"{index.folder}/{shard.name}".replace("%", "%%")
                 layout[start : start + shard.rows] = h5py.VirtualSource(source, name, (shard.rows, *shape), dtype)
                 start += shard.rows
+        layout.dcpl.set_obj_track_times(False)  # or equal indexes would differ
         # HDF5 silently gives the fill value for a source that it cannot open, so make that value stand out.
         group.create_virtual_dataset(name, layout, fillvalue=np.nan if np.dtype(dtype).kind == "f" else -1)

@@ -87,3 +87,15 @@ def test_nothing_to_compare_scores_zero():
     assert scored(Cider([[], [[1, 2]], [[]]]), [[1, 2], [], [1]], range(3)).tolist() == [0, 0, 0]
     assert scored(Cider([[[]]]), [[1]], [0]).tolist() == [0]
     assert Cider([[[1]]]).score(np.zeros((0, 4), int), np.zeros(0, int), np.zeros(0, int)).shape == (0,)
+
+
+def test_other_references_can_borrow_the_frequencies():
+    random = np.random.default_rng(0)
+    corpus = [[random.integers(6, size=random.integers(1, 9)).tolist() for _ in range(3)] for _ in range(12)]
+    candidates, lengths = random.integers(8, size=(40, 8)), random.integers(1, 9, 40)
+    whole, images = Cider(corpus), random.integers(2, size=40)
+    expected = whole.score(candidates, lengths, images + 4)
+    assert expected.min() < expected.max()
+    borrowed = whole.against(corpus[4:6]).score(candidates, lengths, images)
+    assert borrowed[(candidates < 6).all(axis=1)] == pytest.approx(expected[(candidates < 6).all(axis=1)])
+    assert whole.against([[[7, 7, 9, 1]]]).score(np.array([[7, 7, 9, 1]]), [4], [0]) == pytest.approx(10)

@@ -41,6 +41,12 @@ class Weights(dict):
         standard = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
         return standard * self[f"{name}.weight"] + self[f"{name}.bias"]
 
+    def embedding(self, o):
+        return self["embedding.weight"] * (np.sqrt(o.width) if o.normalise else 1)
+
+    def output(self, x, normalise):
+        return self.affine("output.2", self.norm("output.0", x) if normalise else x)
+
     def project(self, name, x, normalise):
         x = self.affine(f"{name}.linear", x)
         return relu(self.norm(f"{name}.norm", x) if normalise else x)
@@ -56,7 +62,7 @@ def pyramid(w, o, image):
     if "text" in o.levels and o.concept_vectors == "cached":
         levels["text"] = w.project("pyramid.text", image.cached, o.normalise)
     elif "text" in o.levels:
-        levels["text"] = np.stack([w["embedding.weight"][row[row != END]].mean(0) for row in image.spelled])
+        levels["text"] = np.stack([w.embedding(o)[row[row != END]].mean(0) for row in image.spelled])
     return whole, levels
 
 
@@ -90,7 +96,7 @@ def han(w, o, image, words):
     visual = visual_cell = language = language_cell = np.zeros(o.width)
     matrix = np.hstack([w[f"visual_{part}.weight"] for part in ("word", "image", "states")])
     for word in words:
-        gates = matrix @ np.r_[w["embedding.weight"][word], whole, language, visual] + w["visual_image.bias"]
+        gates = matrix @ np.r_[w.embedding(o)[word], whole, language, visual] + w["visual_image.bias"]
         visual, visual_cell = lstm(gates, visual_cell)  # eq. 2
         attended = []
         for level, slots in levels.items():
@@ -99,7 +105,7 @@ def han(w, o, image, words):
             attended.append(softmax(z) @ slots)  # eq. 10-12
         fused = fuse(w, getattr(o, "fusion", None), attended, visual)
         language, language_cell = lstm(w.affine("language", np.r_[fused, visual, language]), language_cell)  # eq. 5
-        yield w.affine("output.1", language)
+        yield w.output(language, o.normalise)
 
 
 def cnn(w, o, image, words):
@@ -109,27 +115,29 @@ def cnn(w, o, image, words):
         scores = concepts @ w[f"keys.{level}.weight"] @ v.T / (np.sqrt(o.width) if o.scale_scores else 1)
         return np.stack([softmax(row) @ v for row in scores])
 
-    h = [w["embedding.weight"][words]]
+    h = [w.embedding(o)[words]]
     for layer in range(o.layers):
+        x = w.norm(f"norms.{layer}", h[-1]) if o.normalise else h[-1]
         kernel = w[f"convolutions.{layer}.weight"].reshape(2 * o.width, o.kernel, o.width)
-        padded = np.vstack([np.zeros((o.kernel - 1, o.width)), h[-1]])
+        padded = np.vstack([np.zeros((o.kernel - 1, o.width)), x])
         both = np.stack([np.einsum("okd,kd->o", kernel, padded[j : j + o.kernel]) for j in range(len(words))])
         both += w[f"convolutions.{layer}.bias"]  # eq. 1-2
         if o.hierarchical:
-            both += attention(layer, h[-1]) @ w[f"from_attention.{layer}.weight"].T  # eq. 9-11
+            both += attention(layer, x) @ w[f"from_attention.{layer}.weight"].T  # eq. 9-11
         h.append(both[:, : o.width] * sigmoid(both[:, o.width :]))  # eq. 3
         if o.skip_every and (layer + 1) % o.skip_every == 0:
             h[-1] += h[-1 - o.skip_every]
-    hidden = w.affine("predict", np.hstack([attention(o.layers if o.hierarchical else 0, h[-1]), h[-1]]))
-    return np.maximum(hidden, 0.1 * hidden) @ w["output.1.weight"].T  # eq. 7-8
+    top = w.norm(f"norms.{o.layers}", h[-1]) if o.normalise else h[-1]
+    hidden = w.affine("predict", np.hstack([attention(o.layers if o.hierarchical else 0, top), top]))
+    return w.output(np.maximum(hidden, 0.1 * hidden), o.normalise)  # eq. 7-8
 
 
 def nic(w, o, image, words):
     hidden = cell = np.zeros(o.width)
-    for step, x in enumerate([w.project("image", image.mean, o.normalise), *w["embedding.weight"][words]]):
+    for step, x in enumerate([w.project("image", image.mean, o.normalise), *w.embedding(o)[words]]):
         hidden, cell = lstm(w.affine("from_input", x) + w.affine("from_state", hidden), cell)
         if step:
-            yield w.affine("output.1", hidden)
+            yield w.output(hidden, o.normalise)
 
 
 def transformer(w, o, image, words):
@@ -140,7 +148,7 @@ def transformer(w, o, image, words):
     whole, levels = pyramid(w, o, image)
     slots = np.vstack([each + kind for each, kind in zip(levels.values(), w["kinds"], strict=True)])
     angles = np.arange(len(words))[:, None] / 10_000 ** (2 * np.arange(o.width // 2) / o.width)
-    x = w["embedding.weight"][words] + np.hstack([np.sin(angles), np.cos(angles)]) + w.affine("image", whole)
+    x = w.embedding(o)[words] + np.hstack([np.sin(angles), np.cos(angles)]) + w.affine("image", whole)
     for block in (f"blocks.{n}" for n in range(o.layers)):
         q, k, v = np.split(w.affine(f"{block}.own", w.norm(f"{block}.norms.0", x)), 3, axis=1)
         x = x + w.affine(f"{block}.own_out", np.stack([heads(q[t], k[: t + 1], v[: t + 1]) for t in range(len(x))]))
@@ -148,7 +156,7 @@ def transformer(w, o, image, words):
         k, v = np.split(w.affine(f"{block}.image", slots), 2, axis=1)
         x = x + w.affine(f"{block}.image_out", np.stack([heads(row, k, v) for row in q]))
         x = x + w.affine(f"{block}.narrow", relu(w.affine(f"{block}.widen", w.norm(f"{block}.norms.2", x))))
-    return w.affine("output.2", w.norm("output.0", x))
+    return w.output(x, True)
 
 
 EQUATIONS = {"han": han, "updown": han, "cnn": cnn, "nic": nic, "transformer": transformer}

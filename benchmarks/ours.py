@@ -1,0 +1,175 @@
+"""Our side of each benchmark, through the code that `cap` runs and with its defaults."""
+
+import itertools
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import workload as w
+from workload import Work, Workload
+
+from cap.core.batches import Features, Loader
+from cap.core.device import DTYPES, choose_device
+from cap.core.ranks import Ranks
+from cap.core.store import FeatureStore
+from cap.core.vocabulary import END, SPECIAL, Vocabulary
+from cap.evaluate.cider import Cider
+from cap.evaluate.decoding import DecodeSettings, Ensemble
+from cap.extract.backbones import load_backbone
+from cap.extract.filling import fill_shards
+from cap.models.fast.kernels import load_kernels
+from cap.models.fast.session import computing
+from cap.models.layers import linear
+from cap.models.registry import DECODERS
+from cap.models.runs import Trained, shapes_of
+from cap.train.data import Batch, Corpus
+from cap.train.loop import Phase
+from cap.train.settings import TrainSettings, chosen_values
+
+
+def vocabulary_of(size: int) -> Vocabulary:
+    return Vocabulary(SPECIAL + [w.word(number) for number in range(len(SPECIAL), size)])
+
+
+def usual_store(load: Workload) -> Path:
+    path = load.folder / "usual.h5"
+    return (
+        path
+        if path.exists()
+        else w.write_store(path, w.random_grids(32), w.spelled(load.captions[: w.TRAINING_IMAGES]))
+    )
+
+
+class Training:
+    """Endless training steps, from the store through the optimiser."""
+
+    def __init__(
+        self, load: Workload, store: Path, model: str, *, phase: str = "xe", words: int = w.WORDS, **flags: Any
+    ) -> None:
+        decoder, self.device, opened = DECODERS[model], choose_device(load.device), FeatureStore(store)
+        values = {"max_words": w.MAX_WORDS} | chosen_values(decoder, flags.pop("recipe", None), flags)
+        self.settings, options = (
+            TrainSettings.pick(values | {"precision": load.precision}),
+            decoder.Options.pick(values),
+        )
+        self.vocabulary, self.reads = vocabulary_of(words), decoder.reads(options)
+        shapes = shapes_of(self.vocabulary, {kind: {"recipe": each.recipe} for kind, each in opened.sets.items()}, None)
+        self.model = decoder(replace(shapes, concept_tokens=torch.arange(2, 2002)[:, None]), options).to(self.device)
+        self.corpus = Corpus(opened, "train", self.vocabulary, self.settings.max_words)
+        self.loader = Loader(opened, opened.sets, self.reads - {"concepts"}, self.device)
+        self.phase = Phase(phase, self.model, self.corpus, self.settings, Ranks())
+        self.steps, self.waited = itertools.count(), 0.0
+        self._batches = self._endless()
+
+    def _endless(self) -> Iterator[tuple[Batch, Features]]:
+        size = self.settings.batch_size
+        epochs = (self.corpus.batches(size, Ranks(), shuffle=(0,), epoch=epoch) for epoch in itertools.count())
+        batches, ahead = itertools.tee(batch for epoch in epochs for batch in epoch if len(batch.images) == size)
+        concepts = torch.randint(2000, (size, 10), device=self.device) if "concepts" in self.reads else None
+        for batch, features in zip(batches, self.loader.batches(each.images for each in ahead), strict=True):
+            yield batch, replace(features, concepts=concepts)
+
+    def __call__(self) -> int:
+        steps = 2 if self.device.type == "cpu" else 40
+        for _ in range(steps):
+            start = time.perf_counter()
+            batch, features = next(self._batches)
+            self.waited += time.perf_counter() - start
+            self.phase.step(next(self.steps), features, batch)
+        return steps * self.settings.batch_size
+
+    def never_end(self) -> "Training":
+        """Makes every caption as long as it may be, as on the peer's side."""
+        with torch.no_grad():
+            self.model.word_layer().get_parameter("bias")[END] = -1e4
+        return self
+
+
+def train(load: Workload, batch: int) -> Work:
+    return Training(load, usual_store(load), "updown", batch_size=batch)
+
+
+train_same_precision = train
+
+
+def scst(load: Workload, batch: int) -> Work:
+    return Training(load, usual_store(load), "updown", phase="scst", batch_size=batch, samples=w.SAMPLES).never_end()
+
+
+def reward(load: Workload, batch: int) -> Work:
+    scorer = Cider([[[*caption, END] for caption in image] for image in load.captions])
+    samples = load.samples()
+    tokens = np.array([sample + [END] * (w.MAX_WORDS + 1 - len(sample)) for sample in samples])
+    lengths, images = np.array([len(sample) + 1 for sample in samples]), np.arange(len(samples)) // w.SAMPLES
+    return lambda: len(scorer.score(tokens, lengths, images))
+
+
+def beam(load: Workload, batch: int) -> Work:
+    training = Training(load, usual_store(load), "updown").never_end()
+    ensemble = Ensemble([Trained(training.model.eval())], training.vocabulary, training.device, load.precision)
+    settings, rows = DecodeSettings(beam=3, max_words=w.MAX_WORDS), np.arange(w.BEAM_IMAGES)
+
+    def work() -> int:
+        found = ensemble.decode_rows([training.loader], rows, settings, Ranks())
+        assert all(len(captions[0].tokens) == w.MAX_WORDS for captions in found)
+        return len(found)
+
+    return work
+
+
+def extract(load: Workload, batch: int) -> Work:
+    device = choose_device(load.device)
+    network = load_backbone(w.BACKBONE, weights=load.weights, size=448, device=device, precision=load.precision)
+    paths = load.photographs[: w.PHOTOGRAPHS] * (1 if device.type == "cpu" else 16)
+
+    def work() -> int:
+        with tempfile.TemporaryDirectory(dir=load.folder) as folder:
+            fill_shards(paths, [(Path(folder) / "shard", network, "auto")], lambda: None)
+        return len(paths)
+
+    return work
+
+
+def matrix_products(load: Workload, batch: int) -> Work:
+    """A large product, counted in images: `train` at this rate would spend all its time on products at their best."""
+    tokens = np.mean([sum(len(caption) + 1 for caption in image) for image in load.captions[: w.TRAINING_IMAGES]])
+    # Multiply-adds. A product counts three times with its two gradients; the features themselves need none.
+    for_a_token = 3 * (6 * w.WIDTH * 4 * w.WIDTH + w.WIDTH * w.WIDTH + w.WIDTH * w.WORDS)
+    an_image = tokens * for_a_token + w.CELLS * w.WIDTH * (2 * w.CHANNELS + 3 * w.WIDTH)
+    device = choose_device(load.device)
+    side = 3072 if device.type == "cpu" else 16384
+    matrix = torch.randn(side, side, device=device).to(DTYPES[load.precision])
+
+    def work() -> int:
+        with computing(device, load.precision):
+            linear(matrix, matrix, None)
+        return side**3 / an_image
+
+    return work
+
+
+def compile_seconds(load: Workload) -> float:
+    """Building the CPU kernels with an empty cache, which a machine does once."""
+
+    usual = os.environ.copy()
+    os.environ["CAP_CACHE"] = str(load.folder / "cache")
+    try:
+        return w.seconds(lambda: load_kernels.__wrapped__(DTYPES[load.precision]))
+    finally:
+        os.environ.clear()
+        os.environ.update(usual)
+
+
+def cnn_against_nic(load: Workload) -> dict[str, float]:
+    """Batches a second as the paper timed them: 32 captions of different images, no hierarchy, VGG's shapes."""
+    captions = w.spelled([image[:1] for image in load.captions[: w.TRAINING_IMAGES]])
+    store, flags = w.write_store(load.folder / "vgg.h5", w.random_grids(32, channels=512), captions), {"batch_size": 32}
+    cnn = Training(load, store, "cnn", words=10_000, recipe="paper", hierarchical=False, **flags)
+    rates = w.median_rates({"ours": cnn, "nic": Training(load, store, "nic", words=10_000, recipe="paper", **flags)}, 9)
+    return {name: each / 32 for name, each in rates.items()} | {"ratio": rates["ours"] / rates["nic"]}

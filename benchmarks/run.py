@@ -1,0 +1,107 @@
+"""cap against the peer, in turn and in one run. `docs/speed.md` describes the work and gives the figures.
+
+python benchmarks/run.py --peer DIR --json
+"""
+
+import argparse
+import importlib
+import multiprocessing
+import os
+import statistics
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import workload as w
+
+# Each benchmark's batch sizes, of which each side gets its better, and its rounds.
+BENCHMARKS = {
+    "train": ((10, 32), 3),
+    "train_same_precision": ((10, 32), 3),
+    "scst": ((10, 32), 3),
+    "reward": ((0,), 7),
+    "beam": ((10, w.BEAM_IMAGES), 3),
+    "extract": ((0,), 3),
+}
+_work: list[w.Work] = []  # in a side's process
+
+
+def _call(module: str, name: str, *arguments: Any) -> Any:
+    return getattr(importlib.import_module(module), name)(*arguments)
+
+
+def _prepare(module: str, name: str, load: w.Workload, batch: int) -> None:
+    _work[:] = [_call(module, name, load, batch)]
+    _work[0]()
+
+
+def _round() -> float:
+    return w.rate(_work[0])
+
+
+def measure(
+    sides: dict[str, ProcessPoolExecutor], name: str, load: w.Workload, batch: int, rounds: int
+) -> dict[str, float]:
+    for module, process in sides.items():
+        process.submit(_prepare, module, name, load, batch).result()
+    found = [{side: process.submit(_round).result() for side, process in sides.items()} for _ in range(rounds)]
+    return {side: statistics.median(each[side] for each in found) for side in sides}
+
+
+def compare(load: w.Workload, peer: Path | None, names: list[str]) -> dict[str, dict[str, float]]:
+    # A process for each side, or the peer would gain from the way that cap sets up its allocator.
+    spawn, results = multiprocessing.get_context("spawn"), {}
+    with ProcessPoolExecutor(1, spawn) as ours, ProcessPoolExecutor(1, spawn) as theirs:
+        sides = {"ours": ours, "peer": theirs} if peer else {"ours": ours}
+        if peer:
+            theirs.submit(_call, "peer", "set_up", peer.resolve(), load).result()
+        for name in (name for name in BENCHMARKS if name in names):
+            sizes, rounds = BENCHMARKS[name]
+            found = [measure(sides, name, load, size, rounds) for size in sizes]
+            result = results[name] = {side: max(each[side] for each in found) for side in sides}
+            result |= {"ratio": result["ours"] / result["peer"]} if peer else {}
+            if name == "train":
+                result["share_of_limit"] = (
+                    result["ours"] / measure({"ours": ours}, "matrix_products", load, 0, 9)["ours"]
+                )
+                result["compile_seconds"] = ours.submit(_call, "ours", "compile_seconds", load).result()
+            print(f"{name}: done", file=sys.stderr)
+        if "cnn_against_nic" in names:
+            results["cnn_against_nic"] = ours.submit(_call, "ours", "cnn_against_nic", load).result()
+    return results
+
+
+def common_arguments(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument(
+        "--data", type=Path, default=os.environ.get("CAP_TEST_DATA") or None, help="default: $CAP_TEST_DATA"
+    )
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--seeded", action="store_true", help="random weights for ResNet-50, so nothing is downloaded")
+    parser.add_argument("--json", action="store_true")
+    return parser
+
+
+def workload_for(arguments: argparse.Namespace, folder: str) -> w.Workload:
+    if not arguments.data:
+        print("No --data, so captions and photographs are made up.", file=sys.stderr)
+    data = arguments.data and arguments.data.resolve()
+    return w.make_workload(Path(folder), data, arguments.device, seeded=arguments.seeded)
+
+
+def main() -> None:
+    parser, names = common_arguments(__doc__), [*BENCHMARKS, "cnn_against_nic"]
+    parser.add_argument("--peer", type=Path, help="a folder with the checkouts ImageCaptioning.pytorch and cider")
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    arguments = parser.parse_args()
+    for name in ("ImageCaptioning.pytorch/captioning", "cider/pyciderevalcap") if arguments.peer else ():
+        if not (arguments.peer / name).is_dir():
+            parser.error(f"{arguments.peer / name}: no such folder. --peer holds both checkouts under their own names.")
+    with tempfile.TemporaryDirectory() as folder:
+        w.show(compare(workload_for(arguments, folder), arguments.peer, arguments.only), arguments.json)
+
+
+if __name__ == "__main__":
+    main()

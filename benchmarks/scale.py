@@ -1,0 +1,156 @@
+"""The decoders, the loader and the store, on our side alone. It needs 12 GB in the temporary folder.
+
+python benchmarks/scale.py --json
+"""
+
+import multiprocessing
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import ours
+import torch
+import workload as w
+from PIL import Image
+from run import common_arguments, workload_for
+
+from cap.core.batches import Loader
+from cap.core.device import choose_device
+from cap.core.store import FeatureStore
+from cap.extract.backbones import load_backbone
+from cap.train import loop, train
+
+Results = dict[str, dict[str, float]]
+
+
+def decoders(load: w.Workload) -> Results:
+    """Images a second of each decoder at its full size, by each fast path."""
+    results = {}
+    for model in ("updown", "han", "cnn", "transformer"):
+        paths = {
+            fast: ours.Training(load, ours.usual_store(load), model, fast=fast) for fast in ("auto", "torch", "none")
+        }
+        rates = w.median_rates(paths, 1 if load.device == "cpu" else 3)
+        results[model] = rates | {"ratio": rates["auto"] / rates["none"]}
+    return results
+
+
+def reading(load: w.Workload, path: Path) -> w.Work:
+    """A shuffled pass of the loader alone."""
+    store = FeatureStore(path)
+    loader, random = Loader(store, store.sets, ["grid", "mean"], choose_device(load.device)), np.random.default_rng(0)
+    return lambda: sum(map(len, loader.batches(np.array_split(random.permutation(len(store)), len(store) // 32))))
+
+
+def _own_memory() -> float:
+    """Gigabytes, without the page cache."""
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith("RssAnon")) / 1e6
+
+
+def _one_size(load: w.Workload, path: Path) -> dict[str, float]:
+    peak, stop = [0.0], threading.Event()
+
+    def watch() -> None:
+        while not stop.wait(0.05):
+            peak[0] = max(peak[0], _own_memory())
+
+    threading.Thread(target=watch, daemon=True).start()
+    loader = w.median_rates({"loader": reading(load, path)}, 3)
+    training = ours.Training(load, path, "updown")
+    training()
+    training.waited, rates = 0.0, []
+    spent = w.seconds(lambda: rates.extend(w.rate(training) for _ in range(9)))
+    stop.set()
+    return loader | {"training": statistics.median(rates), "waiting": training.waited / spent, "memory_gb": peak[0]}
+
+
+def _apart(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def loader(load: w.Workload) -> Results:
+    """Uncompressed 196×2048 grids from the page cache, each size in a process of its own."""
+    results = {}
+    for count in (1000, 10_000):
+        path = w.write_store(load.folder / f"{count}.h5", w.random_grids(32), w.spelled((load.captions * 3)[:count]))
+        results[f"{count} images"] = _apart(_one_size, load, path)
+        shutil.rmtree(path.with_suffix(".shards"))
+    small, large = results.values()
+    return results | {
+        "ten times the images": {key: large[key] / small[key] for key in ("loader", "training", "memory_gb")}
+    }
+
+
+def _ready(load: w.Workload, path: Path) -> float:
+    def first_step(trainer: loop.Trainer) -> None:
+        raise StopIteration
+
+    def start() -> None:
+        try:
+            train("updown", path, out=load.folder / "run", device=load.device)
+        except StopIteration:
+            return
+
+    loop.Trainer._check = first_step  # called after the first step on a CPU
+    return w.seconds(start)
+
+
+def index(load: w.Workload) -> Results:
+    """From `train` to the end of its first step, with COCO's numbers of images and captions, and small grids."""
+    captions = w.spelled(load.captions)
+    many = [captions[row % len(captions)] for row in range(123_287)]
+    path = w.write_store(load.folder / "coco.h5", w.random_grids(32, 4, 16), many, shard_size=617)
+    return {"index": {"seconds": _apart(_ready, load, path), "megabytes": path.stat().st_size / 1e6}}
+
+
+def compression(load: w.Workload) -> Results:
+    """ResNet-50's grids at 448 px: their share of float32, and the rates of the loader and of training on them."""
+    device = choose_device(load.device)
+    network = load_backbone(w.BACKBONE, weights=load.weights, size=448, device=device, precision=load.precision)
+    pixels = torch.stack([network.prepare(Image.open(path).convert("RGB")) for path in load.photographs])
+    grids = torch.cat([network.extract(part, [])["grid"] for part in pixels.split(4)]).half().numpy()
+    captions, names = w.spelled(load.captions[: w.TRAINING_IMAGES]), ("none", "gzip", "lz4", "zstd")
+    paths = {name: w.write_store(load.folder / f"{name}.h5", grids, captions, compression=name) for name in names}
+    read = w.median_rates({name: reading(load, path) for name, path in paths.items()})
+    trained = w.median_rates({name: ours.Training(load, path, "updown") for name, path in paths.items()}, 7)
+    sizes = {name: sum(file.size for file in FeatureStore(path).sets["grid"].files) for name, path in paths.items()}
+    whole = 4 * grids[0].size * len(captions)
+    return {
+        name: {"size": sizes[name] / whole, "loader": read[name], "training": trained[name] / trained["none"]}
+        for name in names
+    }
+
+
+def start_up(load: w.Workload) -> Results:
+    command = [sys.executable, "-m", "cap.cli", "--help"]
+    times = [w.seconds(lambda: subprocess.run(command, check=True, capture_output=True)) for _ in range(7)]
+    return {"help": {"seconds": statistics.median(times)}}
+
+
+PARTS = {part.__name__: part for part in (decoders, loader, index, compression, start_up)}
+
+
+def main() -> None:
+    parser = common_arguments(__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    arguments, results = parser.parse_args(), {}
+    with tempfile.TemporaryDirectory() as folder:
+        load = workload_for(arguments, folder)
+        for name in arguments.only:
+            results |= PARTS[name](load)
+            print(f"{name}: done", file=sys.stderr)
+    w.show(results, arguments.json)
+
+
+if __name__ == "__main__":
+    main()

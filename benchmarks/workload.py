@@ -1,0 +1,157 @@
+"""What both sides work on: captions, photographs, weights and stores of made-up features."""
+
+import json
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+WORDS, MAX_WORDS, WIDTH, CELLS, CHANNELS, DROPOUT, SAMPLES = 9487, 16, 512, 196, 2048, 0.5, 5
+TRAINING_IMAGES, BEAM_IMAGES, REWARD_IMAGES, PHOTOGRAPHS = 320, 50, 120, 16
+BACKBONE = "timm:resnet50.a1_in1k"
+
+Work = Callable[[], int]  # does one round, and returns how many images or captions that was
+
+
+@dataclass(frozen=True)
+class Workload:
+    folder: Path
+    captions: list[list[list[int]]]  # five for each image, as ids from 2, cut at MAX_WORDS
+    photographs: list[Path]
+    device: str
+    precision: str  # ours
+
+    @property
+    def weights(self) -> Path:
+        return self.folder / "resnet50.safetensors"
+
+    def samples(self) -> list[list[int]]:
+        """Five for each of the first images, which share their beginnings with the references, as a model's do."""
+        pairs = zip(self.captions[:REWARD_IMAGES], self.captions[REWARD_IMAGES:], strict=False)
+        return [own[:5] + other[5:] for image, next_ in pairs for own, other in zip(image, next_, strict=True)]
+
+
+def seconds(work: Callable[[], object]) -> float:
+    import torch
+
+    start = time.perf_counter()
+    work()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def rate(work: Work) -> float:
+    done = []
+    return 1 / seconds(lambda: done.append(work())) * done[0]
+
+
+def median_rates(works: Mapping[str, Work], rounds: int = 5) -> dict[str, float]:
+    """Runs the works in turn, so that a slow moment falls on all alike. The first two rounds only warm up."""
+    found = [{name: rate(work) for name, work in works.items()} for _ in range(rounds + 2)][2:]
+    return {name: statistics.median(each[name] for each in found) for name in works}
+
+
+def caption_ids(data: Path | None) -> list[list[list[int]]]:
+    """COCO's captions from `data`; without it, Zipf-distributed words in captions of about COCO's lengths."""
+    if data is None:
+        random = np.random.default_rng(0)
+        words = iter(2 + np.exp(random.random(5000 * 5 * MAX_WORDS) * np.log(WORDS - 2)).astype(int))
+        lengths = np.minimum(8 + random.poisson(2.5, (5000, 5)), MAX_WORDS)
+        return [[[int(next(words)) for _ in range(length)] for length in image] for image in lengths]
+    from cap.core.annotations import read_annotations
+    from cap.core.vocabulary import Vocabulary
+
+    images = [entry.captions[:5] for entry in read_annotations([data / "scoring/coco-references.json"]).entries]
+    vocabulary = Vocabulary.fit([caption for image in images for caption in image], size=WORDS)
+    return [[vocabulary.encode(caption)[:MAX_WORDS] for caption in image] for image in images if len(image) == 5]
+
+
+def make_workload(folder: Path, data: Path | None, device: str, *, seeded: bool) -> Workload:
+    import timm
+    from PIL import Image
+    from safetensors.torch import save_file
+
+    from cap.core.device import choose_device, choose_precision
+
+    photographs = sorted((data / "coco-100/val2017").glob("*.jpg")) if data else []
+    for number in range(len(photographs), PHOTOGRAPHS):
+        photographs.append(folder / f"{number}.jpg")
+        noise = np.random.default_rng(number).integers(256, size=(60, 80, 3), dtype=np.uint8)
+        Image.fromarray(noise).resize((640, 480)).save(photographs[-1], quality=90)
+    chosen = choose_device(device)
+    workload = Workload(folder, caption_ids(data), photographs, str(chosen), choose_precision("auto", chosen))
+    save_file(timm.create_model(BACKBONE.partition(":")[2], pretrained=not seeded).state_dict(), workload.weights)
+    return workload
+
+
+def random_grids(count: int, cells: int = CELLS, channels: int = CHANNELS) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal((count, cells, channels), np.float32).clip(0).astype(np.float16)
+
+
+def write_store(
+    path: Path,
+    grids: np.ndarray,
+    captions: Sequence[Sequence[str]],
+    *,
+    compression: str = "none",
+    shard_size: int = 256,
+) -> Path:
+    """A store of training images, one for each list of captions, which take `grids` in turn. It has objects too."""
+    from cap.core.store.index import FeatureSet, Index, shard_folder, write_index
+    from cap.core.store.shards import writing_shard
+
+    count, means = len(captions), grids.mean(axis=1, dtype=np.float32).astype(np.float16)
+    objects = random_grids(len(grids), 15, min(1024, grids.shape[2]))
+    arrays = {
+        "grid": {"grid": grids, "global": means},
+        "objects": {"objects": objects, "count": np.full(len(grids), 15, np.int32)},
+    }
+    sets = {}
+    for kind, values in arrays.items():
+        paths = []
+        for start in range(0, count, shard_size):
+            rows = min(shard_size, count - start)
+            with writing_shard(shard_folder(path) / f"{kind}-{start}", rows, compression) as writer:
+                for row in range(rows):
+                    writer.put([row], {name: each[None, (start + row) % len(grids)] for name, each in values.items()})
+            paths.append(writer.path)
+        _, cells, channels = values[kind].shape
+        recipe = {"kind": kind, "model": kind, "cells": cells, "channels": channels}
+        sets[kind] = FeatureSet(name=kind, recipe=recipe, compression=compression).over(paths)
+    index = Index(
+        id="0" * 8,
+        folder=shard_folder(path).name,
+        dataset=None,
+        photographs=None,
+        karpathy=False,
+        ids=range(count),
+        files=[f"{row}.jpg" for row in range(count)],
+        splits=["train"] * count,
+        shard_numbers=np.arange(count) // shard_size,
+        checksums=[""] * count,
+        caption_images=np.repeat(np.arange(count), [len(each) for each in captions]),
+        caption_texts=[caption for each in captions for caption in each],
+        skipped=[],
+        sets=sets,
+    )
+    write_index(path, index)
+    return path
+
+
+def spelled(captions: Sequence[Sequence[Sequence[int]]]) -> list[list[str]]:
+    return [[" ".join(map(word, caption)) for caption in image] for image in captions]
+
+
+def word(number: int) -> str:
+    return "w" + str(number).translate(str.maketrans("0123456789", "abcdefghij"))
+
+
+def show(results: Mapping[str, Mapping[str, float]], as_json: bool) -> None:
+    lines = [
+        f"{name}: " + ", ".join(f"{key} {value:,.3f}" for key, value in each.items()) for name, each in results.items()
+    ]
+    print(json.dumps(results, indent=1) if as_json else "\n".join(lines))

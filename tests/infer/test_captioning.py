@@ -1,0 +1,181 @@
+import csv
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import toys
+from PIL import Image
+
+from cap.core.errors import CapError
+from cap.infer import Captioner, pipeline
+from cap.train import train
+
+
+def lines(path):
+    return [json.loads(line) for line in Path(path).read_text("utf-8").splitlines()]
+
+
+def test_a_run_alone_captions_as_eval_does(tiny_run, tiny_scenes, cap):
+    options = ["--captions", 2, "--precision", "fp32"]
+    cap("eval", "--run", tiny_run, "--split", "test", "--metrics", "cider", "--predictions", "p.json", *options)
+    expected = json.loads(Path("p.json").read_text())
+    config = Path(shutil.copytree(tiny_run, "alone")) / "config.json"
+    config.write_text(config.read_text().replace("scenes.h5", "gone.h5"))
+    paths = [tiny_scenes / each["image_id"] for each in expected]
+    for found, result in zip(cap("caption", *paths, "--run", "alone", "--json", *options).json, expected, strict=True):
+        assert found["caption"] == result["caption"]
+        assert [each["score"] for each in found["captions"]] == pytest.approx(
+            [each["score"] for each in result["captions"]], abs=1e-2
+        )
+
+
+def test_paths_images_and_bytes(tiny_run, tiny_scenes):
+    captioner, path = Captioner.load(tiny_run), tiny_scenes / "images/00001.png"
+    assert captioner.caption([path, str(path), Image.open(path), path.read_bytes()]) == [captioner.caption(path)] * 4
+    assert captioner.caption([]) == []
+    with pytest.raises(CapError, match="nothing"):
+        captioner.caption([path, "nothing.jpg"])
+
+
+def test_sampling_is_seeded_and_gives_several_scored_captions(tiny_run, tiny_scenes):
+    def sampled(**options):
+        return Captioner.load(tiny_run, captions=6, top_p=0.9, **options).candidates(
+            [tiny_scenes / "images/00001.png"]
+        )[0]
+
+    assert sampled() == sampled() != sampled(seed=1)
+    assert len({caption for caption, _ in sampled()}) > 1
+    assert len({caption for caption, _ in sampled(top_k=1)}) == 1
+
+
+def test_explanations_have_a_row_for_each_word(tiny_run, tiny_scenes, cap):
+    path = tiny_scenes / "images/00001.png"
+    found = Captioner.load(tiny_run).explain(path)
+    words = len(found.caption.split())
+    assert found.words == found.caption.split()
+    assert (found.patches.shape, found.concepts.shape, found.gate.shape) == ((words, 9), (words, 3), (words, 16))
+    assert found.objects.shape == (words, len(found.boxes)) == (words, len(found.labels))
+    assert np.allclose(found.patches.sum(1), 1, atol=1e-2)
+    assert (found.objects.sum(1) < 1).all()
+    assert not np.allclose(found.patches[0], found.patches[-1])
+    cap("caption", path, "--run", tiny_run, "--explain", "pictures")
+    assert Image.open("pictures/00001.png").width > 300
+
+
+def test_each_format_holds_each_photograph_once_and_bad_files_are_named(tiny_run, scenes, cap):
+    (scenes / "images/00002.png").write_bytes(b"junk")
+    (scenes / "images/._00003.png").write_bytes(b"junk")
+    shutil.copy(scenes / "images/00001.png", scenes / "COCO_val2014_000000000042.jpg")
+    command = ["caption", "scenes", "scenes/images/00001.png", "--run", tiny_run]
+    printed = cap(*command, "--json")
+    assert "00002.png" in printed.err
+    assert len({each["image"] for each in printed.json}) == len(printed.json) == 36
+    for name in ("c.jsonl", "c.csv", "c.json", ".txt"):
+        assert "1 skipped" in cap(*command, "--out", name).out
+    assert lines("c.jsonl") == printed.json == list(csv.DictReader(Path("c.csv").read_text().splitlines()))
+    assert [each["image_id"] for each in json.loads(Path("c.json").read_text())][:2] == [42, "images/00000.png"]
+    assert all(Path(each["image"]).with_suffix(".txt").read_text() == each["caption"] + "\n" for each in printed.json)
+    assert "could be read" in cap("caption", "scenes/images/00002.png", "--run", tiny_run, fails=True).err
+
+
+def test_captions_beside_photographs_are_not_replaced_unasked(tiny_run, scenes, cap):
+    (scenes / "images/00001.txt").write_text("mine")
+    cap("caption", scenes, "--run", tiny_run, "--out", ".txt")
+    assert (scenes / "images/00001.txt").read_text() == "mine"
+    cap("caption", scenes, "--run", tiny_run, "--out", ".txt", "--overwrite")
+    assert (scenes / "images/00001.txt").read_text() != "mine"
+
+
+def test_parts_divide_the_photographs(tiny_run, tiny_scenes, cap):
+    for part in (1, 2):
+        cap("caption", tiny_scenes, "--run", tiny_run, "--part", f"{part}/2", "--out", f"{part}.jsonl")
+    found = sorted(each["image"] for part in (1, 2) for each in lines(f"{part}.jsonl"))
+    assert found == sorted(map(str, (tiny_scenes / "images").iterdir()))
+    first = lines("1.jsonl")
+    assert (
+        "--overwrite"
+        in cap("caption", tiny_scenes, "--run", tiny_run, "--part", "2/2", "--out", "1.jsonl", fails=True).err
+    )
+    assert lines("1.jsonl") == first
+
+
+def test_going_on_captions_only_the_rest(tiny_run, tiny_scenes, cap, monkeypatch):
+    command, chunk, calls = ["caption", tiny_scenes, "--run", tiny_run, "--beam", 16], pipeline.Pipeline._chunk, []
+
+    def interrupted(self, *arguments):
+        calls.append(1)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return chunk(self, *arguments)
+
+    expected = cap(*command, "--json").json
+    monkeypatch.setattr(pipeline.Pipeline, "_chunk", interrupted)
+    cap(*command, "--out", "c.jsonl", fails=True)
+    with open("c.jsonl.journal", "ab") as journal:
+        journal.write(b'0123 [{"image": "cut sho')
+    cap(*command, "--out", "c.jsonl")
+    assert len(calls) == 3 + 2  # of four chunks of ten
+    assert lines("c.jsonl") == expected
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs such file names")
+def test_hostile_names_stay_text(tiny_run, tiny_scenes, cap):
+    names = ["=HYPERLINK(1).png", "[red]\x1b[2J<script>.png"]
+    for name in names:
+        shutil.copy(tiny_scenes / "images/00001.png", name)
+    printed = cap("caption", *names, "--run", tiny_run).out
+    assert "[red]\\x1b[2J<script>.png" in printed
+    cap("caption", *names, "--run", tiny_run, "--out", "c.csv")
+    assert next(csv.DictReader(Path("c.csv").read_text().splitlines()))["image"] == "'=HYPERLINK(1).png"
+
+
+def test_an_export_is_a_run_with_a_card(tiny_run, tiny_scenes, cap):
+    cap("export", tiny_run, "--out", "model")
+    card = Path("model/README.md").read_text("utf-8")
+    cider = cap("eval", "--run", tiny_run, "--split", "test", "--metrics", "cider", "--json").json["scores"]["CIDEr"]
+    assert all(text in card for text in ("24 train", f"| {100 * cider:.1f} |", "toy licence"))
+    assert not any(str(tiny_run.parent).encode() in path.read_bytes() for path in Path("model").glob("*.*"))
+    assert Captioner.load("model").caption([tiny_scenes / "images/00001.png"])[0]
+    assert "already exists" in cap("export", tiny_run, "--out", "model", fails=True).err
+
+
+@pytest.mark.slow
+def test_an_export_captions_with_empty_caches_and_the_hub_off(tiny_scenes, tmp_path, cap):
+    networks = {"backbone": "timm:resnet18.a1_in1k", "image_size": 64, "detector": "detr", "detector_size": 64}
+    run = train("han", toys.make_store(tiny_scenes, "s.h5", concepts=3, **networks).path, **toys.TRAIN)
+    expected = cap("caption", tiny_scenes, "--captions", 2, "--json").json
+    cap("export", run, "--out", "model")
+    for folder in ("runs", "s.shards"):
+        shutil.rmtree(folder)
+    empty = {name: str(tmp_path / "empty") for name in ("HOME", "HF_HOME", "TORCH_HOME", "XDG_CACHE_HOME", "CAP_CACHE")}
+    command = [
+        sys.executable,
+        "-m",
+        "cap.cli",
+        "caption",
+        tiny_scenes,
+        "--run",
+        Path("model").rename("moved"),
+        "--captions",
+        "2",
+        "--json",
+    ]
+    done = subprocess.run(command, env=os.environ | empty | {"HF_HUB_OFFLINE": "1"}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout) == expected
+
+
+def test_consensus_ranks_distinct_captions_by_agreement(tiny_run, tiny_scenes):
+    path = tiny_scenes / "images/00001.png"
+    found = Captioner.load(tiny_run, consensus=40, captions=5).candidates([path])[0]
+    assert len({caption for caption, _ in found}) == 5
+    assert 10 >= found[0][1] > found[-1][1] > 0
+    # Every sample is then the greedy caption, which outvotes the beams.
+    assert Captioner.load(tiny_run, consensus=40, top_k=1).caption(path) == Captioner.load(tiny_run, beam=1).caption(
+        path
+    )

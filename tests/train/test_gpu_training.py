@@ -1,0 +1,74 @@
+import math
+
+import pytest
+import torch
+import toys
+
+from cap.core.batches import Loader
+from cap.core.ranks import Ranks
+from cap.core.store import FeatureStore
+from cap.core.vocabulary import Vocabulary
+from cap.infer import Captioner
+from cap.models.registry import DECODERS
+from cap.models.runs import Run, shapes_of
+from cap.train import inputs, train
+from cap.train.data import Corpus
+from cap.train.graphs import Graphs
+from cap.train.loop import Phase
+from cap.train.settings import TrainSettings
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
+
+
+def steps(name, path, device, **settings):
+    """A phase, and a function that takes an epoch's steps and returns their losses."""
+    store, kind, device = FeatureStore(path), DECODERS[name], torch.device(device)
+    settings, options = TrainSettings(batch_size=7, **settings), kind.Options(width=16, dropout=0)
+    reads, sets = inputs.choose_sets(store, kind, options, settings)
+    vocabulary = Vocabulary.fit(store.index.caption_texts)
+    torch.manual_seed(0)
+    model = kind(shapes_of(vocabulary, inputs.describe_sets(sets), inputs.predictor_of(store, sets)), options).to(
+        device
+    )
+    corpus, loader = Corpus(store, "train", vocabulary, None), Loader(store, sets, reads, device)
+    phase, batches = Phase("xe", model, corpus, settings, Ranks()), corpus.batches(7, Ranks())
+
+    def epoch():
+        loaded = loader.batches(batch.images for batch in batches)
+        return torch.stack([phase.step(n, *pair) for n, pair in enumerate(zip(loaded, batches, strict=True))])
+
+    return phase, epoch
+
+
+@pytest.mark.parametrize("name", DECODERS)
+def test_captured_steps_learn_as_plain_ones_on_the_cpu_do(name, tiny_store):
+    phase, captured = steps(name, tiny_store, "cuda:0", precision="fp32")
+    _, plain = steps(name, tiny_store, "cpu", precision="fp32", fast="none")
+    assert isinstance(phase.objective._learn, Graphs)
+    for _ in range(3):
+        assert torch.allclose(captured().cpu(), plain(), rtol=5e-3)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_a_step_never_waits_for_the_device(precision, tiny_store):
+    _, epoch = steps("han", tiny_store, "cuda:0", precision=precision)
+    epoch()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        losses = epoch()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert losses.isfinite().all()
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("name", ["han", "cnn"])
+def test_both_phases_resume_and_caption_on_either_device(name, precision, tiny_store, tiny_scenes, tmp_path):
+    train(name, tiny_store, out=tmp_path / "run", device="cuda", precision=precision, **toys.TRAIN)
+    run = Run(train(name, tiny_store, out=tmp_path / "run", resume=True, scst_epochs=2))
+    assert [math.isfinite(record["val_loss"]) for record in run.log] == [True] * 4
+    path = tiny_scenes / "images/00001.png"
+    found = [
+        Captioner.load(run.folder, device=device, precision="fp32").candidates([path]) for device in ("cuda", "cpu")
+    ]
+    assert found[0][0][0][1] == pytest.approx(found[1][0][0][1], abs=0.05)
