@@ -56,7 +56,7 @@ def _parameter(field: dataclasses.Field[Any], hint: Any) -> inspect.Parameter:
     kind, name = (typing.get_args(hint) or (hint,))[0], flag(field.name)
     text, choices = field.metadata.get("help", ""), field.metadata.get("choices")
     if field.default is not None and "Default:" not in text:
-        text += f" Default: {('off', 'on')[field.default] if kind is bool else field.default}."
+        text += f" Default: {('on' if field.default else 'off') if kind is bool else field.default}."
     names = f"{name}/--no-{name[2:]}" if kind is bool else name
     option = typer.Option(names, help=text, metavar="|".join(choices) if choices else None, show_default=False)
     return inspect.Parameter(

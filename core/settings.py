@@ -69,4 +69,4 @@ class Settings:
             if rules and type(value) in (int, float):
                 low, high = rules["low"], rules["high"]
                 allowed = f"at least {low:,}" if high == math.inf else f"between {low:,} and {high:,}"
-                require(low <= value <= high and abs(value) != math.inf, f"{name} {value}: must be {allowed}.")
+                require(low <= value <= high and value != math.inf, f"{name} {value}: must be {allowed}.")

@@ -27,6 +27,7 @@ HAN_PAPER = _PLAIN | {
     "decay_epochs": 3,
     "scst_lr": 5e-5,
     "baseline": "greedy",
+    "scst_temperature": 1.0,
     "beam": 3,
 }
 

@@ -185,7 +185,7 @@ def _trainer(job: Job, tune: Tune | None, device: torch.device, ranks: Ranks) ->
     predictor = inputs.predictor_of(job.store, job.sets)
     with seeded(torch.device("cpu"), settings.seed):
         model = job.decoder(shapes_of(job.vocabulary, inputs.describe_sets(job.sets), predictor), job.options)
-    model.backbone = backbone and backbone.module
+    model.backbone = backbone.module if backbone else None
     bias = getattr(model.word_layer(), "bias", None)
     if settings.prior and isinstance(bias, torch.Tensor) and bias.shape == (len(job.vocabulary),):
         # Otherwise the first steps saturate the states to learn these frequencies, and take epochs to recover.

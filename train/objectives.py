@@ -1,7 +1,5 @@
 """The two phases' losses. Each takes a batch and leaves its gradient with the optimiser."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,7 +8,7 @@ from ..core.batches import Features
 from ..models.captions import Captions
 from ..models.decoder import Decoder
 from ..models.fast.session import computing
-from ..models.layers import cross_entropy, dropout
+from ..models.layers import cross_entropy
 from ..models.memory import Memory
 from ..models.search import Sampler, Writer, write
 from .data import Batch, Corpus
@@ -19,10 +17,14 @@ from .optimiser import Optimiser
 from .settings import TrainSettings
 
 
-def caption_loss(model: Decoder, memory: Memory, captions: Captions, smoothing: float = 0.0) -> Tensor:
+def caption_loss(
+    model: Decoder, memory: Memory, captions: Captions, smoothing: float = 0.0, temperature: float = 1.0
+) -> Tensor:
     """The captions' weighted negative log-likelihood (HAN, eq. 8; CNN+CNN, eq. 13)."""
     memory = Memory.of(memory.tensors, captions.rows // memory.images)
-    return cross_entropy(model.output(model(memory, captions)), captions.targets, captions.weights, smoothing)
+    logits = model.output(model(memory, captions))
+    logits = logits if temperature == 1 else logits / temperature
+    return cross_entropy(logits, captions.targets, captions.weights, smoothing)
 
 
 class Objective:
@@ -36,6 +38,11 @@ class Objective:
     def __call__(self, features: Features, batch: Batch) -> None:
         raise NotImplementedError
 
+    def _start_learning(self) -> None:
+        self.model.train()
+        if self.model.backbone:
+            self.model.backbone.eval()  # batch statistics of a few photographs would undo the pretraining
+
 
 class CrossEntropy(Objective):
     figure = "loss"
@@ -46,38 +53,34 @@ class CrossEntropy(Objective):
         self._learn = Graphs(self._gradient, optimiser.buffer) if capture else self._gradient
 
     def __call__(self, features: Features, batch: Batch) -> None:
-        self.model.train()
-        if self.model.backbone:
-            self.model.backbone.eval()  # batch statistics of a few photographs would undo the pretraining
+        self._start_learning()
         self._learn(features, self.corpus.captions(batch, dense=self.dense).to(self.device))
 
     def _gradient(self, features: Features, captions: Captions) -> None:
         with computing(self.device, self.settings.precision, self.settings.fast):
-            if rate := self.settings.feature_dropout:
-                present = {name: each for name, each in features.tensors().items() if each.is_floating_point()}
-                features = replace(features, **{name: dropout(each, rate) for name, each in present.items()})
             loss = caption_loss(self.model, self.model.remember(features), captions, self.settings.label_smoothing)
         self.optimiser.backward(loss, loss)
 
 
 class SelfCritical(Objective):
-    """HAN's eq. 26-27. Dropout is off, so that the captions are scored by the very policy that drew them."""
+    """HAN's eq. 26-27. Captions are drawn without dropout, as they will be in use, and learnt from with it."""
 
     figure = "reward"
 
     def __call__(self, features: Features, batch: Batch) -> None:
-        settings = self.settings
+        settings, sampler = self.settings, Sampler(temperature=self.settings.scst_temperature)
         self.model.eval()
         with computing(self.device, settings.precision, settings.fast):
             memory = self.model.remember(features)
-            tokens, lengths, rewards = self._rewarded(memory, batch, settings.samples, Sampler())
+            tokens, lengths, rewards = self._rewarded(memory, batch, settings.samples, sampler)
             if settings.baseline == "greedy":
                 baseline = self._rewarded(memory, batch, 1, None)[2]
             else:
                 baseline = (rewards.sum(axis=1, keepdims=True) - rewards) / (settings.samples - 1)
             count = settings.samples * len(batch.everyone)
             captions = Captions.of(tokens, lengths, (rewards - baseline).ravel() / count, dense=self.dense)
-            loss = caption_loss(self.model, memory, captions.to(self.device))
+            self._start_learning()
+            loss = caption_loss(self.model, memory, captions.to(self.device), 0.0, sampler.temperature)
         # Through the loss, a number that is not finite reaches the figure that the loop checks.
         self.optimiser.backward(loss, 0 * loss + rewards.sum() / count)
 

@@ -39,23 +39,23 @@ class TrainSettings(Settings):
     lr: float = setting(1e-3, "Adam's rate for cross-entropy.")
     scst_lr: float = setting(5e-5, "Adam's rate for self-critical training.")
     schedule: str = setting("cosine", "How the rate falls.", choices=("cosine", "steps"))
-    warmup: float = setting(0.5, "Epochs over which the rate rises at first.")
+    warmup: float = setting(0.3, "Epochs over which the rate rises at first.")
     decay: float = setting(0.8, "With --schedule steps, the factor on the rate of cross-entropy.", high=1)
     decay_epochs: int = setting(3, "Epochs between its uses.", low=1)
     decay_steps: int | None = setting(None, "Steps between its uses, instead of epochs.", low=1)
     prior: bool = setting(True, "Start the output's bias at the words' frequencies.")
     label_smoothing: float = setting(0.1, "The share of each target that is spread over all words.", high=0.9)
-    feature_dropout: float = setting(0.0, "The share of the cached features dropped.", high=0.9)
     average: float = setting(1.0, "Validate and keep a moving average of the weights over this many epochs.")
     l2: float = setting(0.0, "λ in (λ/2)·Σ‖W‖², beside a loss summed over each caption.")
     clip: float = setting(5.0, "The gradient's greatest norm; 0 for no limit.")
     baseline: str = setting("leave-one-out", "Of the self-critical reward.", choices=("leave-one-out", "greedy"))
     samples: int = setting(5, "Captions sampled for each image in self-critical training.", low=1, high=MAX_BEAM)
+    scst_temperature: float = setting(0.4, "Of the policy that draws them.", low=0.01, high=100)
     finetune: bool = setting(False, "Train the backbone too, from random crops of the photographs.")
     finetune_lr: float = setting(1e-5, "The backbone's rate.")
 
     beam: int = setting(3, "For validation, and the run's default afterwards.", low=1, high=MAX_BEAM)
-    length_penalty: float = setting(0.0, "Likewise; see `cap eval --help`.", high=4)
+    length_penalty: float = setting(0.7, "Likewise; see `cap eval --help`.", high=4)
     seed: int = setting(0, "Of the initial weights, the order, dropout and sampling.", high=2**32)
     precision: str = setting("auto", "auto is bf16 where the hardware has it.", choices=PRECISIONS)
     device: str = setting("auto", "auto, cpu, mps, cuda or cuda:N.")
@@ -82,7 +82,7 @@ def sized_defaults(images: int) -> dict[str, Any]:
         "batch_size": 16 if small else 32,
         "min_count": 1 if images < 500 else 2 if small else 5,
         "lr": 4e-3,
-        "scst_lr": 1e-4,
+        "scst_lr": 2e-4,
     }
 
 

@@ -10,6 +10,7 @@ from .kernels import MOST_ON_STACK, Kernels
 from .session import Collect, Session, apply
 
 # With keys within 20, a query beyond 30 gives a tanh of ±1 in float32, so clamping it changes nothing.
+# Larger keys take an exponential for each pair, which is slower.
 _KEY_LIMIT, _QUERY_LIMIT = 20.0, 30.0
 
 
@@ -21,7 +22,9 @@ def _exponentials(kernels: Kernels, values: Tensor, limit: float) -> tuple[Tenso
 class _Keys:
     def __init__(self, kernels: Kernels, keys: Tensor, weight: Tensor) -> None:
         self.kernels, self.weight = kernels, weight.detach().float().contiguous()
-        self.exponentials, self.beyond_limit = _exponentials(kernels, keys.detach(), _KEY_LIMIT)
+        exponentials, beyond = _exponentials(kernels, keys.detach(), _KEY_LIMIT)
+        self.raw = int(beyond > 0)
+        self.values = keys.detach().float().contiguous() if self.raw else exponentials
         self.sums: tuple[Tensor, ...] = ()
 
     def gradients(self) -> tuple[Tensor, Tensor]:
@@ -32,21 +35,23 @@ class _Keys:
 class _Scores(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, queries: Tensor, token: Tensor, keys: _Keys, owner: Tensor) -> Tensor:
-        exponentials, _ = _exponentials(keys.kernels, queries, _QUERY_LIMIT)
-        shape, rows = keys.exponentials.shape, len(queries)
+        queries = (
+            queries.detach().float().contiguous() if keys.raw else _exponentials(keys.kernels, queries, _QUERY_LIMIT)[0]
+        )
+        shape, rows = keys.values.shape, len(queries)
         scores = torch.empty(rows, shape[1])
-        keys.kernels("scores_forward", keys.exponentials, exponentials, keys.weight, owner, scores, *shape, rows)
-        ctx.kept = keys, exponentials, owner
+        keys.kernels("scores_forward", keys.values, queries, keys.weight, owner, scores, keys.raw, *shape, rows)
+        ctx.kept = keys, queries, owner
         return scores
 
     @staticmethod
     def backward(ctx: Any, *slopes: Any) -> tuple[Tensor, None, None, None]:
         keys, queries, owner = ctx.kept
-        shape = keys.exponentials.shape
+        shape = keys.values.shape
         keys.sums = keys.sums or (torch.zeros(shape), torch.zeros(shape[0], shape[2]))
         slope = torch.zeros_like(queries)
-        inputs = keys.exponentials, queries, owner, slopes[0].contiguous()
-        keys.kernels("scores_backward", *inputs, keys.sums[0], slope, keys.sums[1], *shape, len(queries))
+        inputs = keys.values, queries, owner, slopes[0].contiguous()
+        keys.kernels("scores_backward", *inputs, keys.sums[0], slope, keys.sums[1], keys.raw, *shape, len(queries))
         return slope.mul_(keys.weight), None, None, None
 
 
@@ -66,7 +71,7 @@ def additive_scores(session: Session, keys: Tensor, queries: Tensor, weight: Ten
         return apply(Collect, shared.gradients, keys, weight), shared
 
     token, shared = session.once(keys, f"keys {id(weight)}", share)
-    return None if shared.beyond_limit else apply(_Scores, queries.to(session.dtype), token, shared, memory.owner)
+    return apply(_Scores, queries.to(session.dtype), token, shared, memory.owner)
 
 
 class _Values:

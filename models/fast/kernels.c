@@ -79,9 +79,13 @@ enum { LANES = 64 };
         for (count d = start; d < width; d++) total += term; \
     }
 
-/* scores[row, slot] = sum over d of w[d] tanh(k + q), where tanh(k + q) = 1 - 2 / (1 + e^2k e^2q). */
+/* tanh(k + q) = 1 - 2 / (1 + e^2k e^2q). Keys and queries come as those exponentials or, if too large for that, `raw`. */
+#define FACTORED (1 + k[d] * q[d])
+#define RAW (1 + exponential(2 * (k[d] + q[d])))
+
+/* scores[row, slot] = sum over d of w[d] tanh(k + q). */
 void scores_forward(const float *keys, const float *queries, const float *w, const count *owner, float *scores,
-                    count images, count slots, count width, count rows) {
+                    count raw, count images, count slots, count width, count rows) {
     SUM(whole, w[d]);
     PARALLEL_IMAGES for (count image = 0; image < images; image++) {
         ROWS_OF(image);
@@ -89,16 +93,30 @@ void scores_forward(const float *keys, const float *queries, const float *w, con
             const float *k = keys + (image * slots + slot) * width;
             for (count i = 0; i < many; i++) {
                 const float *q = queries + mine[i] * width;
-                SUM(total, w[d] / (1 + k[d] * q[d]));
-                scores[mine[i] * slots + slot] = whole - 2 * total;
+                if (raw) {
+                    SUM(total, w[d] / RAW);
+                    scores[mine[i] * slots + slot] = whole - 2 * total;
+                } else {
+                    SUM(total, w[d] / FACTORED);
+                    scores[mine[i] * slots + slot] = whole - 2 * total;
+                }
             }
         }
     }
 }
 
+#define ADD_SLOPES(denominator) \
+    SIMD for (count d = 0; d < width; d++) { \
+        float t = 1 - 2 / denominator, slope = g * (1 - t * t); \
+        dk[d] += slope; \
+        dq[d] += slope; \
+        dw[d] += g * t; \
+    }
+
 /* Adds to the three gradients. Those of keys and queries still lack the factor w, and w's is one for each image. */
 void scores_backward(const float *keys, const float *queries, const count *owner, const float *d_scores,
-                     float *d_keys, float *d_queries, float *d_w, count images, count slots, count width, count rows) {
+                     float *d_keys, float *d_queries, float *d_w,
+                     count raw, count images, count slots, count width, count rows) {
     PARALLEL_IMAGES for (count image = 0; image < images; image++) {
         ROWS_OF(image);
         float *dw = d_w + image * width;
@@ -108,12 +126,7 @@ void scores_backward(const float *keys, const float *queries, const count *owner
             for (count i = 0; i < many; i++) {
                 const float *q = queries + mine[i] * width;
                 float *dq = d_queries + mine[i] * width, g = d_scores[mine[i] * slots + slot];
-                SIMD for (count d = 0; d < width; d++) {
-                    float t = 1 - 2 / (1 + k[d] * q[d]), slope = g * (1 - t * t);
-                    dk[d] += slope;
-                    dq[d] += slope;
-                    dw[d] += g * t;
-                }
+                if (raw) { ADD_SLOPES(RAW) } else { ADD_SLOPES(FACTORED) }
             }
         }
     }

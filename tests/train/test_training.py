@@ -56,7 +56,8 @@ def test_every_variant_trains_saves_loads_and_decodes(model, options, tiny_store
 
 
 def test_both_phases_learn(tiny_store, tmp_path):
-    options = toys.TRAIN | {"epochs": 10, "scst_epochs": 12, "scst_lr": 0.01, "patience": 0, "width": 32, "dropout": 0}
+    options = toys.TRAIN | {"epochs": 10, "scst_epochs": 12, "scst_lr": 0.002, "patience": 0, "width": 32, "dropout": 0}
+    options |= {"scst_temperature": 1, "samples": 8}
     log = Run(train("updown", tiny_store, out=tmp_path / "run", **options)).log
     losses, rewards = ([record[key] for record in log if key in record] for key in ("loss", "reward"))
     assert losses[-1] < 0.6 * losses[0]
@@ -223,7 +224,7 @@ def test_a_script_without_spaces_is_pointed_to_chars_and_survives(scenes, tmp_pa
     toys.edit_captions(scenes, lambda all: [one.update(sentences=[{"raw": texts[i % 2]}]) for i, one in enumerate(all)])
     toys.make_store(scenes, "s.h5", concepts=3)
     assert "--tokenizer chars" in cap("train", "nic", "--features", "s.h5", *toys.flags(QUICK)).err
-    options = toys.TRAIN | {"epochs": 12, "scst_epochs": 0, "lr": 0.05, "dropout": 0, "stop_on": "loss"}
+    options = toys.TRAIN | {"epochs": 20, "scst_epochs": 0, "lr": 0.02, "dropout": 0, "stop_on": "loss"}
     cap("train", "han", "--features", "s.h5", "--tokenizer", "chars", *toys.flags(options))
     assert cap("caption", scenes / "images/00030.png", "--json").json[0]["caption"] in texts
     assert "tokenizer:chars" in cap("eval", "--split", "val", "--metrics", "cider").out
