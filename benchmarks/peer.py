@@ -30,6 +30,7 @@ def set_up(checkouts: Path, load: Workload) -> None:
         pickle.dumps({"document_frequency": frequencies, "ref_len": len(load.captions)})
     )
     os.chdir(load.folder)
+    import pyciderevalcap.ciderD.ciderD  # noqa: F401  (the next import would hide why this one fails)
     from captioning.utils import rewards
 
     rewards.init_scorer("words")

@@ -38,7 +38,7 @@ def decoders(load: w.Workload) -> Results:
         paths = {
             fast: ours.Training(load, ours.usual_store(load), model, fast=fast) for fast in ("auto", "torch", "none")
         }
-        rates = w.median_rates(paths, 1 if load.device == "cpu" else 3)
+        rates = w.median_rates(paths, 3)
         results[model] = rates | {"ratio": rates["auto"] / rates["none"]}
     return results
 
@@ -66,7 +66,8 @@ def _one_size(load: w.Workload, path: Path) -> dict[str, float]:
     threading.Thread(target=watch, daemon=True).start()
     loader = w.median_rates({"loader": reading(load, path)}, 3)
     training = ours.Training(load, path, "updown")
-    training()
+    for _ in range(4):
+        training()
     training.waited, rates = 0.0, []
     spent = w.seconds(lambda: rates.extend(w.rate(training) for _ in range(9)))
     stop.set()

@@ -51,7 +51,9 @@ def rate(work: Work) -> float:
 
 def median_rates(works: Mapping[str, Work], rounds: int = 5) -> dict[str, float]:
     """Runs the works in turn, so that a slow moment falls on all alike. The first two rounds only warm up."""
-    found = [{name: rate(work) for name, work in works.items()} for _ in range(rounds + 2)][2:]
+    names = list(works) * 2  # each goes first in its turn, since the first compiles kernels that the others reuse
+    turns = [names[turn % len(works) :][: len(works)] for turn in range(rounds + 2)]
+    found = [{name: rate(works[name]) for name in turn} for turn in turns][2:]
     return {name: statistics.median(each[name] for each in found) for name in works}
 
 

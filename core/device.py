@@ -33,6 +33,8 @@ def choose_device(name: str = "auto") -> torch.device:
         torch.cuda.set_device(device)
     require(device.type != "mps" or torch.backends.mps.is_available(), missing)
     _keep_freed_memory()
+    # oneDNN compiles a kernel for each shape of product, and training with validation needs more than its usual 1,024.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "4096")
     return device
 
 

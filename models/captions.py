@@ -32,10 +32,11 @@ class Captions:
     from_steps: Tensor  # [tokens]: each token's place in those two
 
     @classmethod
-    def of(cls, targets: np.ndarray, lengths: np.ndarray, weights: np.ndarray, *, dense: bool = False) -> Self:
+    def of(cls, targets: np.ndarray, lengths: np.ndarray, weights: np.ndarray, *, dense: bool = False, rounded: bool = False) -> Self:
         """Takes [rows, steps] of words, END included, and each row's length and weight.
 
         With `dense`, padding stays, at zero weight, so that the shapes are the same from batch to batch.
+        With `rounded`, a little of it stays, so that there are few different shapes.
         """
         rows, steps = len(targets), max(1, int(lengths.max()))
         steps += -steps % _STEP_MULTIPLE * dense
@@ -47,6 +48,7 @@ class Captions:
         order = np.argsort(-kept.sum(1), kind="stable")
         active = np.minimum(np.maximum(-(-kept.sum(0) // _ROW_MULTIPLE), 1) * _ROW_MULTIPLE, rows)
         step, rank = np.nonzero(np.arange(rows) < active[:, None])
+        kept = np.argsort(order)[:, None] < active if rounded else kept
         row, position = np.nonzero(kept)
         arrays = {
             "words": padded[:, :-1][kept],

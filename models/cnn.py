@@ -74,7 +74,7 @@ class Cnn(Decoder):
 
     @classmethod
     def defaults(cls, images: int) -> Mapping[str, Any]:
-        return {} if images >= LARGE else {"width": 256, "hidden": 512, "project": 256, "dropout": 0.3}
+        return {} if images >= LARGE else {"width": 256, "hidden": 512, "project": 256, "dropout": 0.2, "lr": 2e-3}
 
     @classmethod
     def reads(cls, options: CnnOptions) -> set[str]:

@@ -6,6 +6,7 @@ _PLAIN: dict[str, Any] = {
     "schedule": "steps",
     "warmup": 0,
     "prior": False,
+    "weight_decay": 0.0,
     "label_smoothing": 0.0,
     "average": 0.0,
     "batch_size": 10,
@@ -72,4 +73,5 @@ CNN_PARAGRAPHS = CNN_PAPER | {
 # NIC is here as CNN+CNN's baseline, so it trains as that does.
 NIC_PAPER = _CNN_TRAINING | {"width": 512, "dropout": 0.3, "normalise": False}
 
-BEST: dict[str, Any] = {}
+# A function takes the default for the data set's size.
+BEST: dict[str, Any] = {"epochs": lambda usual: usual * 5 // 4}

@@ -82,7 +82,7 @@ class Transformer(Decoder):
     @classmethod
     def defaults(cls, images: int) -> Mapping[str, Any]:
         return (
-            {"dropout": 0.2, "lr": 5e-4} if images >= LARGE else {"width": 256, "heads": 4, "layers": 2, "dropout": 0.3}
+            {"dropout": 0.2, "lr": 5e-4} if images >= LARGE else {"width": 256, "heads": 4, "layers": 2, "dropout": 0.3, "lr": 2e-3}
         )
 
     @classmethod

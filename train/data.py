@@ -83,4 +83,4 @@ class Corpus:
         steps = np.arange(lengths.max())
         tokens = self.encoded.tokens.take(self.encoded.offsets[numbers, None] + steps, mode="clip")
         weights = np.full(len(numbers), 1 / self.counts(batch.everyone).sum())
-        return Captions.of(np.where(steps < words[:, None], tokens, END), lengths, weights, dense=dense)
+        return Captions.of(np.where(steps < words[:, None], tokens, END), lengths, weights, dense=dense, rounded=True)

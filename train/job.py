@@ -129,7 +129,8 @@ def _new(
 ) -> Job:
     images = len(store.captioned_rows("train"))
     require(images, f"{store.path}: has no training images with captions. Extract a data set that has annotations.")
-    values = sized_defaults(images) | dict(decoder.defaults(images))
+    values = asdict(TrainSettings()) | sized_defaults(images) | dict(decoder.defaults(images))
+    chosen = {name: value(values[name]) if callable(value) else value for name, value in chosen.items()}
     if parent:
         require(
             parent.config["model"] == name_of(decoder), f"--from {parent.folder}: that is a {parent.config['model']}."
@@ -155,6 +156,7 @@ def _resumed(run: Run, decoder: type[Decoder], features: str | Path | None, chos
         f"{folder}: has no {RESUME}, so it cannot be resumed. Start a new run from it with --from.",
     )
     earlier = config["training"] | config["options"]
+    chosen = {name: value for name, value in chosen.items() if not callable(value)}
     values = earlier | {"device": "auto"} | {name: value for name, value in chosen.items() if value != "auto"}
     settings, options = TrainSettings.pick(values), decoder.Options.pick(values)
     fixed = [*_MAY_CHANGE[1:]] if any(record["phase"] == "scst" for record in run.log) else _MAY_CHANGE

@@ -37,9 +37,10 @@ class Optimiser:
         groups: dict[tuple[float, float], list[Tensor]] = {}
         for name, each in self.parameters.items():
             own = min(rate, settings.finetune_lr) if name.startswith("backbone.") else rate
-            groups.setdefault((own, settings.l2 if each.dim() > 1 else 0.0), []).append(each)
+            groups.setdefault((own, (settings.l2 or settings.weight_decay) if each.dim() > 1 else 0.0), []).append(each)
         self.adam = torch.optim.Adam(
-            [{"params": members, "peak": peak, "weight_decay": l2} for (peak, l2), members in groups.items()],
+            [{"params": members, "peak": peak, "weight_decay": decay} for (peak, decay), members in groups.items()],
+            decoupled_weight_decay=not settings.l2,
             fused=True,
         )
         self.scaler = torch.GradScaler(device.type, enabled=settings.precision == "fp16")

@@ -46,7 +46,8 @@ class TrainSettings(Settings):
     prior: bool = setting(True, "Start the output's bias at the words' frequencies.")
     label_smoothing: float = setting(0.1, "The share of each target that is spread over all words.", high=0.9)
     average: float = setting(1.0, "Validate and keep a moving average of the weights over this many epochs.")
-    l2: float = setting(0.0, "λ in (λ/2)·Σ‖W‖², beside a loss summed over each caption.")
+    weight_decay: float = setting(0.05, "AdamW's, on matrices.")
+    l2: float = setting(0.0, "λ in (λ/2)·Σ‖W‖², beside a loss summed over each caption; it replaces --weight-decay.")
     clip: float = setting(5.0, "The gradient's greatest norm; 0 for no limit.")
     baseline: str = setting("leave-one-out", "Of the self-critical reward.", choices=("leave-one-out", "greedy"))
     samples: int = setting(5, "Captions sampled for each image in self-critical training.", low=1, high=MAX_BEAM)
@@ -76,18 +77,19 @@ def sized_defaults(images: int) -> dict[str, Any]:
         return {}
     small = images < 2000
     return {
-        "epochs": min(60, max(10, math.ceil(20_000 / images))),
-        "scst_epochs": 5,
+        "epochs": min(60, max(8, math.ceil(20_000 / images))),
+        "scst_epochs": 2,
         "patience": 8 if small else 3,
         "batch_size": 16 if small else 32,
         "min_count": 1 if images < 500 else 2 if small else 5,
         "lr": 4e-3,
+        "weight_decay": 0.3,
         "scst_lr": 2e-4,
     }
 
 
 def chosen_values(decoder: type[Decoder], recipe: str | Path | None, flags: Mapping[str, Any]) -> dict[str, Any]:
-    """What the user asked for: the recipe's values, and the flags over them."""
+    """What the user asked for: the recipe's values, and the flags over them. A recipe's function scales a default."""
     known = TrainSettings.names() + decoder.Options.names()
     clashes = set(TrainSettings.names()) & set(decoder.Options.names())
     require(not clashes, f"{decoder.__name__}: the trainer already has settings called {some(clashes)}. Rename yours.")

@@ -17,8 +17,9 @@ from ..train import train
 from .scenes import draw_scenes
 
 SCENES = {"train": 720, "val": 60, "test": 100}
-_EXTRACT = {"backbone": "timm:resnet18.a1_in1k", "image_size": 128, "detector": "detr", "detector_size": 128}
-_TRAIN = {"width": 128, "dropout": 0.1, "epochs": 12, "scst_epochs": 1}
+_EXTRACT = {"backbone": "timm:resnet18.a1_in1k", "image_size": 128, "detector": "detr", "detector_size": 192}
+_EXTRACT |= {"objects": 4, "concepts": 4}  # as many as a scene has
+_TRAIN = {"width": 128, "dropout": 0.1, "epochs": 8, "scst_epochs": 1}
 _MARKER = "made-by-cap-demo"
 
 

@@ -270,3 +270,11 @@ def test_training_on_cuda_equals_the_cpu(make_case, fast, precision):
     found = trained(case.to(torch.device("cuda")), precision, fast, dense=True, sample_first=True)
     assert found[0] == pytest.approx(expected[0], rel=1e-4 if precision == "fp32" else 1e-2)
     assert_near(found[1], expected[1], 1e-3 if precision == "fp32" else 0.2, floor=0.01)
+
+
+def test_rounding_the_shapes_changes_neither_loss_nor_gradients(make_case):
+    case = make_case()
+    losses = [case.loss(rounded=rounded) for rounded in (False, True)]
+    assert losses[0].item() == pytest.approx(losses[1].item(), rel=1e-5)
+    for pair in zip(*(torch.autograd.grad(loss, list(case.model.parameters())) for loss in losses), strict=True):
+        assert torch.allclose(*pair, atol=1e-4)
