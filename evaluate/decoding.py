@@ -21,6 +21,7 @@ from ..models.runs import Trained
 from ..models.search import Hypothesis, Sampler, Writer, beam_search, hypotheses, write
 from .cider import Cider
 
+_CONSENSUS_TEMPERATURE = 0.7  # label smoothing spreads the plain distribution over every word
 _ROWS = {"cpu": 160, "mps": 320, "cuda": 1280}  # beams or samples in a batch
 
 
@@ -133,7 +134,8 @@ class Ensemble:
         assert self.frequencies
         searching = replace(settings, consensus=0, sample=False, temperature=1.0, top_k=0, top_p=1.0)
         beams = self._search(memories, replace(searching, captions=searching.rows))
-        samples = self._search(memories, replace(settings, consensus=0, sample=True, captions=settings.consensus))
+        sampling = settings if settings.sampler else replace(settings, temperature=_CONSENSUS_TEMPERATURE)
+        samples = self._search(memories, replace(sampling, consensus=0, captions=settings.consensus))
         pools = [searched + sampled for searched, sampled in zip(beams, samples, strict=True)]
         ended = [[one.tokens + [END] * one.finished for one in pool] for pool in pools]
         flat = Encoded.of(tokens for pool in ended for tokens in pool)

@@ -32,7 +32,15 @@ class Captions:
     from_steps: Tensor  # [tokens]: each token's place in those two
 
     @classmethod
-    def of(cls, targets: np.ndarray, lengths: np.ndarray, weights: np.ndarray, *, dense: bool = False, rounded: bool = False) -> Self:
+    def of(
+        cls,
+        targets: np.ndarray,
+        lengths: np.ndarray,
+        weights: np.ndarray,
+        *,
+        dense: bool = False,
+        rounded: bool = False,
+    ) -> Self:
         """Takes [rows, steps] of words, END included, and each row's length and weight.
 
         With `dense`, padding stays, at zero weight, so that the shapes are the same from batch to batch.

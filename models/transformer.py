@@ -82,7 +82,9 @@ class Transformer(Decoder):
     @classmethod
     def defaults(cls, images: int) -> Mapping[str, Any]:
         return (
-            {"dropout": 0.2, "lr": 5e-4} if images >= LARGE else {"width": 256, "heads": 4, "layers": 2, "dropout": 0.3, "lr": 2e-3}
+            {"dropout": 0.2, "lr": 5e-4}
+            if images >= LARGE
+            else {"width": 256, "heads": 4, "layers": 2, "dropout": 0.3, "lr": 2e-3}
         )
 
     @classmethod
@@ -128,7 +130,7 @@ class Transformer(Decoder):
         self, memory: Memory, words: Tensor, positions: Tensor, look_back: Callable[[Tensor], Tensor]
     ) -> Tensor:
         half = self.options.width // 2
-        angles = positions[:, None] * 10_000 ** (-torch.arange(half, device=words.device) / half)
+        angles = positions[:, None] * (-math.log(10_000) / half * torch.arange(half, device=words.device)).exp()
         x = self.dropout(self.embedding(words)) + torch.cat([angles.sin(), angles.cos()], dim=-1) + memory.rows("image")
         weights = x
         for number, block in enumerate(self.blocks):

@@ -155,7 +155,7 @@ def _resumed(run: Run, decoder: type[Decoder], features: str | Path | None, chos
         (folder / RESUME).exists() or len(run.log) <= 1,
         f"{folder}: has no {RESUME}, so it cannot be resumed. Start a new run from it with --from.",
     )
-    earlier = config["training"] | config["options"]
+    earlier = asdict(TrainSettings.pick(config["training"])) | asdict(decoder.Options.pick(config["options"]))
     chosen = {name: value for name, value in chosen.items() if not callable(value)}
     values = earlier | {"device": "auto"} | {name: value for name, value in chosen.items() if value != "auto"}
     settings, options = TrainSettings.pick(values), decoder.Options.pick(values)

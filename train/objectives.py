@@ -78,7 +78,9 @@ class SelfCritical(Objective):
             else:
                 baseline = (rewards.sum(axis=1, keepdims=True) - rewards) / (settings.samples - 1)
             count = settings.samples * len(batch.everyone)
-            captions = Captions.of(tokens, lengths, (rewards - baseline).ravel() / count, dense=self.dense, rounded=True)
+            captions = Captions.of(
+                tokens, lengths, (rewards - baseline).ravel() / count, dense=self.dense, rounded=True
+            )
             self._start_learning()
             loss = caption_loss(self.model, memory, captions.to(self.device), 0.0, sampler.temperature)
         # Through the loss, a number that is not finite reaches the figure that the loop checks.

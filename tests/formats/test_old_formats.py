@@ -20,7 +20,12 @@ from cap.models import runs
 from cap.train import train
 
 HERE = Path(__file__).parent
-MODELS = {"han": {}, "cnn": {"layers": 2, "hidden": 8, "project": 8}, "nic": {}, "transformer": {"layers": 1, "heads": 2}}
+MODELS = {
+    "han": {},
+    "cnn": {"layers": 2, "hidden": 8, "project": 8},
+    "nic": {},
+    "transformer": {"layers": 1, "heads": 2},
+}
 
 
 def observe(folder):
@@ -32,7 +37,11 @@ def observe(folder):
     photograph = folder / "scenes" / store.index.files[0]
     found = {name: Captioner.load(folder / name, precision="fp32").candidates([photograph])[0][0] for name in MODELS}
     scores = {name: score for name, (_, score) in found.items()}
-    return {"captions": store.index.caption_texts, "written": [text for text, _ in found.values()], "numbers": sums | scores}
+    return {
+        "captions": store.index.caption_texts,
+        "written": [text for text, _ in found.values()],
+        "numbers": sums | scores,
+    }
 
 
 def test_the_current_versions_have_an_archive():
