@@ -7,6 +7,7 @@ import toys
 
 from cap.evaluate import score
 from cap.evaluate.statistics import caption_statistics
+from cap.models.runs import Run
 from cap.train import train
 
 QUICK = ["--metrics", "bleu,rouge,cider", "--json"]
@@ -21,7 +22,10 @@ def seeds(tiny_store, tmp_path_factory):
 def test_eval_equals_scoring_its_predictions(tiny_run, tiny_scenes, cap):
     found = cap("eval", "--run", tiny_run, "--split", "karpathy-val", "--predictions", "out/p.json", *QUICK).json
     assert found["scores"] == score("out/p.json", tiny_scenes / "captions.json", metrics=QUICK[1]).scores
-    assert found["signature"].endswith(("beam:3|split:karpathy-val|reward:none", "|reward:cider-d+end"))
+    settings, _, reward = found["signature"].rpartition("|reward:")
+    assert settings.endswith("beam:3|length_penalty:0.7|split:karpathy-val")
+    kept = [record for record in Run(tiny_run).log if record["kept"]][-1]
+    assert reward == {"xe": "none", "scst": "cider-d+end"}[kept["phase"]]
     assert (found["images"], found["skipped"]) == (6, {})
 
 
