@@ -88,6 +88,8 @@ def _read_unrecognised(part: Part, columns: Columns) -> None:
     require(sample.start, f"{part.path}: the file is empty. Check that it was saved or downloaded whole.")
     if sample.has("bbox", "segmentation", "keypoints"):
         raise CapError(f"{part.path}: holds objects, not captions. COCO's captions are in captions_*.json.")
+    if tokens.is_reversed(sample):
+        raise CapError(f"{part.path}: has `photo.jpg#0` after each caption. Swap the columns, so that it comes first.")
     if sample.is_json or sample.start.startswith("{"):
         (coco if sample.has("images") and sample.has("annotations") else records).read(part, columns)
     elif sample.is_text:

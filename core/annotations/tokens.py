@@ -9,6 +9,7 @@ from .text import read_text, split_lines
 _LINE = re.compile(r'\s*+"?([^\t]{1,1024}?)#\d+"?(?:[\t,;]|\s|$)(.*)', re.DOTALL)
 # Flickr8k's ExpertAnnotations.txt has a caption's key in its second column; captions may mention `#1` too.
 _KEY = re.compile(r"[^\t,;|#]*\.\w+|[^\s,;|#]+")
+_KEY_LAST = re.compile(r'\.\w{3,4}#\d+"?\s*$')
 _TITLE_LINES = 5
 
 
@@ -20,6 +21,10 @@ def recognises(sample: Sample, columns: Columns) -> bool:
 
 def _is_table(titles: list[str]) -> bool:
     return any(re.search(r"\.\w{3,4}[\t,;| ]", line) for line in titles)
+
+
+def is_reversed(sample: Sample) -> bool:
+    return 2 * sum(bool(_KEY_LAST.search(line)) for line in sample.lines) > len(sample.lines)
 
 
 def read(part: Part, columns: Columns) -> None:

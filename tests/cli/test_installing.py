@@ -45,18 +45,8 @@ def test_an_installed_cap_runs_the_pipeline(source, tmp_path):
         return run(scripts / "cap", *arguments, cwd=tmp_path)
 
     toys.make_scenes(tmp_path / "scenes", 6, 2, 2)
-    cap(
-        "extract",
-        "scenes",
-        "--backbone",
-        "timm:resnet18.a1_in1k",
-        "--image-size",
-        64,
-        "--detector",
-        "detr",
-        "--detector-size",
-        64,
-    )
+    networks = {"backbone": "timm:resnet18.a1_in1k", "image_size": 64, "detector": "detr", "detector_size": 64}
+    cap("extract", "scenes", *toys.flags(networks))
     cap("train", "han", "--features", "data/scenes.h5", *toys.flags(toys.TRAIN))
     assert json.loads(cap("eval", "--split", "test", "--metrics", "cider", "--json"))["images"] == 2
     assert len(json.loads(cap("caption", "scenes", "--json"))) == 10

@@ -245,6 +245,7 @@ REFUSED = {
     "line 2: not `photo.jpg#0`": "a.jpg#0\tA caption that\ngoes on below\na.jpg#1\tOne more\n",
     "--caption-column: Bild, Titel, Inhalt": f"Bild;Titel;Inhalt\na.jpg;{GREY};{CAFE}\n",
     "no header": f"a.jpg\t{GREY}\t{CAFE}\n",
+    "Swap the columns": f"{GREY}\ta.jpg#0\n{CAFE}\ta.jpg#1\n",
     "line 2: not UTF-8": "image,caption\na.jpg,Красный мяч\n".encode("cp1251"),
     "line 3: not UTF-8": "image,caption\na.jpg,A ball\na.jpg,A café\n".encode("mac-roman"),
     "line 4: not UTF-8": "image,caption\na.jpg,Café\na.jpg,Café\n".encode() + b"a.jpg,Caf\xe9\n",
