@@ -67,6 +67,7 @@ CNN_PARAGRAPHS = CNN_PAPER | {
     "vocab_size": 5_000,
     "max_words": 150,
     "decay_steps": 10_000,
+    "clip": 5.0,  # the paper is silent, and without it twenty layers diverge
     "sentences": True,
 }
 

@@ -12,7 +12,7 @@ from cap.train import train
 @pytest.mark.parametrize(
     "options",
     [{"width": 32, "hidden": 64, "initial_std": 0, "lr": 0.005}, pytest.param({}, marks=pytest.mark.slow)],
-    ids=["narrow", "as printed"],
+    ids=["narrow", "full width"],
 )
 def test_twenty_layers_memorise_real_paragraphs(options, real_data, tmp_path):
     annotations = json.loads((real_data / "scoring/paragraph-references.json").read_text())["annotations"]
