@@ -3,6 +3,7 @@ import re
 
 import pytest
 import toys
+from PIL import Image
 
 from cap.core.ptb import tokenize
 from cap.infer import Captioner
@@ -11,13 +12,19 @@ from cap.train import train
 
 @pytest.mark.parametrize(
     "options",
-    [{"width": 32, "hidden": 64, "initial_std": 0, "lr": 0.005}, pytest.param({}, marks=pytest.mark.slow)],
+    [
+        {"width": 32, "hidden": 64, "initial_std": 0, "lr": 0.005, "decay_steps": 50},
+        pytest.param({"decay_steps": 100}, marks=pytest.mark.slow),
+    ],
     ids=["narrow", "full width"],
 )
 def test_twenty_layers_memorise_real_paragraphs(options, real_data, tmp_path):
     annotations = json.loads((real_data / "scoring/paragraph-references.json").read_text())["annotations"]
     paragraphs = [each["caption"] for each in annotations[:3]]
     scenes = toys.make_scenes(tmp_path / "scenes", 3, 1, 1)
+    photographs = sorted((scenes / "images").iterdir())[:3]
+    for path, colour in zip(photographs, ("red", "lime", "blue"), strict=True):  # easy to tell apart
+        Image.new("RGB", (32, 32), colour).save(path)
 
     def edit(records):
         for record, paragraph in zip(records, paragraphs, strict=False):
@@ -31,7 +38,7 @@ def test_twenty_layers_memorise_real_paragraphs(options, real_data, tmp_path):
         patch.setattr("cap.train.validation.Validation.__call__", lambda *arguments: {})
         patch.setattr("cap.train.loop.Trainer._save", lambda self: None)
         run = train("cnn", store.path, out=tmp_path / "run", recipe="paragraphs", epochs=150, **options)
-    written = Captioner.load(run).caption(sorted((scenes / "images").iterdir())[:3])
+    written = Captioner.load(run).caption(photographs)
     for found, paragraph in zip(written, paragraphs, strict=True):
         sentences = [tokenize(sentence) for sentence in re.split(r"\.\s", paragraph + " ") if sentence.strip()]
         assert len(sentences) > 1
