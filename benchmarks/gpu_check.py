@@ -15,6 +15,7 @@ import torch
 
 ROOT = Path(__file__).parents[1]
 BUDGET = 460  # seconds for all of it; a part that is cut off is reported as such
+SCALE = ("decoders", "loader", "compression")  # a part each, so that running out of time loses only the last
 
 
 def importable(folder: Path) -> str:
@@ -47,7 +48,7 @@ def main() -> None:
         parts = {
             "tests": ["-m", "pytest", "-q", "-m", "gpu", f"--junitxml={report}", *marked],
             "speed": ["benchmarks/run.py", *shared, *(["--peer", arguments.peer.resolve()] if arguments.peer else [])],
-            "scale": ["benchmarks/scale.py", *shared, "--only", "decoders", "loader", "compression"],
+            **{each: ["benchmarks/scale.py", *shared, "--only", each] for each in SCALE},
         }
         environment = os.environ | {"PYTHONPATH": importable(Path(scratch)), "HF_HUB_OFFLINE": "1"}
         for part, command in parts.items():
