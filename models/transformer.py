@@ -81,11 +81,8 @@ class Transformer(Decoder):
 
     @classmethod
     def defaults(cls, images: int) -> Mapping[str, Any]:
-        return (
-            {"dropout": 0.2, "lr": 5e-4}
-            if images >= LARGE
-            else {"width": 256, "heads": 4, "layers": 2, "dropout": 0.3, "lr": 2e-3}
-        )
+        small = {"width": 256, "heads": 4, "layers": 2, "dropout": 0.3, "lr": 2e-3, "scst_lr": 1e-4}
+        return ({"dropout": 0.2, "lr": 5e-4} if images >= LARGE else small) | {"scst_dropout": False}
 
     @classmethod
     def reads(cls, options: TransformerOptions) -> set[str]:

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from ..core.batches import Features
+from ..core.vocabulary import END, UNKNOWN
 from ..models.captions import Captions
 from ..models.decoder import Decoder
 from ..models.fast.session import computing
@@ -16,14 +17,24 @@ from .graphs import Graphs
 from .optimiser import Optimiser
 from .settings import TrainSettings
 
+_RULED_OUT = -1e4  # a logit; finite, since padding has END for its target and zero for its weight
+
 
 def caption_loss(
-    model: Decoder, memory: Memory, captions: Captions, smoothing: float = 0.0, temperature: float = 1.0
+    model: Decoder, memory: Memory, captions: Captions, smoothing: float = 0.0, drawn_at: float | None = None
 ) -> Tensor:
-    """The captions' weighted negative log-likelihood (HAN, eq. 8; CNN+CNN, eq. 13)."""
+    """The captions' weighted negative log-likelihood (HAN, eq. 8; CNN+CNN, eq. 13).
+
+    For samples, `drawn_at` is their temperature, and the likelihood is that of the policy which drew them.
+    """
     memory = Memory.of(memory.tensors, captions.rows // memory.images)
     logits = model.output(model(memory, captions))
-    logits = logits if temperature == 1 else logits / temperature
+    if drawn_at:
+        # A token that cannot be drawn gains whenever a poor sample is made less likely, and no reward corrects that.
+        ruled_out = torch.zeros_like(logits)
+        ruled_out[:, UNKNOWN] = _RULED_OUT
+        ruled_out[:, END].masked_fill_(captions.positions == 0, _RULED_OUT)
+        logits = ruled_out.add_(logits, alpha=1 / drawn_at)
     return cross_entropy(logits, captions.targets, captions.weights, smoothing)
 
 
@@ -63,18 +74,21 @@ class CrossEntropy(Objective):
 
 
 class SelfCritical(Objective):
-    """HAN's eq. 26-27. Captions are drawn without dropout, as they will be in use, and learnt from with it."""
+    """HAN's eq. 26-27. The greedy baseline is the caption that would be given in use, so it never has dropout."""
 
     figure = "reward"
 
     def __call__(self, features: Features, batch: Batch) -> None:
         settings, sampler = self.settings, Sampler(temperature=self.settings.scst_temperature)
-        self.model.eval()
+        if settings.scst_dropout:
+            self._start_learning()
+        else:
+            self.model.eval()
         with computing(self.device, settings.precision, settings.fast):
             memory = self.model.remember(features)
             tokens, lengths, rewards = self._rewarded(memory, batch, settings.samples, sampler)
             if settings.baseline == "greedy":
-                baseline = self._rewarded(memory, batch, 1, None)[2]
+                baseline = self._greedy_rewards(features, memory, batch)
             else:
                 baseline = (rewards.sum(axis=1, keepdims=True) - rewards) / (settings.samples - 1)
             count = settings.samples * len(batch.everyone)
@@ -85,6 +99,12 @@ class SelfCritical(Objective):
             loss = caption_loss(self.model, memory, captions.to(self.device), 0.0, sampler.temperature)
         # Through the loss, a number that is not finite reaches the figure that the loop checks.
         self.optimiser.backward(loss, 0 * loss + rewards.sum() / count)
+
+    @torch.no_grad()
+    def _greedy_rewards(self, features: Features, memory: Memory, batch: Batch) -> np.ndarray:
+        if self.model.training:
+            memory = self.model.eval().remember(features)
+        return self._rewarded(memory, batch, 1, None)[2]
 
     def _rewarded(
         self, memory: Memory, batch: Batch, per_image: int, sampler: Sampler | None

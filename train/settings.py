@@ -52,6 +52,7 @@ class TrainSettings(Settings):
     baseline: str = setting("leave-one-out", "Of the self-critical reward.", choices=("leave-one-out", "greedy"))
     samples: int = setting(5, "Captions sampled for each image in self-critical training.", low=1, high=MAX_BEAM)
     scst_temperature: float = setting(0.4, "Of the policy that draws them.", low=0.01, high=100)
+    scst_dropout: bool = setting(True, "Draw them with dropout. They are always learnt from with it.")
     finetune: bool = setting(False, "Train the backbone too, from random crops of the photographs.")
     finetune_lr: float = setting(1e-5, "The backbone's rate.")
 

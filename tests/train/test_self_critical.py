@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+import torch
+import toys
+from safetensors.torch import load_file
+
+from cap.core.batches import Features
+from cap.core.vocabulary import END, UNKNOWN
+from cap.models.captions import Captions
+from cap.models.decoder import Shapes
+from cap.models.fast.session import computing
+from cap.models.nic import Nic
+from cap.models.runs import Run
+from cap.train import objectives, train
+
+QUICK = toys.TRAIN | {"epochs": 1, "batch_size": 24}
+WORDS = 6
+
+
+@pytest.mark.parametrize("fast", ["auto", "none"])
+@pytest.mark.parametrize("dense", [False, True])
+def test_samples_are_scored_among_the_tokens_that_could_be_drawn(fast, dense):
+    torch.manual_seed(0)
+    model = Nic(Shapes(vocabulary=WORDS, channels=4), Nic.Options(width=8, dropout=0))
+    layer = model.word_layer()
+    torch.nn.init.zeros_(layer.weight)
+    layer.bias.data = torch.tensor([1.0, 3.0, 0.5, 0.0, -0.5, 0.2])
+    tokens, weights = np.array([[2, 3, END], [4, END, END], [END, END, END]]), np.array([1.0, -0.5, 0.0])
+    captions = Captions.of(tokens, np.array([3, 2, 0]), weights, dense=dense)
+    with computing(torch.device("cpu"), "fp32", fast):
+        loss = objectives.caption_loss(model, model.remember(Features(mean=torch.randn(1, 4))), captions, 0.0, 0.5)
+    loss.backward()
+
+    def chance(token, ruled_out):
+        odds = np.exp(layer.bias.detach().numpy() / 0.5)
+        return odds[token] / np.delete(odds, ruled_out).sum()
+
+    first = chance(2, [END, UNKNOWN]) * chance(3, [UNKNOWN]) * chance(END, [UNKNOWN])
+    second = chance(4, [END, UNKNOWN]) * chance(END, [UNKNOWN])
+    assert loss.item() == pytest.approx(-np.log(first) + 0.5 * np.log(second), rel=1e-4)
+    assert abs(layer.bias.grad[UNKNOWN]) < 1e-12
+
+
+def test_self_critical_training_leaves_the_unknown_word_alone(tiny_store, tmp_path):
+    run = Run(train("nic", tiny_store, out=tmp_path / "run", scst_lr=0.01, **QUICK))
+    before, after = (load_file(run.folder / f"{phase}.safetensors")["output.2.bias"] for phase in ("xe", "scst"))
+    assert (after - before).abs().max() > 1e-3
+    assert abs(after[UNKNOWN] - before[UNKNOWN]) < 1e-6
+
+
+@pytest.mark.parametrize("dropout", [True, False])
+def test_samples_have_dropout_if_asked_and_the_greedy_baseline_never(dropout, tiny_store, tmp_path, monkeypatch):
+    seen, rewarded, loss = [], objectives.SelfCritical._rewarded, objectives.caption_loss
+
+    def spy_rewarded(self, memory, *rest):
+        seen.append((self.model.training, int((memory["global"] == 0).sum())))
+        return rewarded(self, memory, *rest)
+
+    def spy_loss(model, memory, captions, smoothing=0.0, drawn_at=None):
+        if drawn_at:
+            seen.append((model.training, int((memory["global"] == 0).sum())))
+        return loss(model, memory, captions, smoothing, drawn_at)
+
+    monkeypatch.setattr(objectives.SelfCritical, "_rewarded", spy_rewarded)
+    monkeypatch.setattr(objectives, "caption_loss", spy_loss)
+    train("updown", tiny_store, out=tmp_path / "run", baseline="greedy", dropout=0.5, scst_dropout=dropout, **QUICK)
+    modes, (sampled, greedy, learnt) = zip(*seen, strict=True)
+    assert modes == (dropout, False, True)
+    assert sampled == learnt
+    assert sampled > greedy if dropout else sampled == greedy
