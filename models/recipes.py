@@ -76,8 +76,6 @@ NIC_PAPER = _CNN_TRAINING | {"width": 512, "dropout": 0.3, "normalise": False}
 
 # A function takes the default for the data set's size.
 BEST: dict[str, Any] = {
-    "epochs": lambda usual: usual * 7 // 4,
     "scst_epochs": lambda usual: usual + 4,
     "patience": lambda usual: usual * 2,
-    "dropout": lambda usual: min(0.5, round(usual + 0.1, 2)),
 }
