@@ -79,3 +79,5 @@ BEST: dict[str, Any] = {
     "scst_epochs": lambda usual: usual + 4,
     "patience": lambda usual: usual * 2,
 }
+
+TRANSFORMER_BEST = BEST | {"epochs": lambda usual: usual + 6}

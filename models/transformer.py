@@ -17,7 +17,7 @@ from .decoder import Decoder, Shapes, State
 from .layers import Dropout, Embedding, Linear, word_output
 from .memory import Memory
 from .pyramid import LARGE, SHOWN_AS, Pyramid, PyramidOptions
-from .recipes import BEST
+from .recipes import TRANSFORMER_BEST
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +66,7 @@ class Transformer(Decoder):
 
     Options = TransformerOptions
     capturable = True
-    recipes = {"best": BEST}  # noqa: RUF012
+    recipes = {"best": TRANSFORMER_BEST}  # noqa: RUF012
 
     def __init__(self, shapes: Shapes, options: TransformerOptions) -> None:
         super().__init__(shapes, options)

@@ -193,6 +193,13 @@ def test_a_missing_level_gives_the_command_that_adds_it(tiny_scenes, tmp_path, c
     cap("train", "han", "--features", "s.h5", "--levels", "patch,text", *toys.flags(QUICK))
 
 
+@pytest.mark.parametrize(("model", "epochs"), [("nic", 1), ("transformer", 7)])
+def test_the_best_recipe_extends_the_defaults_for_the_data_sets_size(model, epochs, tiny_store, tmp_path, monkeypatch):
+    monkeypatch.setattr("cap.train.job.sized_defaults", lambda images: {"epochs": 1, "scst_epochs": 0, "patience": 1})
+    training = Run(train(model, tiny_store, out=tmp_path / "run", recipe="best", width=16)).config["training"]
+    assert (training["epochs"], training["scst_epochs"], training["patience"]) == (epochs, 4, 2)
+
+
 def test_flags_override_a_recipe_and_mistakes_are_named(tiny_store, tmp_path, cap):
     (tmp_path / "mine.toml").write_bytes(b'\xef\xbb\xbfrecipe = "paper"\r\nlr = 1\r\nlabel-smoothing = 0.2\r\n')
     cap("train", "han", "--features", tiny_store, "--recipe", "mine.toml", *toys.flags(QUICK))
