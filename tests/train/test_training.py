@@ -56,7 +56,7 @@ def test_every_variant_trains_saves_loads_and_decodes(model, options, tiny_store
 
 
 def test_both_phases_learn(tiny_store, tmp_path):
-    options = toys.TRAIN | {"epochs": 10, "scst_epochs": 12, "scst_lr": 0.002, "patience": 0, "width": 32, "dropout": 0}
+    options = toys.TRAIN | {"epochs": 10, "scst_epochs": 12, "scst_lr": 0.004, "patience": 0, "width": 32, "dropout": 0}
     options |= {"scst_temperature": 1, "samples": 8}
     log = Run(train("updown", tiny_store, out=tmp_path / "run", **options)).log
     losses, rewards = ([record[key] for record in log if key in record] for key in ("loss", "reward"))
