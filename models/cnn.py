@@ -74,7 +74,7 @@ class Cnn(Decoder):
 
     @classmethod
     def defaults(cls, images: int) -> Mapping[str, Any]:
-        small = {"width": 256, "hidden": 512, "project": 256, "dropout": 0.2, "lr": 2e-3, "scst_lr": 1.5e-5}
+        small = {"width": 256, "hidden": 512, "project": 256, "dropout": 0.2, "lr": 2e-3, "scst_lr": 5e-5}
         return ({} if images >= LARGE else small) | {"scst_dropout": False}
 
     @classmethod
