@@ -14,23 +14,23 @@ import torch
 import workload as w
 from workload import Work, Workload
 
-from cap.core.batches import Features, Loader
 from cap.core.device import DTYPES, choose_device
 from cap.core.ranks import Ranks
 from cap.core.store import FeatureStore
-from cap.core.vocabulary import END, SPECIAL, Vocabulary
-from cap.evaluate.cider import Cider
-from cap.evaluate.decoding import DecodeSettings, Ensemble
-from cap.extract.backbones import load_backbone
-from cap.extract.filling import fill_shards
+from cap.core.store.loader import Features, Loader
+from cap.core.text.cider import Cider
+from cap.core.text.vocabulary import END, SPECIAL, Vocabulary
+from cap.extract.shards.writer import fill_shards
 from cap.models.fast.kernels import load_kernels
-from cap.models.fast.session import computing
+from cap.models.fast.session import precision_scope
 from cap.models.layers import linear
 from cap.models.registry import DECODERS
-from cap.models.runs import Trained, shapes_of
 from cap.train.data import Batch, Corpus
 from cap.train.loop import Phase
 from cap.train.settings import TrainSettings, chosen_values
+from cap.trained.decoding import DecodeSettings, Ensemble
+from cap.trained.run import Trained, shapes_of
+from cap.vision.backbones import load_backbone
 
 
 def vocabulary_of(size: int) -> Vocabulary:
@@ -147,7 +147,7 @@ def matrix_products(load: Workload, batch: int) -> Work:
     matrix = torch.randn(side, side, device=device).to(DTYPES[load.precision])
 
     def work() -> int:
-        with computing(device, load.precision):
+        with precision_scope(device, load.precision):
             linear(matrix, matrix, None)
         return side**3 / an_image
 

@@ -22,11 +22,11 @@ import workload as w
 from PIL import Image
 from run import common_arguments, workload_for
 
-from cap.core.batches import Loader
 from cap.core.device import choose_device
 from cap.core.store import FeatureStore
-from cap.extract.backbones import load_backbone
+from cap.core.store.loader import Loader
 from cap.train import loop, train
+from cap.vision.backbones import load_backbone
 
 Results = dict[str, dict[str, float]]
 

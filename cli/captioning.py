@@ -9,8 +9,8 @@ from ..core.console import notice
 from ..core.errors import require, some
 from ..infer import outputs
 from ..infer.bulk import SIDECARS, Bulk, find_targets
-from ..infer.export import export
 from ..infer.pipeline import CaptionSettings, Pipeline
+from ..workflows.export.folder import export
 from .evaluating import Runs
 from .flags import Json, flags_of, given, show, show_json
 

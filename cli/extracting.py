@@ -8,10 +8,10 @@ import typer
 from ..core.console import is_first_process, notice, size
 from ..core.errors import some
 from ..core.store import FeatureStore
-from ..extract.assembly import drop
-from ..extract.importing import ImportSettings, import_features
-from ..extract.pipeline import dry_run, extract
+from ..extract.importers.job import ImportSettings, import_features
+from ..extract.job import dry_run, extract
 from ..extract.settings import ExtractSettings
+from ..extract.shards.index_update import drop
 from .flags import Json, flags_of, given, show, show_json
 from .stores import contents_text, skipped_lines, store_text
 

@@ -26,7 +26,7 @@ def download_command(
     Example:
       cap download flickr8k
     """
-    from ..extract.downloads import download_dataset
+    from ..dataset.download.datasets import download_dataset
 
     folder = download_dataset(name, out, splits_only=splits_only, mirror=mirror)
     show(str(folder))
@@ -44,7 +44,7 @@ def info_command(
     """
     require(path.exists() or path.suffix == ".h5", f"{path}: no such store or run. Check the path.")
     if path.is_dir():
-        from ..models.runs import Run
+        from ..trained.run import Run
 
         run = Run(path)
         if verify:

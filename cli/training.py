@@ -12,12 +12,12 @@ from ..core.errors import require, require_choice, some
 from ..core.settings import Settings
 from ..core.tables import FORMATS, render
 from ..evaluate.comparison import summary
-from ..extract.tuning import tunable
 from ..models.registry import DECODERS, find_decoder
-from ..models.runs import Run
 from ..train import train
 from ..train.loop import Stopped
 from ..train.settings import TrainSettings
+from ..trained.run import Run
+from ..vision.tuned_backbone import tunable
 from ..workflows import ablations
 from .flags import Json, flags_of, given, show, show_json
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from ..evaluate.runs import EvalSettings, open_runs
-from ..workflows.demo import demo
+from ..workflows.demo.job import demo
 from .evaluating import SPLIT_HELP
 from .flags import flags_of, given, show
 
@@ -35,7 +35,7 @@ def report_command(
     Example:
       cap report runs/han runs/cnn --out report.html
     """
-    from ..workflows.report import write_report
+    from ..workflows.report.job import write_report
 
     write_report(open_runs(runs), out, split, given(options))
     show(str(out))

@@ -24,12 +24,16 @@ class Ranks:
         return self.rank == 0
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's value, on every rank. It also serves to wait for them all."""
+        """Every rank's value, on every rank."""
         if self.count == 1:
             return [value]
         values: list[Any] = [None] * self.count
         dist.all_gather_object(values, value)
         return values
+
+    def barrier(self) -> None:
+        """Waits until every rank has come this far."""
+        self.gather(None)
 
     def add_up(self, tensor: torch.Tensor) -> torch.Tensor:
         """Sums `tensor` over the ranks, in place."""

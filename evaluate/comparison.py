@@ -8,7 +8,7 @@ from typing import Any
 
 from ..core.errors import require
 from ..core.files import digest
-from ..models.runs import Run
+from ..trained.run import Run
 from .runs import Decoded, EvalSettings, decode_split, references_of, scoring_tokenizer
 from .scoring import score
 from .significance import Estimate, bootstrap

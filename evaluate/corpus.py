@@ -3,9 +3,9 @@
 import unicodedata
 from dataclasses import dataclass
 
-from ..core import ptb
 from ..core.errors import require, require_choice, some
 from ..core.files import digest
+from ..core.text import ptb
 from .predictions import ImageId, Predictions, read_predictions, source_name
 from .references import Finder, Image, References, read_references
 
@@ -18,7 +18,7 @@ TOKENIZERS = {"ptb": ptb.tokenize, "chars": _characters}
 
 
 @dataclass(frozen=True)
-class Corpus:
+class PairedCaptions:
     """The scored images in the references' order. A caption is its tokens joined by spaces."""
 
     ids: list[ImageId]
@@ -32,7 +32,7 @@ class Corpus:
         return digest(sorted(map(sorted, self.references)), 8)
 
 
-def pair(predictions: Predictions, references: References, tokenizer: str) -> Corpus:
+def pair(predictions: Predictions, references: References, tokenizer: str) -> PairedCaptions:
     require_choice("--tokenizer", tokenizer, TOKENIZERS)
     predicted = read_predictions(predictions)
     images = read_references(references)
@@ -62,7 +62,7 @@ def pair(predictions: Predictions, references: References, tokenizer: str) -> Co
             "Use --tokenizer chars."
         )
     tokenized = [[_tokenized(caption, tokenizer) for caption in images[row].captions] for row in scored]
-    return Corpus(ids, candidates, tokenized, len(missing), notes)
+    return PairedCaptions(ids, candidates, tokenized, len(missing), notes)
 
 
 def _tokenized(caption: str, tokenizer: str) -> str:
@@ -98,6 +98,6 @@ def _match(predicted: list[tuple[ImageId, str]], images: list[Image], name: str,
 
 def _needs_chars(captions: list[str]) -> bool:
     """Whether the captions are in a script without spaces and have not been split into words beforehand."""
-    from ..core.vocabulary import lacks_spaces  # loads NumPy
+    from ..core.text.vocabulary import lacks_spaces  # loads NumPy
 
     return lacks_spaces(captions) and sum(len(caption.split()) for caption in captions) < 4 * len(captions)

@@ -123,7 +123,7 @@ def _corenlp() -> list[Path]:
 
 
 def _fetch(jars: list[Path], archive: Path) -> None:
-    from ..core.download import download
+    from ..dataset.download.transfer import download
 
     notice(f"SPICE needs CoreNLP 3.6.0: fetching it once into {archive.parent}.")
     download(CORENLP_URL, archive)

@@ -4,13 +4,13 @@ import numpy as np
 from pycocoevalcap.bleu.bleu_scorer import BleuScorer
 from pycocoevalcap.rouge.rouge import Rouge
 
-from .cider import Cider
-from .corpus import Corpus
+from ..core.text.cider import Cider
+from .corpus import PairedCaptions
 
 BLEU_NAMES = ("Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4")
 
 
-def bleu(corpus: Corpus) -> tuple[dict[str, float], np.ndarray]:
+def bleu(corpus: PairedCaptions) -> tuple[dict[str, float], np.ndarray]:
     """Corpus BLEU, and [images, 10] counts: 4 of matches, 4 of n-grams, the length, the closest reference's length."""
     scorer = BleuScorer(n=4)
     for candidate, references in zip(corpus.candidates, corpus.references, strict=True):
@@ -31,13 +31,13 @@ def bleu_from_counts(totals: np.ndarray) -> np.ndarray:
     return precisions.cumprod(axis=1) ** (1 / np.arange(1, 5)) * brevity
 
 
-def rouge(corpus: Corpus) -> np.ndarray:
+def rouge(corpus: PairedCaptions) -> np.ndarray:
     """ROUGE-L of each image."""
     scorer = Rouge()
     return np.array([scorer.calc_score([c], r) for c, r in zip(corpus.candidates, corpus.references, strict=True)])
 
 
-def cider(corpus: Corpus) -> np.ndarray:
+def cider(corpus: PairedCaptions) -> np.ndarray:
     """CIDEr-D of each image, with document frequencies from the scored images' references."""
     numbers: dict[str, int] = {}
 

@@ -76,7 +76,7 @@ def _numbered(records: object, name: str) -> Iterator[tuple[str, object]]:
 
 def _read(path: Path) -> Iterator[tuple[str, object]]:
     """A file's records with their places. The content tells JSON from JSON Lines, whatever the name."""
-    from ..core.annotations.text import parse_json, read_text, split_lines
+    from ..core.text.files import parse_json, read_text, split_lines
 
     text = read_text(path)
     if text.lstrip().startswith("{"):

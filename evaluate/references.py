@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..core.errors import require
-from ..core.ptb import has_words
+from ..core.text.ptb import has_words
 from .predictions import ImageId, checked_caption, checked_id, source_name
 
 References = str | os.PathLike[str] | Mapping[Any, Sequence[str]]
@@ -28,7 +28,7 @@ class Image(NamedTuple):
 def read_references(references: References) -> list[Image]:
     """The images in their given order, without captions that have no words."""
     if isinstance(references, str | os.PathLike):
-        from ..core.annotations import read_annotations
+        from ..dataset import read_annotations
 
         entries = read_annotations([Path(references)]).entries
         images = [Image(e.file if e.id is None else e.id, e.file, e.captions) for e in entries]

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..core.batches import Loader
 from ..core.console import notice
 from ..core.device import PRECISIONS, choose_device, choose_precision, precision_here
 from ..core.errors import require, some
@@ -16,11 +15,12 @@ from ..core.files import write_json
 from ..core.ranks import Ranks, join
 from ..core.settings import refuse_unknown, setting
 from ..core.store import FeatureStore
+from ..core.store.loader import Loader
 from ..core.store.selection import set_with_recipe
-from ..core.vocabulary import END, lacks_spaces
-from ..models.runs import PHASES, Run, Trained
-from .cider import Cider
-from .decoding import Caption, DecodeSettings, Ensemble
+from ..core.text.cider import Cider
+from ..core.text.vocabulary import END, lacks_spaces
+from ..trained.decoding import Caption, DecodeSettings, Ensemble
+from ..trained.run import PHASES, Run, Trained
 from .scoring import Scores, choose_metrics, score
 
 
@@ -92,7 +92,7 @@ def load_for_store(
     if not run.tuned:
         sets = {kind: set_with_recipe(store, recipe) for kind, recipe in run.recipes.items()}
         return run.load(device, phase=settings.phase, own=settings.decoder), Loader(store, sets, run.fields, device)
-    from ..extract.tuning import StoreBackbone
+    from ..vision.tuned_backbone import StoreBackbone
 
     sets = {kind: set_with_recipe(store, recipe) for kind, recipe in run.recipes.items() if kind != "grid"}
     weights = settings.weights or run.origin("grid")

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ..core.errors import require, require_choice, some
-from .corpus import Corpus, pair
+from .corpus import PairedCaptions, pair
 from .predictions import Predictions
 from .references import References
 
@@ -82,7 +82,7 @@ def score(
     return result
 
 
-def _compute(metric: str, corpus: Corpus) -> dict[str, float]:
+def _compute(metric: str, corpus: PairedCaptions) -> dict[str, float]:
     from . import java, metrics  # NumPy is loaded only once there is something to score
 
     match metric:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core.errors import require, some
 from . import metrics
-from .corpus import Corpus, pair
+from .corpus import PairedCaptions, pair
 from .predictions import ImageId
 
 NAMES = (*metrics.BLEU_NAMES, "ROUGE_L", "CIDEr")
@@ -67,7 +67,7 @@ def _named(values: list[Any]) -> dict[str, Any]:
     return dict(zip(NAMES, values, strict=True))
 
 
-def _measure(corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
+def _measure(corpus: PairedCaptions) -> tuple[np.ndarray, np.ndarray]:
     """The [6] scores, and [images, 12] figures that they follow from: BLEU's counts, ROUGE-L and CIDEr."""
     bleu, counts = metrics.bleu(corpus)
     rouge, cider = metrics.rouge(corpus), metrics.cider(corpus)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from ..core.stop_words import ARTICLES, PREPOSITIONS
-from ..core.vocabulary import split_words
+from ..core.text.stop_words import ARTICLES, PREPOSITIONS
+from ..core.text.vocabulary import split_words
 
 
 def bad_endings(captions: Sequence[str]) -> float:

@@ -17,12 +17,12 @@ from ..core.console import Progress, notice
 from ..core.device import autocast, choose_precision
 from ..core.files import digest, scratch_file
 from ..core.prefetch import cores
-from ..core.stop_words import STOP_WORDS
 from ..core.store import FeatureStore
 from ..core.store.index import FeatureSet, StoreFile
 from ..core.store.shards import is_intact, publish, writing_shard
-from ..core.vocabulary import lacks_spaces, split_words
-from ..models.concepts import ConceptPredictor
+from ..core.text.stop_words import STOP_WORDS
+from ..core.text.vocabulary import lacks_spaces, split_words
+from ..models.derived.concepts import ConceptPredictor
 
 WORDS, FOLDS, EPOCHS, RATE, INPUT_DROPOUT = 2000, 4, 12, 1e-3, 0.3
 _ROWS_AT_ONCE = 4096

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..core.annotations import Columns
 from ..core.device import PRECISIONS
 from ..core.settings import Settings, setting
 from ..core.store.codecs import COMPRESSIONS
+from ..dataset import Columns
 
 PRESETS: dict[str, dict[str, Any]] = {
     "laptop": {"backbone": "timm:resnet50.a1_in1k", "image_size": 224, "detector": "detr", "detector_size": 320},

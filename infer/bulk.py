@@ -13,9 +13,9 @@ from ..core.console import Progress, notice
 from ..core.errors import require, some
 from ..core.files import checksum, digest, locked, write_bytes, writing
 from ..core.settings import parse_part
+from ..dataset.dataset import list_photographs
 from ..evaluate.runs import caption_record
-from ..extract.dataset import list_photographs
-from ..extract.images import UnreadableImage, load_image
+from ..vision.images import UnreadableImage, load_image
 from .outputs import Record, write_records
 from .pipeline import Pipeline
 
@@ -110,7 +110,7 @@ class Bulk:
                     else:
                         records.append(record | caption_record(result.captions))
                         if self.explain and result.explanation:
-                            from .pictures import draw_explanation
+                            from .explain.pictures import draw_explanation
 
                             draw_explanation(
                                 load_image(target.path), result.explanation, self.explain / self._picture(target)

@@ -6,9 +6,9 @@ from typing import Any, Self, overload
 
 from PIL import Image
 
-from ..extract.filling import Photograph
-from ..extract.images import UnreadableImage
-from .explanation import Explanation
+from ..vision.batching import Photograph
+from ..vision.images import UnreadableImage
+from .explain.explanation import Explanation
 from .pipeline import Captioned, Pipeline
 
 

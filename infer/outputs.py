@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any, TextIO
 
-from ..core.annotations.names import coco_id
 from ..core.errors import require
 from ..core.files import checksum, replacing
 from ..core.tables import spreadsheet_text
+from ..dataset.names import coco_id
 
 Record = dict[str, Any]  # `image`, `name` and `caption`, and perhaps `captions`
 

@@ -10,22 +10,22 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from ..core.batches import SOURCES, Features
 from ..core.device import choose_device
 from ..core.errors import require
 from ..core.files import digest
 from ..core.prefetch import prefetched
 from ..core.settings import refuse_unknown, setting
-from ..evaluate.decoding import Caption
+from ..core.store.loader import SOURCES, Features
 from ..evaluate.runs import RunSettings, open_runs
-from ..extract.backbones import Backbone
-from ..extract.filling import Batcher, Photograph, Prepared, decoding_threads, prepare
-from ..extract.images import UnreadableImage
-from ..extract.loading import load_network
-from ..extract.networks import Network
-from ..models.runs import Run
-from .explanation import Explanation
-from .tracing import trace
+from ..trained.decoding import Caption
+from ..trained.run import Run
+from ..vision.backbones import Backbone
+from ..vision.batching import Batcher, Photograph, Prepared, decoding_threads, prepare
+from ..vision.images import UnreadableImage
+from ..vision.networks import Network
+from ..vision.recorded_network import load_network
+from .explain.attention_trace import trace
+from .explain.explanation import Explanation
 
 Arrays = dict[str, np.ndarray]
 

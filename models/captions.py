@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.batches import sent
-from ..core.vocabulary import END
+from ..core.store.loader import to_device
+from ..core.text.vocabulary import END
 from .memory import Memory
 
 # oneDNN compiles a matrix product for each new number of rows, and CUDA graphs are captured for each shape.
@@ -74,7 +74,7 @@ class Captions:
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
 
     def to(self, device: torch.device) -> Self:
-        return replace(self, **{name: sent(tensor, device) for name, tensor in self.tensors().items()})
+        return replace(self, **{name: to_device(tensor, device) for name, tensor in self.tensors().items()})
 
     @property
     def positions(self) -> Tensor:

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.batches import Features
 from ..core.device import seeded
-from ..core.vocabulary import END
+from ..core.store.loader import Features
+from ..core.text.vocabulary import END
 from .captions import Captions
 from .decoder import Decoder, Shapes
-from .search import Writer
+from .search import SearchState
 
 _IMAGES, _PER_IMAGE, _STEPS, _VOCABULARY, _CONCEPT_WORDS = 3, 4, 6, 23, 17
 
@@ -73,17 +73,17 @@ def check_decoder(decoder: type[Decoder], **options: Any) -> None:
 
 def _scored(model: Decoder, features: Features, words: Tensor, lengths: np.ndarray) -> Tensor:
     captions = Captions.of(words.numpy(), lengths, np.ones(len(words)))
-    return model.output(model(model.remember(features, _PER_IMAGE), captions)).log_softmax(dim=-1)
+    return model.output(model(model.encode_images(features, _PER_IMAGE), captions)).log_softmax(dim=-1)
 
 
 def _stepped(model: Decoder, features: Features, words: Tensor, *, shuffle: bool = False) -> Tensor:
     """[rows, steps, vocabulary]. With `shuffle`, the rows change places before each step, as in beam search."""
-    writer, logs = Writer.of([model], [model.remember(features)], _PER_IMAGE), []
+    search, logs = SearchState.of([model], [model.encode_images(features)], _PER_IMAGE), []
     for previous in torch.cat([torch.full_like(words[:, :1], END), words[:, :-1]], dim=1).T:
         order = torch.randperm(len(words)) if shuffle else torch.arange(len(words))
-        writer = writer.keep(order, writer.places[order], _PER_IMAGE)
-        step, writer = writer.step(previous[writer.places])
-        logs.append(step[writer.places.argsort()])
+        search = search.keep(order, search.places[order], _PER_IMAGE)
+        step, search = search.step(previous[search.places])
+        logs.append(step[search.places.argsort()])
     return torch.stack(logs, dim=1)
 
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..core.batches import Features
 from ..core.settings import Settings, setting
+from ..core.store.loader import Features
 from .captions import Captions
 from .decoder import Decoder, Shapes, State
 from .layers import Dropout, Embedding, Linear, word_output

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from ..core.batches import Features
 from ..core.settings import Settings
+from ..core.store.loader import Features
 from .captions import Captions
 from .memory import Memory
 
@@ -80,7 +80,7 @@ class Decoder(nn.Module):
         """The last layer of `output`, which has a row for each word."""
         return [*self.output.modules()][-1]
 
-    def remember(self, features: Features, per_image: int = 1) -> Memory:
+    def encode_images(self, features: Features, per_image: int = 1) -> Memory:
         """Encodes the images, for this many rows each. Without a grid, the global feature is the boxes' mean."""
         if self.backbone is not None:
             grid = self.backbone(features.pixels)

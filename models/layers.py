@@ -1,4 +1,4 @@
-"""The layers that decoders are made of, in their plain form. Inside `computing`, each takes its fast path."""
+"""The layers that decoders are made of, in their plain form. Inside `precision_scope`, each takes its fast path."""
 
 import math
 
@@ -8,21 +8,21 @@ from torch.nn import functional as F
 
 from .fast import attention, pointwise
 from .fast import linear as fast_linear
-from .fast.session import hastened
+from .fast.session import with_fast_path
 from .memory import Memory
 
 
-@hastened(fast_linear.linear)
+@with_fast_path(fast_linear.linear)
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return F.linear(x.to(weight.dtype) if x.dtype == torch.float16 else x, weight, bias)
 
 
-@hastened(pointwise.dropout)
+@with_fast_path(pointwise.dropout)
 def dropout(x: Tensor, rate: float) -> Tensor:
     return F.dropout(x, rate)
 
 
-@hastened(pointwise.lstm_cell)
+@with_fast_path(pointwise.lstm_cell)
 def lstm_cell(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
     """Takes the gates before squashing, [rows, 4 * width] in PyTorch's order; returns the new state and cell."""
     enter, forget, new, out = gates.to(cell.dtype).chunk(4, dim=-1)
@@ -30,19 +30,19 @@ def lstm_cell(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
     return (out.sigmoid() * cell.tanh()).to(gates.dtype), cell
 
 
-@hastened(attention.additive_scores)
+@with_fast_path(attention.additive_scores)
 def additive_scores(keys: Tensor, queries: Tensor, weight: Tensor, memory: Memory) -> Tensor:
     """weight · tanh(key + query), from [images, slots, width] and [rows, width] to [rows, slots]."""
     return memory.ungroup((keys[:, None] + memory.group(queries)[:, :, None]).tanh() @ weight).to(weight.dtype)
 
 
-@hastened(attention.weighted_sum)
+@with_fast_path(attention.weighted_sum)
 def weighted_sum(weights: Tensor, values: Tensor, memory: Memory) -> Tensor:
     """From [rows, slots] and [images, slots, width] to [rows, width]."""
     return memory.ungroup(memory.group(weights.to(values.dtype)) @ values)
 
 
-@hastened(pointwise.cross_entropy)
+@with_fast_path(pointwise.cross_entropy)
 def cross_entropy(logits: Tensor, targets: Tensor, weights: Tensor, smoothing: float = 0.0) -> Tensor:
     """The weighted sum over tokens."""
     return (F.cross_entropy(logits.float(), targets, reduction="none", label_smoothing=smoothing) * weights).sum()

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..core.batches import Features
+from ..core.store.loader import Features
 from .captions import Captions
 from .decoder import Decoder, Shapes, State, unroll
 from .layers import Dropout, Embedding, Linear, lstm_cell, word_output

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from ..core.batches import Features
 from ..core.errors import require
 from ..core.settings import Settings, setting
-from ..core.vocabulary import END
+from ..core.store.loader import Features
+from ..core.text.vocabulary import END
 from .decoder import Shapes
 from .layers import Dropout, Linear
 

@@ -8,7 +8,7 @@ from ..core.errors import CapError, require, some
 from ..core.files import digest
 from .cnn import Cnn
 from .decoder import Decoder
-from .han import Han, UpDown
+from .han.model import Han, UpDown
 from .nic import Nic
 from .transformer import Transformer
 

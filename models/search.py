@@ -8,7 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from ..core.vocabulary import END, UNKNOWN
+from ..core.text.vocabulary import END, UNKNOWN
 from .decoder import Decoder, State
 from .memory import Memory
 
@@ -23,7 +23,7 @@ class Hypothesis:
 
 
 @dataclass(frozen=True)
-class Writer:
+class SearchState:
     """Some rows of one or more decoders, part of the way through their captions."""
 
     decoders: Sequence[Decoder]
@@ -88,20 +88,20 @@ class Sampler:
 
 
 @torch.no_grad()
-def write(
-    writer: Writer, max_words: int, *, sampler: Sampler | None = None, no_repeat: int = 0
+def sample(
+    search: SearchState, max_words: int, *, sampler: Sampler | None = None, no_repeat: int = 0
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Samples each row's caption or, without a sampler, takes the likeliest word at each step.
 
     Returns [rows, max_words + 1] of tokens padded with END, each row's length (with its END, if it reached one), and
     its log-probability.
     """
-    live, per_image = writer.places, writer.memories[0].per_image
+    live, per_image = search.places, search.memories[0].per_image
     tokens = live.new_full((len(live), max_words + 1), END)
     lengths, scores = torch.zeros_like(live), torch.zeros(len(live), device=live.device)
     words, going = tokens[:, 0].clone(), torch.ones_like(live, dtype=torch.bool)
     for step in range(max_words + 1):
-        logs, writer = writer.step(words)
+        logs, search = search.step(words)
         _forbid(logs, tokens[live, :step] if no_repeat else tokens[:, :step], no_repeat)
         words = sampler(logs) if sampler else logs.max(dim=-1).indices
         if step == max_words:  # there is room only for END
@@ -117,12 +117,12 @@ def write(
                 break
             if len(rows) < len(live):
                 live, words, going = live[rows], words[rows], going[rows]
-                writer = writer.keep(rows, live, per_image)
+                search = search.keep(rows, live, per_image)
     return tokens, lengths, scores
 
 
 def hypotheses(tokens: Tensor, lengths: Tensor, scores: Tensor, length_penalty: float) -> list[Hypothesis]:
-    """The rows that `write` gave."""
+    """The rows that `sample` gave."""
     found = []
     for row, length, score in zip(tokens.tolist(), lengths.tolist(), scores.tolist(), strict=True):
         finished = row[length - 1] == END
@@ -132,21 +132,21 @@ def hypotheses(tokens: Tensor, lengths: Tensor, scores: Tensor, length_penalty: 
 
 @torch.no_grad()
 def beam_search(
-    writer: Writer, max_words: int, beam: int, *, count: int = 1, length_penalty: float = 0.0, no_repeat: int = 0
+    search: SearchState, max_words: int, beam: int, *, count: int = 1, length_penalty: float = 0.0, no_repeat: int = 0
 ) -> list[list[Hypothesis]]:
-    """Each image's best `count` captions, best first. `writer` has one row an image.
+    """Each image's best `count` captions, best first. `search` has one row an image.
 
     A caption ends when its END is among the step's best `beam` continuations. An image leaves the batch once no open
     caption could beat its ended ones. If none ever ends, the best open ones are given.
     """
-    live = writer.places
+    live = search.places
     images, device = len(live), live.device
     history, scores = live.new_zeros(images, 1, 0), torch.zeros(images, 1, device=device)
     ended = live.new_full((images, count, max_words), END)
     ended_scores = torch.full((images, count), -math.inf, device=device)
     words = torch.full_like(live, END)
     for step in range(max_words + 1):
-        logs, writer = writer.step(words)
+        logs, search = search.step(words)
         _forbid(logs, history.flatten(0, 1), no_repeat)
         width = scores.shape[1]
         ending = scores + logs[:, END].view(-1, width)
@@ -173,7 +173,7 @@ def beam_search(
         if not len(live):
             break
         places = live[:, None] * scores.shape[1] + torch.arange(scores.shape[1], device=device)
-        writer = writer.keep((going[:, None] * width + parents).flatten(), places.flatten(), scores.shape[1])
+        search = search.keep((going[:, None] * width + parents).flatten(), places.flatten(), scores.shape[1])
 
     found = [_listed(*pair, True) for pair in zip(ended.tolist(), ended_scores.tolist(), strict=True)]
     open_scores = (scores / max_words**length_penalty).tolist()

@@ -57,7 +57,7 @@ class Handler(BaseHTTPRequestHandler):
 def serving():
     with (
         Server() as server,
-        mock.patch("cap.core.download._PAUSES_SECONDS", (0, 0)),
+        mock.patch("cap.dataset.download.transfer._PAUSES_SECONDS", (0, 0)),
         mock.patch.dict("os.environ", no_proxy="127.0.0.1"),
     ):
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()

@@ -7,7 +7,7 @@ import pytest
 import torch
 from PIL import Image
 
-from cap.extract.loading import load_network
+from cap.vision.recorded_network import load_network
 
 CPU = {"device": torch.device("cpu"), "precision": "fp32"}
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

@@ -11,10 +11,11 @@ from safetensors.torch import load_file
 from torch import nn
 
 from cap.cli import main
-from cap.extract import backbones, detectors, extract
-from cap.extract.backbones.base import Pretrained, Shape
-from cap.extract.detectors.base import Detector, Regions, Request
-from cap.workflows.scenes import draw_scenes
+from cap.extract import extract
+from cap.vision import backbones, detectors
+from cap.vision.backbones.base import Pretrained, Shape
+from cap.vision.detectors.base import Detector, Regions, Request
+from cap.workflows.demo.scenes import draw_scenes
 
 backbones.FAMILIES["toy:NAME"] = detectors.FAMILIES["toy"] = "toys"
 

@@ -7,9 +7,9 @@ from torch import nn
 
 from ..core.console import notice
 from ..core.errors import require, some
-from ..core.vocabulary import Vocabulary
+from ..core.text.vocabulary import Vocabulary
 from ..models.decoder import Decoder
-from ..models.runs import Run, load_tensors
+from ..trained.run import Run, load_tensors
 
 
 def inherited_values(parent: Run) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from typing import Any
 from torch import Tensor
 
 from ..core.files import write_bytes
-from ..models.runs import (
+from ..trained.run import (
     BEST,
     CONCEPTS,
     CONFIG,

@@ -7,8 +7,8 @@ import numpy as np
 
 from ..core.ranks import Ranks
 from ..core.store import FeatureStore
-from ..core.vocabulary import END, UNKNOWN, Encoded, Vocabulary
-from ..evaluate.cider import Cider
+from ..core.text.cider import Cider
+from ..core.text.vocabulary import END, UNKNOWN, Encoded, Vocabulary
 from ..models.captions import Captions
 
 _MOST_REFERENCES = 10_000

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ..core.batches import Features
+from ..core.store.loader import Features
 from ..models.captions import Captions
 
 _WARM_UPS = 2

@@ -4,16 +4,16 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ..core.batches import SOURCES
 from ..core.console import notice
 from ..core.errors import require
 from ..core.files import digest
 from ..core.store import FeatureStore
 from ..core.store.index import FeatureSet
+from ..core.store.loader import SOURCES
 from ..core.store.selection import choose_set, concepts_of, sets_of
-from ..core.vocabulary import SPECIAL, Vocabulary, lacks_spaces
-from ..models.concepts import ConceptPredictor
+from ..core.text.vocabulary import SPECIAL, Vocabulary, lacks_spaces
 from ..models.decoder import Decoder
+from ..models.derived.concepts import ConceptPredictor
 from .settings import TrainSettings
 
 

@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-from ..core.batches import Loader, TunableBackbone
 from ..core.console import notice
 from ..core.device import choose_device, choose_precision, seeded
 from ..core.errors import require, some
@@ -20,12 +19,13 @@ from ..core.ranks import Ranks, join
 from ..core.settings import flag
 from ..core.store import FeatureStore
 from ..core.store.index import FeatureSet
+from ..core.store.loader import Loader, TunableBackbone
 from ..core.store.selection import sets_of
-from ..core.vocabulary import Vocabulary
+from ..core.text.vocabulary import Vocabulary
 from ..models.decoder import Decoder
 from ..models.fast.session import choose_fast_path
 from ..models.registry import DECODERS, DecoderName, find_decoder, name_of
-from ..models.runs import CONCEPTS, CONFIG, FORMAT_VERSION, LOG, REFERENCES, VOCABULARY, Run, save_tensors, shapes_of
+from ..trained.run import CONCEPTS, CONFIG, FORMAT_VERSION, LOG, REFERENCES, VOCABULARY, Run, save_tensors, shapes_of
 from . import inputs
 from .adapting import adopt_weights, inherited_values
 from .checkpoints import BOARD, LOCK, RESUME, RUN_FILES
@@ -86,7 +86,7 @@ def train(
         job = _new(
             folder, decoder, FeatureStore(features or ""), chosen, Run(start_from) if start_from else None, device
         )
-    ranks.gather(None)  # all have looked at the folder before the first writes to it
+    ranks.barrier()  # all have looked at the folder before the first writes to it
     busy = f"{folder}: another command is training this run. Wait for it, or choose another --out."
     threads = torch.get_num_threads()
     with locked(folder / LOCK, busy) if ranks.first else nullcontext():
@@ -206,7 +206,7 @@ def _trainer(job: Job, tune: Tune | None, device: torch.device, ranks: Ranks) ->
                 write_bytes(job.folder / CONCEPTS, predictor.to_bytes())
         if not job.resumed or config != job.resumed.config:
             write_json(job.folder / CONFIG, config)
-    ranks.gather(None)
+    ranks.barrier()
     validation = Validation(loader, job.vocabulary, settings, ranks)
     _announce(job, config, corpus, validation.corpus)
     return Trainer(job.folder, model.to(device), corpus, loader, validation, settings, ranks)

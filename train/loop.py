@@ -12,13 +12,13 @@ from typing import Any
 
 import torch
 
-from ..core.batches import Features, Loader
 from ..core.console import Progress, duration, notice
 from ..core.device import seeded
 from ..core.errors import require
 from ..core.ranks import Ranks
+from ..core.store.loader import Features, Loader
 from ..models.decoder import Decoder
-from ..models.runs import BEST, PHASES, load_tensors, phase_file, save_tensors
+from ..trained.run import BEST, PHASES, load_tensors, phase_file, save_tensors
 from . import checkpoints
 from .checkpoints import Position
 from .data import Batch, Corpus
@@ -70,7 +70,7 @@ class Trainer:
 
     def run(self) -> None:
         self.at, weights, state = checkpoints.load(self.folder) or (Position(), {}, {})
-        self.ranks.gather(None)  # all have read the checkpoint before the first may replace it
+        self.ranks.barrier()  # all have read the checkpoint before the first may replace it
         if weights:
             self.model.load_state_dict(weights)
             notice(f"Resuming {self.folder} after {self.at.epoch} {self.at.phase} epochs and {self.at.batch} steps.")
@@ -79,7 +79,7 @@ class Trainer:
                 self._train(state)
                 if not self.settings.scst_epochs:
                     return
-                self.ranks.gather(None)
+                self.ranks.barrier()
                 if self.at.log:
                     self.model.load_state_dict(load_tensors(self.folder / phase_file("xe"))[0])
                 self.at, state = Position("scst", log=self.at.log), {}
@@ -164,7 +164,7 @@ class Trainer:
         if self.ranks.add_up(torch.tensor(self._signal)):
             self._save()
             notice(f"Saved {self.folder}. The same command with --resume goes on from here.")
-            self.ranks.gather(None)
+            self.ranks.barrier()
             raise Stopped(self._signal or signal.SIGINT)
 
     @contextmanager

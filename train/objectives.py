@@ -4,14 +4,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.batches import Features
-from ..core.vocabulary import END, UNKNOWN
+from ..core.store.loader import Features
+from ..core.text.vocabulary import END, UNKNOWN
 from ..models.captions import Captions
 from ..models.decoder import Decoder
-from ..models.fast.session import computing
+from ..models.fast.session import precision_scope
 from ..models.layers import cross_entropy
 from ..models.memory import Memory
-from ..models.search import Sampler, Writer, write
+from ..models.search import Sampler, SearchState, sample
 from .data import Batch, Corpus
 from .graphs import Graphs
 from .optimiser import Optimiser
@@ -21,20 +21,20 @@ _RULED_OUT = -1e4  # a logit; finite, since padding has END for its target and z
 
 
 def caption_loss(
-    model: Decoder, memory: Memory, captions: Captions, smoothing: float = 0.0, drawn_at: float | None = None
+    model: Decoder, memory: Memory, captions: Captions, smoothing: float = 0.0, temperature: float | None = None
 ) -> Tensor:
     """The captions' weighted negative log-likelihood (HAN, eq. 8; CNN+CNN, eq. 13).
 
-    For samples, `drawn_at` is their temperature, and the likelihood is that of the policy which drew them.
+    For samples, `temperature` is their temperature, and the likelihood is that of the policy which drew them.
     """
     memory = Memory.of(memory.tensors, captions.rows // memory.images)
     logits = model.output(model(memory, captions))
-    if drawn_at:
+    if temperature:
         # A token that cannot be drawn gains whenever a poor sample is made less likely, and no reward corrects that.
         ruled_out = torch.zeros_like(logits)
         ruled_out[:, UNKNOWN] = _RULED_OUT
         ruled_out[:, END].masked_fill_(captions.positions == 0, _RULED_OUT)
-        logits = ruled_out.add_(logits, alpha=1 / drawn_at)
+        logits = ruled_out.add_(logits, alpha=1 / temperature)
     return cross_entropy(logits, captions.targets, captions.weights, smoothing)
 
 
@@ -68,8 +68,8 @@ class CrossEntropy(Objective):
         self._learn(features, self.corpus.captions(batch, dense=self.dense).to(self.device))
 
     def _gradient(self, features: Features, captions: Captions) -> None:
-        with computing(self.device, self.settings.precision, self.settings.fast):
-            loss = caption_loss(self.model, self.model.remember(features), captions, self.settings.label_smoothing)
+        with precision_scope(self.device, self.settings.precision, self.settings.fast):
+            loss = caption_loss(self.model, self.model.encode_images(features), captions, self.settings.label_smoothing)
         self.optimiser.backward(loss, loss)
 
 
@@ -84,8 +84,8 @@ class SelfCritical(Objective):
             self._start_learning()
         else:
             self.model.eval()
-        with computing(self.device, settings.precision, settings.fast):
-            memory = self.model.remember(features)
+        with precision_scope(self.device, settings.precision, settings.fast):
+            memory = self.model.encode_images(features)
             tokens, lengths, rewards = self._rewarded(memory, batch, settings.samples, sampler)
             if settings.baseline == "greedy":
                 baseline = self._greedy_rewards(features, memory, batch)
@@ -103,7 +103,7 @@ class SelfCritical(Objective):
     @torch.no_grad()
     def _greedy_rewards(self, features: Features, memory: Memory, batch: Batch) -> np.ndarray:
         if self.model.training:
-            memory = self.model.eval().remember(features)
+            memory = self.model.eval().encode_images(features)
         return self._rewarded(memory, batch, 1, None)[2]
 
     def _rewarded(
@@ -111,7 +111,7 @@ class SelfCritical(Objective):
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Captions' tokens and lengths, and their rewards as [images, per_image]."""
         with torch.no_grad():
-            written = write(Writer.of([self.model], [memory], per_image), self.corpus.max_words, sampler=sampler)
+            written = sample(SearchState.of([self.model], [memory], per_image), self.corpus.max_words, sampler=sampler)
         tokens, lengths = written[0].cpu().numpy(), written[1].cpu().numpy()
         rewards = self.corpus.reward.score(tokens, lengths, np.repeat(batch.images, per_image))
         return tokens, lengths, rewards.reshape(-1, per_image)

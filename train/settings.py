@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..core.annotations.text import read_text
 from ..core.device import PRECISIONS
 from ..core.errors import CapError, require, some
 from ..core.limits import MAX_BEAM, MAX_TOKENS
 from ..core.settings import Settings, refuse_unknown, setting
-from ..core.vocabulary import TOKENIZERS
+from ..core.text.files import read_text
+from ..core.text.vocabulary import TOKENIZERS
 from ..models.decoder import Decoder
 from ..models.fast.session import FAST_PATHS
 from ..models.pyramid import LARGE

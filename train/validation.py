@@ -2,16 +2,16 @@
 
 import torch
 
-from ..core.batches import Loader
 from ..core.ranks import Ranks
-from ..core.vocabulary import Vocabulary
+from ..core.store.loader import Loader
+from ..core.text.vocabulary import Vocabulary
 from ..evaluate import score
-from ..evaluate.decoding import DecodeSettings, Ensemble
 from ..evaluate.runs import references_of, scoring_tokenizer
 from ..evaluate.statistics import bad_endings
 from ..models.decoder import Decoder
-from ..models.fast.session import computing
-from ..models.runs import Trained
+from ..models.fast.session import precision_scope
+from ..trained.decoding import DecodeSettings, Ensemble
+from ..trained.run import Trained
 from .data import Corpus
 from .objectives import caption_loss
 from .settings import TrainSettings
@@ -42,6 +42,6 @@ class Validation:
         total = torch.zeros((), device=device)
         for batch, features in zip(batches, self.loader.batches(corpus.rows[b.images] for b in batches), strict=True):
             captions = corpus.captions(batch, dense=device.type != "cpu").to(device)
-            with computing(device, self.settings.precision, self.settings.fast):
-                total += caption_loss(model, model.remember(features), captions) * len(batch.images) / len(corpus)
+            with precision_scope(device, self.settings.precision, self.settings.fast):
+                total += caption_loss(model, model.encode_images(features), captions) * len(batch.images) / len(corpus)
         return float(self.ranks.add_up(total))

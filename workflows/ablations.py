@@ -9,8 +9,8 @@ from ..core.console import notice
 from ..core.errors import require, require_choice, some
 from ..core.settings import flag
 from ..evaluate.comparison import SHOWN, Compared, compare, p_value, with_interval
-from ..models.runs import Run
 from ..train import train
+from ..trained.run import Run
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,15 @@ from pathlib import Path
 from ...core.errors import CapError, require
 from .hdf5 import Hdf5Source
 from .npz import NpzSource
-from .source import Regions, Source, reading
+from .source import FeatureSource, Regions, reading
 from .tsv import TsvSource
 
-__all__ = ["Regions", "Source", "open_source"]
+__all__ = ["FeatureSource", "Regions", "open_source"]
 
 _LAYOUTS = (Hdf5Source, NpzSource, TsvSource)
 
 
-def open_source(path: Path) -> Source:
+def open_source(path: Path) -> FeatureSource:
     """Opens a file or folder in whichever layout it has. Use the result in a `with` block."""
     with reading(path):
         require(path.exists(), f"{path}: no such file or folder. Check the path.")

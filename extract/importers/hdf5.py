@@ -11,13 +11,13 @@ from ...core import limits
 from ...core.console import Progress
 from ...core.errors import CapError, require
 from ...core.files import digest
-from .source import REMEDY, Regions, Source, check_table, floats, reading
+from .source import REMEDY, FeatureSource, Regions, check_table, floats, reading
 
 _DAMAGE = (KeyError, ValueError, RuntimeError, TypeError, OverflowError)  # h5py's names for HDF5's errors
 _SAMPLES = 64  # images whose values enter the fingerprint: the published file is too large to hash
 
 
-class Hdf5Source(Source):
+class Hdf5Source(FeatureSource):
     layout = "meshed-memory-transformer HDF5"
 
     def __init__(self, path: Path) -> None:

@@ -14,11 +14,11 @@ from typing import IO, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-from ...core.archives import ZIP_ERRORS, ZIP_METHODS
 from ...core.console import Progress
 from ...core.errors import require, some
 from ...core.files import digest
-from .source import REMEDY, Regions, Source, check_table, floats, reading
+from ...dataset.download.archives import ZIP_ERRORS, ZIP_METHODS
+from .source import REMEDY, FeatureSource, Regions, check_table, floats, reading
 
 _MEMBER = "feat.npy"
 _HEADER_BYTES = 1024  # a table's header takes 128
@@ -31,7 +31,7 @@ class _Header(NamedTuple):
     dtype: np.dtype
 
 
-class NpzSource(Source):
+class NpzSource(FeatureSource):
     layout = "ImageCaptioning.pytorch folder"
 
     @staticmethod

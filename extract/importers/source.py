@@ -26,7 +26,7 @@ class Regions:
     labels: np.ndarray | None = None  # [n] int64, in the source's own numbering of classes
 
 
-class Source(ABC):
+class FeatureSource(ABC):
     """Random access to features by image id. Opening checks every image's shape; reading checks its values."""
 
     layout: ClassVar[str]

@@ -15,7 +15,7 @@ from ...core import limits
 from ...core.console import Progress, size
 from ...core.errors import CapError, require
 from ...core.files import PARTIAL, digest
-from .source import REMEDY, Regions, Source, check_size, floats, reading
+from .source import REMEDY, FeatureSource, Regions, check_size, floats, reading
 
 _COLUMNS = ("image_id", "image_w", "image_h", "num_boxes", "boxes", "features")
 _NEEDED = (b"imageid", b"numboxes", b"boxes", b"features")  # titles, without case and separators
@@ -48,7 +48,7 @@ class _Row(NamedTuple):
         return zlib.crc32(self.features, zlib.crc32(self.boxes))
 
 
-class TsvSource(Source):
+class TsvSource(FeatureSource):
     layout = "bottom-up-attention TSV"
 
     @staticmethod

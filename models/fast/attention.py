@@ -45,14 +45,14 @@ class _Scores(torch.autograd.Function):
         return scores
 
     @staticmethod
-    def backward(ctx: Any, *slopes: Any) -> tuple[Tensor, None, None, None]:
+    def backward(ctx: Any, *grads: Any) -> tuple[Tensor, None, None, None]:
         keys, queries, owner = ctx.kept
         shape = keys.values.shape
         keys.sums = keys.sums or (torch.zeros(shape), torch.zeros(shape[0], shape[2]))
-        slope = torch.zeros_like(queries)
-        inputs = keys.values, queries, owner, slopes[0].contiguous()
-        keys.kernels("scores_backward", *inputs, keys.sums[0], slope, keys.sums[1], keys.raw, *shape, len(queries))
-        return slope.mul_(keys.weight), None, None, None
+        grad = torch.zeros_like(queries)
+        inputs = keys.values, queries, owner, grads[0].contiguous()
+        keys.kernels("scores_backward", *inputs, keys.sums[0], grad, keys.sums[1], keys.raw, *shape, len(queries))
+        return grad.mul_(keys.weight), None, None, None
 
 
 def _fits(session: Session, rows: Tensor, slots: Tensor, memory: Memory) -> bool:
@@ -94,14 +94,14 @@ class _Sum(torch.autograd.Function):
         return out
 
     @staticmethod
-    def backward(ctx: Any, *slopes: Any) -> tuple[Tensor, None, None, None]:
+    def backward(ctx: Any, *grads: Any) -> tuple[Tensor, None, None, None]:
         (shared, owner), (weights,) = ctx.kept, ctx.saved_tensors
         if shared.sum is None:
             shared.sum = torch.zeros(shared.values.shape)
-        slope = torch.empty_like(weights)
-        inputs = weights, shared.values, owner, slopes[0].contiguous()
-        shared.kernels("sum_backward", *inputs, slope, shared.sum, *shared.values.shape, len(weights))
-        return slope, None, None, None
+        grad = torch.empty_like(weights)
+        inputs = weights, shared.values, owner, grads[0].contiguous()
+        shared.kernels("sum_backward", *inputs, grad, shared.sum, *shared.values.shape, len(weights))
+        return grad, None, None, None
 
 
 def weighted_sum(session: Session, weights: Tensor, values: Tensor, memory: Memory) -> Tensor | None:

@@ -107,9 +107,9 @@ void scores_forward(const float *keys, const float *queries, const float *w, con
 
 #define ADD_SLOPES(denominator) \
     SIMD for (count d = 0; d < width; d++) { \
-        float t = 1 - 2 / denominator, slope = g * (1 - t * t); \
-        dk[d] += slope; \
-        dq[d] += slope; \
+        float t = 1 - 2 / denominator, grad = g * (1 - t * t); \
+        dk[d] += grad; \
+        dq[d] += grad; \
         dw[d] += g * t; \
     }
 

@@ -26,9 +26,9 @@ class _Layer:
         self.uses: list[tuple[Tensor, Tensor]] = []  # an input, and the gradient of its output
 
     def gradients(self) -> tuple[Tensor | None, Tensor | None]:
-        inputs, slopes = self.uses[0] if len(self.uses) == 1 else map(torch.cat, zip(*self.uses, strict=True))
+        inputs, grads = self.uses[0] if len(self.uses) == 1 else map(torch.cat, zip(*self.uses, strict=True))
         self.uses.clear()
-        return _product(slopes.T, inputs.T), None if self.bias is None else slopes.sum(0)
+        return _product(grads.T, inputs.T), None if self.bias is None else grads.sum(0)
 
 
 class _Linear(torch.autograd.Function):
@@ -39,11 +39,11 @@ class _Linear(torch.autograd.Function):
         return _product(x, layer.weight, layer.bias)
 
     @staticmethod
-    def backward(ctx: Any, *slopes: Any) -> tuple[Tensor | None, None, None]:
-        slope = slopes[0].contiguous()
+    def backward(ctx: Any, *grads: Any) -> tuple[Tensor | None, None, None]:
+        grad = grads[0].contiguous()
         if ctx.needs_input_grad[1]:
-            ctx.layer.uses.append((ctx.saved_tensors[0].detach(), slope))
-        return _product(slope, ctx.layer.weight.T) if ctx.needs_input_grad[0] else None, None, None
+            ctx.layer.uses.append((ctx.saved_tensors[0].detach(), grad))
+        return _product(grad, ctx.layer.weight.T) if ctx.needs_input_grad[0] else None, None, None
 
 
 def linear(session: Session, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:

@@ -19,10 +19,10 @@ class _Lstm(torch.autograd.Function):
         return hidden, next_cell
 
     @staticmethod
-    def backward(ctx: Any, *slopes: Any) -> tuple[Tensor, Tensor, None]:
+    def backward(ctx: Any, *grads: Any) -> tuple[Tensor, Tensor, None]:
         gates, cell = ctx.saved_tensors
         out = torch.empty_like(gates), torch.empty_like(cell)
-        ctx.kernels("lstm_backward", gates, cell, slopes[0].contiguous(), slopes[1].contiguous(), *out, *cell.shape)
+        ctx.kernels("lstm_backward", gates, cell, grads[0].contiguous(), grads[1].contiguous(), *out, *cell.shape)
         return *out, None
 
 
@@ -39,8 +39,8 @@ class _Dropout(torch.autograd.Function):
         return _dropped(x, kernels, seed, rate)
 
     @staticmethod
-    def backward(ctx: Any, *slopes: Any) -> tuple[Tensor, None, None, None]:
-        return _dropped(slopes[0], *ctx.kept), None, None, None
+    def backward(ctx: Any, *grads: Any) -> tuple[Tensor, None, None, None]:
+        return _dropped(grads[0], *ctx.kept), None, None, None
 
 
 def _dropped(x: Tensor, kernels: Kernels, seed: int, rate: float) -> Tensor:
@@ -65,8 +65,8 @@ class _CrossEntropy(torch.autograd.Function):
         return losses.sum()
 
     @staticmethod
-    def backward(ctx: Any, *slopes: Any) -> tuple[Tensor, None, None, None, None]:
-        return ctx.gradient if slopes[0] == 1 else ctx.gradient * slopes[0], None, None, None, None
+    def backward(ctx: Any, *grads: Any) -> tuple[Tensor, None, None, None, None]:
+        return ctx.gradient if grads[0] == 1 else ctx.gradient * grads[0], None, None, None, None
 
 
 def cross_entropy(

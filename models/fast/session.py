@@ -44,7 +44,7 @@ def choose_fast_path(name: str, device: torch.device, precision: str) -> str:
 
 
 @contextmanager
-def computing(device: torch.device, precision: str, fast: str = "auto") -> Generator[None]:
+def precision_scope(device: torch.device, precision: str, fast: str = "auto") -> Generator[None]:
     """Runs decoders at this precision and through the fast paths. Weights must not change inside the block."""
     fast, dtype = choose_fast_path(fast, device, precision), DTYPES[precision]
     token = _current.set(None if fast == "none" else Session(dtype, load_kernels(dtype) if fast == "kernels" else None))
@@ -55,8 +55,8 @@ def computing(device: torch.device, precision: str, fast: str = "auto") -> Gener
         _current.reset(token)
 
 
-def hastened(fast: Callable[..., Any]) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """Inside `computing`, tries `fast(session, ...)` first. It returns None for what it cannot do."""
+def with_fast_path(fast: Callable[..., Any]) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Inside `precision_scope`, tries `fast(session, ...)` first. It returns None for what it cannot do."""
 
     def decorate(plain: Callable[P, R]) -> Callable[P, R]:
         @functools.wraps(plain)

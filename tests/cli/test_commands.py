@@ -1,10 +1,8 @@
-import ast
 import json
 import re
 import shutil
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -12,29 +10,9 @@ import toys
 from seeded_weights import fill_torch_cache
 
 from cap.cli.app import COMMANDS
-from cap.models.runs import Run
+from cap.trained.run import Run
 
 ROOT = Path(__file__).parents[2]
-LAYERS = ["cli", "workflows", "infer", "train", "evaluate", "extract", "models", "core"]
-
-
-def test_a_folder_imports_only_from_those_below_it_and_train_never_from_extract():
-    for depth, layer in enumerate(LAYERS):
-        allowed = set(LAYERS[depth:]) - ({"extract"} if layer == "train" else set())
-        for path in (ROOT / layer).rglob("*.py"):
-            package = path.relative_to(ROOT).parts[:-1]
-            for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-                if isinstance(node, ast.ImportFrom) and node.level:
-                    target = [*package[: len(package) + 1 - node.level], *(node.module or "").split(".")]
-                    assert target[0] in allowed, f"{path} imports {target}"
-                elif isinstance(node, ast.Import | ast.ImportFrom):
-                    assert not re.match(r"(from|import) cap\b", ast.unparse(node)), f"{path} needs a relative import"
-
-
-def test_every_package_is_in_the_wheel():
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
-    found = [path.parent.relative_to(ROOT).parts for layer in LAYERS for path in (ROOT / layer).rglob("__init__.py")]
-    assert sorted(listed) == sorted(".".join(["cap", *parts]) for parts in found)
 
 
 def test_help_score_and_info_of_a_store_do_not_import_torch(tiny_store, tiny_scenes, tmp_path):

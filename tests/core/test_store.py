@@ -14,11 +14,11 @@ import toys
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cap.core.batches import Loader
 from cap.core.errors import CapError
 from cap.core.prefetch import prefetched
 from cap.core.store import FeatureStore
 from cap.core.store.codecs import COMPRESSIONS
+from cap.core.store.loader import Loader
 from cap.core.store.shards import ShardReader, writing_shard
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cap.core.tables import render
-from cap.core.vocabulary import END, UNKNOWN, Vocabulary, lacks_spaces
+from cap.core.text.vocabulary import END, UNKNOWN, Vocabulary, lacks_spaces
 
 TEXT = st.text(st.characters(categories=["L", "N", "P", "S", "Zs"], exclude_characters="▁"), min_size=1, max_size=30)
 

@@ -7,8 +7,8 @@ import toys
 
 from cap.evaluate import score
 from cap.evaluate.statistics import caption_statistics
-from cap.models.runs import Run
 from cap.train import train
+from cap.trained.run import Run
 
 QUICK = ["--metrics", "bleu,rouge,cider", "--json"]
 

@@ -16,8 +16,8 @@ import toys
 from cap.core.store import FeatureStore, index
 from cap.extract import concepts
 from cap.infer import Captioner
-from cap.models import runs
 from cap.train import train
+from cap.trained import run as runs
 
 HERE = Path(__file__).parent
 MODELS = {

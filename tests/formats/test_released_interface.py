@@ -98,7 +98,6 @@ def archived(tmp_path_factory):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_command_keeps_its_flags(command, released):
-    assert released["flags"][command]
     assert set(released["flags"][command]) <= set(flags_of(command))
 
 

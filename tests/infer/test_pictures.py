@@ -6,9 +6,9 @@ from matplotlib.colors import to_rgb
 from PIL import Image
 
 from cap.core.errors import CapError
-from cap.infer import fonts, pictures
-from cap.infer.explanation import Explanation
-from cap.infer.pictures import draw_explanation
+from cap.infer.explain import fonts, pictures
+from cap.infer.explain.explanation import Explanation
+from cap.infer.explain.pictures import draw_explanation
 
 GREEN = (0, 200, 0)
 

@@ -40,7 +40,7 @@ class Case:
     def loss(self, *, dense=False, rounded=False, memory=None):
         captions = Captions.of(self.words, self.lengths, np.linspace(0.5, 1.5, 12), dense=dense, rounded=rounded)
         captions = captions.to(next(self.model.parameters()).device)
-        memory = self.model.remember(self.features, 4) if memory is None else memory
+        memory = self.model.encode_images(self.features, 4) if memory is None else memory
         return cross_entropy(self.model.output(self.model(memory, captions)), captions.targets, captions.weights, 0.1)
 
 

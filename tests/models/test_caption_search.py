@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from cap.core.vocabulary import END, UNKNOWN
+from cap.core.text.vocabulary import END, UNKNOWN
 from cap.models import Decoder, Memory, Shapes
 from cap.models.captions import Captions
-from cap.models.search import Sampler, Writer, beam_search, hypotheses, write
+from cap.models.search import Sampler, SearchState, beam_search, hypotheses, sample
 
 WORDS, LONGEST = 5, 4
 seeds = st.integers(0, 10_000)
@@ -39,7 +39,7 @@ def tables(seed, images=3):
 
 
 def writer(*members, per_image=1):
-    return Writer.of([Table() for _ in members], [Memory.of({"table": each}, 1) for each in members], per_image)
+    return SearchState.of([Table() for _ in members], [Memory.of({"table": each}, 1) for each in members], per_image)
 
 
 def log_chance(logs, tokens):
@@ -97,7 +97,7 @@ def test_a_narrow_beam_equals_one_that_sorts_everything_and_never_stops_early(se
 @pytest.mark.parametrize("no_repeat", [0, 1, 2])
 def test_beam_one_equals_greedy(no_repeat):
     table = tables(0, 40)
-    greedy = hypotheses(*write(writer(table), LONGEST, no_repeat=no_repeat), 0.0)
+    greedy = hypotheses(*sample(writer(table), LONGEST, no_repeat=no_repeat), 0.0)
     found = [own for (own,) in beam_search(writer(table), LONGEST, 1, no_repeat=no_repeat)]
     assert_found(found, [(each.score, each.tokens) for each in greedy])
     assert [each.finished for each in found] == [each.finished for each in greedy]
@@ -110,14 +110,14 @@ def test_a_model_that_never_ends_gives_its_best_unfinished_caption():
         best = max((log_chance(logs, each), list(each)) for each in itertools.product(range(2, WORDS), repeat=3))
         assert_found([own], [best])
         assert not own.finished
-    greedy = hypotheses(*write(writer(table), 3), 0.0)
+    greedy = hypotheses(*sample(writer(table), 3), 0.0)
     assert [(len(each.tokens), each.finished) for each in greedy] == [(3, False)] * 3
 
 
 def every_search(table, **options):
     found = [each for own in beam_search(writer(table), LONGEST, 4, count=4, **options) for each in own]
     for sampler in (None, Sampler(), Sampler(top_k=WORDS + 1), Sampler(top_p=0.5), Sampler(temperature=50)):
-        found += hypotheses(*write(writer(table, per_image=20), LONGEST, sampler=sampler, **options), 0.0)
+        found += hypotheses(*sample(writer(table, per_image=20), LONGEST, sampler=sampler, **options), 0.0)
     return found
 
 
@@ -173,9 +173,11 @@ def sharpened(case):
 def test_written_scores_equal_teacher_forced_ones(make_case, sampler):
     case = make_case()
     model = sharpened(case)
-    tokens, lengths, scores = write(Writer.of([model], [model.remember(case.features)], 6), 7, sampler=sampler)
+    tokens, lengths, scores = sample(
+        SearchState.of([model], [model.encode_images(case.features)], 6), 7, sampler=sampler
+    )
     captions = Captions.of(tokens.numpy(), lengths.numpy(), np.ones(len(tokens)))
-    logs = model.output(model(model.remember(case.features, 6), captions)).log_softmax(-1)
+    logs = model.output(model(model.encode_images(case.features, 6), captions)).log_softmax(-1)
     torch.testing.assert_close(scores, captions.pad(logs.gather(1, captions.targets[:, None])).sum((1, 2)))
 
 
@@ -184,8 +186,8 @@ def test_a_batch_equals_its_images_one_at_a_time(make_case):
     model = sharpened(case)
 
     def search(features):
-        start = Writer.of([model], [model.remember(features)])
-        greedy = hypotheses(*write(start, 6), 0.0)
+        start = SearchState.of([model], [model.encode_images(features)])
+        greedy = hypotheses(*sample(start, 6), 0.0)
         return [[first, *own] for first, own in zip(greedy, beam_search(start, 6, 3, count=2), strict=True)]
 
     for image, together in enumerate(search(case.features)):
@@ -200,7 +202,7 @@ def test_search_on_cuda_equals_the_cpu(make_case):
     model, found = sharpened(case), []
     for device in ("cpu", "cuda"):
         features = case.to(torch.device(device)).features
-        start = Writer.of([model], [model.remember(features)])
+        start = SearchState.of([model], [model.encode_images(features)])
         beams = beam_search(start, 12, 3, no_repeat=2)
-        found.append(hypotheses(*write(start, 12, no_repeat=2), 0.0) + [own[0] for own in beams])
+        found.append(hypotheses(*sample(start, 12, no_repeat=2), 0.0) + [own[0] for own in beams])
     assert_found(found[1], [(each.score, each.tokens) for each in found[0]])

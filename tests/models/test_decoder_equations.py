@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from cap.core.vocabulary import END
+from cap.core.text.vocabulary import END
 from cap.models import Shapes, check_decoder
 from cap.models.captions import Captions
 from cap.models.checks import random_inputs
@@ -212,7 +212,7 @@ def test_a_decoder_agrees_with_its_equations(name, chosen):
     with torch.no_grad():
         for parameter in model.parameters():  # zero biases, unit gains and the paper's tiny weights would hide errors
             parameter.add_(0.2 * torch.randn_like(parameter))
-        found = model.output(model(model.remember(features, 2), Captions.of(words, lengths, np.ones(6))))
+        found = model.output(model(model.encode_images(features, 2), Captions.of(words, lengths, np.ones(6))))
 
     weights, expected = Weights({key: value.double().numpy() for key, value in model.state_dict().items()}), []
     for row in np.flatnonzero(lengths):

@@ -10,8 +10,8 @@ import torch
 from cap.core.device import DTYPES
 from cap.models import Memory, layers
 from cap.models.fast.kernels import load_kernels
-from cap.models.fast.session import choose_fast_path, computing
-from cap.models.search import Sampler, Writer, write
+from cap.models.fast.session import choose_fast_path, precision_scope
+from cap.models.search import Sampler, SearchState, sample
 
 CPU = torch.device("cpu")
 PATHS = ["kernels", "torch", "none"]
@@ -73,7 +73,7 @@ def calls(width, dtype):
 
 def outputs_and_gradients(inputs, function, precision, fast):
     inputs = [each.clone().requires_grad_() for each in inputs]
-    with computing(CPU, precision, fast):
+    with precision_scope(CPU, precision, fast):
         outputs = list(function(*inputs))
     generator = torch.Generator().manual_seed(1)
     sum((each * torch.randn(each.shape, generator=generator)).sum() for each in outputs).backward()
@@ -97,11 +97,11 @@ def test_each_function_equals_the_plain_one(width, fast, precision):
 def trained(case, precision, fast, *, dense=False, sample_first=False):
     """The loss and every parameter's gradient."""
     case.model.zero_grad()
-    with computing(next(case.model.parameters()).device, precision, fast):
-        memory = case.model.remember(case.features, 4)
+    with precision_scope(next(case.model.parameters()).device, precision, fast):
+        memory = case.model.encode_images(case.features, 4)
         if sample_first:
             with torch.no_grad():
-                write(Writer.of([case.model], [memory], 2), 2, sampler=Sampler())
+                sample(SearchState.of([case.model], [memory], 2), 2, sampler=Sampler())
         loss = case.loss(dense=dense, memory=memory)
     loss.backward()
     return loss.item(), {name: None if p.grad is None else p.grad.clone() for name, p in case.model.named_parameters()}
@@ -159,7 +159,7 @@ def test_nan_in_any_input_comes_out(precision):
         for spoilt in range(len(inputs) * bool(inputs[0].numel())):
             copies = [each.clone() for each in inputs]
             copies[spoilt].view(-1)[0] = math.nan
-            with computing(CPU, precision, "kernels"):
+            with precision_scope(CPU, precision, "kernels"):
                 assert any(each.isnan().any() for each in function(*copies)), (name, spoilt)
 
 
@@ -167,7 +167,7 @@ def test_nan_in_any_input_comes_out(precision):
 def test_nan_in_the_features_reaches_the_loss(make_case, precision):
     case = make_case(dropout=0.3)
     next(iter(case.features.tensors().values())).view(-1)[0] = math.nan
-    with computing(CPU, precision):
+    with precision_scope(CPU, precision):
         assert case.loss().isnan()
 
 
@@ -176,7 +176,7 @@ def test_nan_in_the_features_reaches_the_loss(make_case, precision):
 def test_the_dropout_kernel(rate, precision):
     need("kernels", precision)
     x = (1 + torch.rand(256, 200)).to(DTYPES[precision]).T.requires_grad_()
-    with computing(CPU, precision, "kernels"):
+    with precision_scope(CPU, precision, "kernels"):
         torch.manual_seed(1)
         first, second = layers.dropout(x, rate), layers.dropout(x, rate)
         torch.manual_seed(1)
@@ -190,9 +190,9 @@ def test_the_dropout_kernel(rate, precision):
     ]:
         assert abs(events.float().mean() - chance) < 4 * math.sqrt(chance * (1 - chance) / events.numel())
     torch.testing.assert_close(first, x * ~dropped / (1 - rate))
-    slope = torch.randn_like(x)
-    first.backward(slope)
-    torch.testing.assert_close(x.grad, slope * ~dropped / (1 - rate))
+    grad = torch.randn_like(x)
+    first.backward(grad)
+    torch.testing.assert_close(x.grad, grad * ~dropped / (1 - rate))
 
 
 @precisions
@@ -232,7 +232,7 @@ def test_a_dense_training_step_reads_no_value_back(make_case):
     meta = torch.device("meta")
     case = make_case(dropout=0.3).to(meta)
     case.lengths = case.lengths.clip(max=4)
-    with computing(meta, "fp32"):
+    with precision_scope(meta, "fp32"):
         loss = case.loss(dense=True)
     loss.backward()
     assert all(each.grad.is_meta and each.grad.shape == each.shape for each in case.model.parameters())
@@ -250,7 +250,7 @@ def test_no_cycle_keeps_a_batch_alive(make_case, fast):
         module.register_forward_hook(note)
     gc.disable()
     try:
-        with computing(CPU, "fp32", fast):
+        with precision_scope(CPU, "fp32", fast):
             loss = case.loss()
         assert any(each() is not None for each in storages)
         loss.backward()

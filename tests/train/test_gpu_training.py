@@ -4,18 +4,18 @@ import pytest
 import torch
 import toys
 
-from cap.core.batches import Loader
 from cap.core.ranks import Ranks
 from cap.core.store import FeatureStore
-from cap.core.vocabulary import Vocabulary
+from cap.core.store.loader import Loader
+from cap.core.text.vocabulary import Vocabulary
 from cap.infer import Captioner
 from cap.models.registry import DECODERS
-from cap.models.runs import Run, shapes_of
 from cap.train import inputs, train
 from cap.train.data import Corpus
 from cap.train.graphs import Graphs
 from cap.train.loop import Phase
 from cap.train.settings import TrainSettings
+from cap.trained.run import Run, shapes_of
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 

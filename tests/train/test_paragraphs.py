@@ -5,7 +5,7 @@ import pytest
 import toys
 from PIL import Image
 
-from cap.core.ptb import tokenize
+from cap.core.text.ptb import tokenize
 from cap.infer import Captioner
 from cap.train import train
 

@@ -4,14 +4,14 @@ import torch
 import toys
 from safetensors.torch import load_file
 
-from cap.core.batches import Features
-from cap.core.vocabulary import END, UNKNOWN
+from cap.core.store.loader import Features
+from cap.core.text.vocabulary import END, UNKNOWN
 from cap.models.captions import Captions
 from cap.models.decoder import Shapes
-from cap.models.fast.session import computing
+from cap.models.fast.session import precision_scope
 from cap.models.nic import Nic
-from cap.models.runs import Run
 from cap.train import objectives, train
+from cap.trained.run import Run
 
 QUICK = toys.TRAIN | {"epochs": 1, "batch_size": 24}
 WORDS = 6
@@ -27,8 +27,8 @@ def test_samples_are_scored_among_the_tokens_that_could_be_drawn(fast, dense):
     layer.bias.data = torch.tensor([1.0, 3.0, 0.5, 0.0, -0.5, 0.2])
     tokens, weights = np.array([[2, 3, END], [4, END, END], [END, END, END]]), np.array([1.0, -0.5, 0.0])
     captions = Captions.of(tokens, np.array([3, 2, 0]), weights, dense=dense)
-    with computing(torch.device("cpu"), "fp32", fast):
-        loss = objectives.caption_loss(model, model.remember(Features(mean=torch.randn(1, 4))), captions, 0.0, 0.5)
+    with precision_scope(torch.device("cpu"), "fp32", fast):
+        loss = objectives.caption_loss(model, model.encode_images(Features(mean=torch.randn(1, 4))), captions, 0.0, 0.5)
     loss.backward()
 
     def chance(token, ruled_out):
@@ -56,10 +56,10 @@ def test_samples_have_dropout_if_asked_and_the_greedy_baseline_never(dropout, ti
         seen.append((self.model.training, int((memory["global"] == 0).sum())))
         return rewarded(self, memory, *rest)
 
-    def spy_loss(model, memory, captions, smoothing=0.0, drawn_at=None):
-        if drawn_at:
+    def spy_loss(model, memory, captions, smoothing=0.0, temperature=None):
+        if temperature:
             seen.append((model.training, int((memory["global"] == 0).sum())))
-        return loss(model, memory, captions, smoothing, drawn_at)
+        return loss(model, memory, captions, smoothing, temperature)
 
     monkeypatch.setattr(objectives.SelfCritical, "_rewarded", spy_rewarded)
     monkeypatch.setattr(objectives, "caption_loss", spy_loss)

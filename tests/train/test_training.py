@@ -14,15 +14,15 @@ from cap.core.errors import CapError
 from cap.core.files import locked
 from cap.core.ranks import Ranks
 from cap.core.store import FeatureStore
-from cap.core.vocabulary import END, Vocabulary
+from cap.core.text.vocabulary import END, Vocabulary
 from cap.evaluate.runs import evaluate
 from cap.extract import tunable
 from cap.infer import Captioner
-from cap.models.runs import Run
 from cap.train import objectives, train
 from cap.train.data import Batch, Corpus
 from cap.train.optimiser import rate_factor
 from cap.train.settings import TrainSettings
+from cap.trained.run import Run
 
 QUICK = toys.TRAIN | {"epochs": 1}
 EXAMPLE = Path(__file__).parents[2] / "examples/gru_decoder.py"

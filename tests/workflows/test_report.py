@@ -17,12 +17,12 @@ from cap.core.errors import CapError
 from cap.core.store import FeatureStore
 from cap.evaluate.runs import evaluate
 from cap.evaluate.significance import NAMES, Estimate
-from cap.infer.explanation import Explanation
-from cap.models.runs import Run
-from cap.workflows.charts import curves, ticks
-from cap.workflows.gallery import Entry
-from cap.workflows.page import Findings, RunFindings, render
-from cap.workflows.report import write_report
+from cap.infer.explain.explanation import Explanation
+from cap.trained.run import Run
+from cap.workflows.report.charts import curves, ticks
+from cap.workflows.report.gallery import Entry
+from cap.workflows.report.job import write_report
+from cap.workflows.report.page import Findings, RunFindings, render
 
 MARKUP = "</script><script>document.title='run'</script><img src=x> $text"
 BOXES = np.array([[0, 0, 40, 30], [80, 15, 120, 60], [20, 60, 160, 120]], np.float32)  # in 160 × 120 pixels

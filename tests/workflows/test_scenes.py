@@ -6,7 +6,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from cap.core.errors import CapError
-from cap.workflows.scenes import draw_scenes
+from cap.workflows.demo.scenes import draw_scenes
 
 PURE = {"red": (255, 0, 0), "green": (0, 160, 0), "blue": (0, 0, 255), "yellow": (255, 220, 0), "black": (0, 0, 0)}
 

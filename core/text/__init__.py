@@ -1,0 +1,1 @@
+"""Text: reading files, tokenizing, vocabularies and n-gram scores."""

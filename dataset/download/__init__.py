@@ -1,0 +1,1 @@
+"""`cap download`: fetching and unpacking public data sets."""

@@ -1,0 +1,146 @@
+"""The public data sets that `cap download` fetches."""
+
+import json
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from ...core.console import notice, size
+from ...core.errors import CapError, require, require_choice, some
+from ...core.files import PARTIAL, locked, write_json
+from .archives import DamagedArchive, unpack
+from .transfer import download, require_space
+
+_RECEIPTS = ".downloaded"  # a folder with, for each unpacked archive, the list of its files
+
+
+@dataclass(frozen=True)
+class _Archive:
+    base: str
+    name: str
+    packed: int  # bytes
+    unpacked: int
+    members: tuple[str, ...]  # patterns, each of which must match something
+    sha256: str | None = None
+    photographs: bool = False
+
+
+_COCO = "http://images.cocodataset.org/zips"  # COCO's own address; the checksums stand in for TLS
+_KARPATHY = "https://cs.stanford.edu/people/karpathy/deepimagesent"
+_FLICKR8K = "https://github.com/jbrownlee/Datasets/releases/download/Flickr8k"
+
+# Captions come first, so that a wrong address or folder shows within seconds.
+# The checksums are those that TensorFlow Datasets records for coco_captions. Flickr8k's archives, of which
+# several copies circulate, rest on TLS and their own CRCs.
+_DATASETS = {
+    "coco": (
+        _Archive(
+            _KARPATHY,
+            "caption_datasets.zip",
+            packed=36_745_453,
+            unpacked=144_186_139,
+            members=("dataset_coco.json",),
+            sha256="4cfd70132527b80933105e5829dc9034eaab9573482e2e680abbab6130244817",
+        ),
+        _Archive(
+            _COCO,
+            "train2014.zip",
+            packed=13_510_573_713,
+            unpacked=13_800_000_000,
+            members=("train2014/*.jpg",),
+            sha256="ede4087e640bddba550e090eae701092534b554b42b05ac33f0300b984b31775",
+            photographs=True,
+        ),
+        _Archive(
+            _COCO,
+            "val2014.zip",
+            packed=6_645_013_297,
+            unpacked=6_800_000_000,
+            members=("val2014/*.jpg",),
+            sha256="fe9be816052049c34717e077d9e34aa60814a55679f804cd043e3cbee3b9fde0",
+            photographs=True,
+        ),
+    ),
+    "flickr8k": (
+        _Archive(
+            _FLICKR8K,
+            "Flickr8k_text.zip",
+            packed=2_340_801,
+            unpacked=4_000_000,
+            members=("Flickr8k.token.txt", *(f"Flickr_8k.{split}Images.txt" for split in ("train", "dev", "test"))),
+        ),
+        _Archive(
+            _FLICKR8K,
+            "Flickr8k_Dataset.zip",
+            packed=1_115_419_746,
+            unpacked=1_150_000_000,
+            members=("Flicker8k_Dataset/*.jpg",),  # spelled so in the archive
+            photographs=True,
+        ),
+    ),
+}
+
+
+def download_dataset(
+    name: str, out: Path | None = None, *, splits_only: bool = False, mirror: str | None = None
+) -> Path:
+    """Fetches and unpacks whatever `out` (by default `data/<name>`) still lacks, and returns that folder."""
+    require_choice("cap download", name, _DATASETS)
+    folder = out or Path("data") / name
+    wanted = [archive for archive in _DATASETS[name] if not (splits_only and archive.photographs)]
+    refusal = f"{folder}: another `cap download` is filling it. Wait for that one to end."
+    if not all(_is_unpacked(archive, folder) for archive in wanted):
+        with locked(folder / _RECEIPTS / "lock", refusal):
+            missing = [archive for archive in wanted if not _is_unpacked(archive, folder)]
+            require_space(folder, _peak_bytes(missing, folder), name)
+            for archive in missing:
+                _fetch(archive, folder, (mirror or archive.base).rstrip("/"))
+    return folder
+
+
+def _receipt(archive: _Archive, folder: Path) -> Path:
+    return folder / _RECEIPTS / f"{archive.name}.files"
+
+
+def _is_unpacked(archive: _Archive, folder: Path) -> bool:
+    try:
+        return all((folder / name).stat().st_size for name in json.loads(_receipt(archive, folder).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return False
+
+
+def _peak_bytes(archives: list[_Archive], folder: Path) -> int:
+    """The most that the folder grows by, with one archive at a time on disk beside its content."""
+
+    def held(*patterns: str) -> int:
+        return sum(path.stat().st_size for pattern in patterns for path in folder.glob(pattern) if path.is_file())
+
+    peak = grown = 0
+    for archive in archives:
+        fetched = held(archive.name, archive.name + PARTIAL)
+        grown += max(archive.unpacked - held(*archive.members), 0)
+        peak = max(peak, grown + max(archive.packed - fetched, 0))
+        grown -= fetched
+    return peak
+
+
+def _fetch(archive: _Archive, folder: Path, base: str) -> None:
+    url, path = f"{base}/{archive.name}", folder / archive.name
+    was_there = path.exists()
+    notice(f"Using {path}" if was_there else f"Fetching {url} ({size(archive.packed)})")
+    download(url, path, sha256=archive.sha256)
+    try:
+        files = unpack(path, folder, members=lambda name: any(fnmatchcase(name, kind) for kind in archive.members))
+    except DamagedArchive as error:
+        if was_there:
+            raise
+        path.unlink()
+        raise CapError(f"{url}: what arrived is no whole zip archive. Try again, or use another --mirror.") from error
+    names = [file.relative_to(folder).as_posix() for file in files]
+    absent = [kind for kind in archive.members if not any(fnmatchcase(name, kind) for name in names)]
+    require(not absent, f"{path}: holds no {some(absent)}. Delete it and fetch the original, or use another --mirror.")
+    write_json(_receipt(archive, folder), names)
+    try:
+        path.unlink()
+    except OSError as error:
+        notice(f"{path}: is unpacked, but cannot be removed ({error.strerror}). Delete it to make room.")

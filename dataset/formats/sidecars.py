@@ -1,0 +1,43 @@
+"""`photo.txt` beside `photo.jpg`, with one caption a line."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from ...core.text.files import read_text, split_lines
+from ..entries import Part
+from ..names import folded, is_photograph, without_suffix
+
+_BOX = re.compile(r"\d+(?: +[\d.e-]+){4,}")  # YOLO keeps its labels in files of the same names
+
+
+def subject(file: str) -> str:
+    """`photo` for `a/Photo.jpg`, `photo.txt` and `photo.jpg.txt`."""
+    name = folded(file.rpartition("/")[2])
+    return without_suffix(name.rpartition(".")[0] or name)
+
+
+def pair_sidecars(files: Sequence[str]) -> list[tuple[str, str]]:
+    """Pairs photographs with their text files: beside them or, where the name is unique, in a folder of their own."""
+    texts = [file for file in files if file.lower().endswith((".txt", ".caption"))]
+    photographs = list(filter(is_photograph, files)) if texts else []
+    beside = {folded(text.rpartition(".")[0]): text for text in texts}
+    counts = Counter(map(subject, texts + photographs))
+    apart = {subject(text): text for text in texts if counts[subject(text)] == 2}
+    pairs = [(file, beside.get(folded(file)) or beside.get(folded(without_suffix(file)))) for file in photographs]
+    if not any(text for _, text in pairs):
+        pairs = [(file, apart.get(subject(file))) for file in photographs]
+        if 2 * sum(text is not None for _, text in pairs) <= len(pairs):
+            return []  # a coincidence, such as `train.txt` and `images/train.jpg`
+    return [(file, text) for file, text in pairs if text]
+
+
+def read_sidecars(folder: Path, pairs: Iterable[tuple[str, str]]) -> Part:
+    """Reads each (photograph, text file), both relative to `folder`."""
+    part = Part(folder)
+    for photograph, sidecar in pairs:
+        lines = [line.strip() for line in split_lines(read_text(folder / sidecar))]
+        part.add(sidecar, photograph, [line for line in lines if line and not _BOX.fullmatch(line)] or [""])
+        part.entries[-1].file = photograph  # a real path needs no tidying
+    return part.finish()

@@ -1,0 +1,226 @@
+"""`cap extract`: from a data set's folder to a store, doing only what is missing."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..core.console import Progress, notice
+from ..core.device import choose_device, choose_precision
+from ..core.errors import CapError, require, require_choice
+from ..core.files import digest
+from ..core.ranks import join
+from ..core.settings import parse_part, refuse_unknown
+from ..core.store import FeatureStore
+from ..core.store.index import FeatureSet, Index, SkippedImage, shard_folder
+from ..core.store.shards import ShardReader
+from ..dataset.dataset import Dataset, find_dataset
+from ..vision.backbones import load_backbone
+from ..vision.detectors import load_detector
+from ..vision.networks import Network
+from ..vision.recorded_network import load_network
+from . import estimate
+from .concepts import concept_set
+from .importers.job import imported_set
+from .settings import PRESETS, ExtractSettings
+from .shards.checksums import Checksums
+from .shards.index_update import build_index, check_failures, claimed, commit, index_lock, unreadable_in
+from .shards.plan import Plan, finished, make_plan, refuse_losses, set_name
+from .shards.writer import fill_shards
+
+_MOST_NAMED = 20
+_MOST_BYTES_AN_IMAGE = 16e6  # with this much free for each, nothing needs measuring
+
+
+@dataclass
+class SetUpdate:
+    """A set to bring up to date. The network of a set that nobody asked for is loaded only if it has work."""
+
+    features: FeatureSet
+    network: Network | None = None
+
+    def stem(self, plan: Plan, number: int) -> Path:
+        return plan.stem(self.features.name, self.features.recipe, number)
+
+    def loaded(self, plan: Plan, device: torch.device) -> Network:
+        name, origin = self.features.name, self.features.origin
+        if self.network is None:
+            try:
+                self.network = load_network(
+                    self.features.recipe, weights=Path(origin) if origin else None, device=device
+                )
+            except CapError as error:
+                remedy = f"The store's set {name} is out of date and needs it; or run: cap drop {plan.path} {name}"
+                raise CapError(f"{error}\n{remedy}") from error
+        return self.network
+
+
+def extract(
+    dataset: str | Path = "data/coco",
+    *,
+    out: str | Path | None = None,
+    annotations: Sequence[str | Path] = (),
+    preset: str | None = None,
+    **options: Any,
+) -> FeatureStore | None:
+    """Extracts the folder `dataset` into the store `out`, by default `data/<folder name>.h5`.
+
+    `options` are the flags of `cap extract`. Returns None only where other parts (`part="I/N"`) are unfinished.
+    """
+    path, found, settings = _begin(dataset, out, annotations, preset, options)
+    device = choose_device(settings.device)
+    ranks = join(device)
+    part, parts = parse_part(settings.part)
+    for text in found.notices:
+        notice(text)
+    estimate.refuse_hopeless(path, found, settings, device)
+    job = digest([str(asdict(replace(settings, part=None, device="auto"))), str(found.root), parts])
+    share = slice(part + parts * ranks.rank, None, parts * ranks.count)
+    with claimed(path, job, share.start) as old:
+        if not settings.prune:
+            refuse_losses(path, found, old, limited=settings.limit is not None)
+        jobs = _jobs(settings, old, device)
+        plan = _plan(path, found, old, settings)
+        _fill(plan, jobs, list(plan.shards)[share], settings, device)
+        ranks.barrier()
+        with index_lock(path):
+            whole = all(finished(job.stem(plan, number)) for job in jobs for number in plan.shards)
+            if whole and ranks.first:
+                _finish(plan, jobs, old, Path(dataset), settings, device)
+        return FeatureStore(path) if ranks.gather(whole)[0] else None
+
+
+def dry_run(
+    dataset: str | Path, *, out: Path | None, annotations: Sequence[Path], preset: str | None, **options: Any
+) -> dict[str, Any]:
+    path, found, settings = _begin(dataset, out, annotations, preset, options)
+    return estimate.survey(path, found, settings, choose_device(settings.device))
+
+
+def _begin(
+    dataset: str | Path,
+    out: str | Path | None,
+    annotations: Sequence[str | Path],
+    preset: str | None,
+    options: dict[str, Any],
+) -> tuple[Path, Dataset, ExtractSettings]:
+    refuse_unknown(options, ExtractSettings.names(), "extract")
+    if preset:
+        require_choice("--preset", preset, PRESETS)
+    settings, folder = ExtractSettings(**{**PRESETS.get(preset or "", {}), **options}), Path(dataset)
+    require(
+        folder.is_dir() or (annotations and settings.images),
+        f"{folder}: no such folder. Name the folder with your photographs and captions, or run `cap download`.",
+    )
+    found = find_dataset(
+        folder,
+        annotations=[Path(file) for file in annotations],
+        images=settings.images,
+        columns=settings.columns,
+        limit=settings.limit,
+    )
+    return Path(out or Path("data") / f"{folder.resolve().name}.h5"), found, settings
+
+
+def _plan(path: Path, dataset: Dataset, old: Index | None, settings: ExtractSettings) -> Plan:
+    cache = Checksums(shard_folder(path))
+    checksums = cache.of(dataset.root, [image.file for image in dataset.images])
+    with index_lock(path):
+        cache.save()
+    if warning := estimate.duplicates_notice(dataset, checksums):
+        notice(warning)
+    return make_plan(path, dataset, checksums, old, shard_size=settings.shard_size)
+
+
+def _jobs(settings: ExtractSettings, old: Index | None, device: torch.device) -> list[SetUpdate]:
+    """The backbone's job, the detector's, and one for each other extracted set of the store."""
+    kept = [features for features in old.sets.values() if "precision" in features.recipe] if old else []
+
+    def common(model: str) -> dict[str, Any]:
+        # `auto` on another machine must not start a second copy of a set.
+        earlier = [features.recipe["precision"] for features in kept if features.recipe["model"] == model]
+        wanted = earlier[0] if earlier and settings.precision == "auto" else settings.precision
+        return {"device": device, "precision": choose_precision(wanted, device)}
+
+    def job(network: Network, weights: Path | None) -> SetUpdate:
+        model = network.recipe["model"]
+        name, origin = set_name(model, network.recipe, old), weights and str(weights.resolve())
+        earlier = next((features for features in kept if features.name == name), None)
+        if not earlier and any(features.recipe["model"] == model for features in kept):
+            notice(f"The store has {model} with other settings. That set stays; this one is called {name}.")
+        compression = earlier.compression if earlier and settings.compress == "auto" else settings.compress
+        recipe, labels = network.recipe, network.label_names
+        return SetUpdate(
+            FeatureSet(name=name, recipe=recipe, compression=compression, origin=origin, names=labels), network
+        )
+
+    model, weights = settings.backbone, settings.weights
+    jobs = [
+        job(
+            load_backbone(model, weights=weights, size=settings.image_size, grid=settings.grid, **common(model)),
+            weights,
+        )
+    ]
+    if settings.detector != "none":
+        model, weights, size = settings.detector, settings.detector_weights, settings.detector_size
+        jobs.append(
+            job(load_detector(model, weights=weights, size=size, objects=settings.objects, **common(model)), weights)
+        )
+    asked = [each.features.name for each in jobs]
+    return jobs + [SetUpdate(features) for features in kept if features.name not in asked]
+
+
+def _fill(
+    plan: Plan, jobs: list[SetUpdate], numbers: list[int], settings: ExtractSettings, device: torch.device
+) -> None:
+    work: dict[int, list[SetUpdate]] = {}
+    with Progress("checking shards", len(numbers), "shards") as progress:
+        for number in numbers:
+            if pending := [job for job in jobs if not finished(job.stem(plan, number), verify=True)]:
+                work[number] = pending
+            progress.advance()
+    paths = {number: [plan.dataset.root / image.file for image in plan.shards[number]] for number in work}
+    total = sum(map(len, paths.values()))
+    if estimate.free_space(plan.folder) < total * _MOST_BYTES_AN_IMAGE:
+        needed = total * estimate.concept_bytes(settings)
+        for job in jobs:
+            if own := [path for number in work if job in work[number] for path in paths[number]]:
+                needed += len(own) * estimate.stored_bytes(job.loaded(plan, device), own, job.features.compression)
+        estimate.require_space(plan.folder, needed)
+    unreadable: list[SkippedImage] = []
+    with Progress("extracting", total) as progress:
+        for number, pending in work.items():
+            targets = [(job.stem(plan, number), job.loaded(plan, device), job.features.compression) for job in pending]
+            unreadable += unreadable_in(plan, number, fill_shards(paths[number], targets, progress.advance))
+            check_failures(plan, unreadable)
+
+
+def _finish(
+    plan: Plan, jobs: list[SetUpdate], old: Index | None, folder: Path, settings: ExtractSettings, device: torch.device
+) -> None:
+    """Brings the imported sets and the concepts up to date, and writes the index."""
+    sets = [job.features.over(filter(None, (finished(job.stem(plan, n)) for n in plan.shards))) for job in jobs]
+    unreadable = [
+        image
+        for number, shard in zip(plan.shards, sets[0].shards, strict=True)
+        for image in unreadable_in(plan, number, ShardReader(plan.folder / shard.name).skipped)
+    ]
+    check_failures(plan, unreadable)
+    index, earlier = build_index(plan, unreadable, folder=folder), list(old.sets.values()) if old else []
+    sets += [imported_set(plan.path, index, features) for features in earlier if "imported" in features.recipe]
+
+    # Another part may have fitted the concepts a moment ago.
+    latest = FeatureStore(plan.path).sets if plan.path.exists() else {}
+    draft = FeatureStore(plan.path, _index=replace(index, sets=latest | {each.name: each for each in sets}))
+    counts = {each.recipe["source"]: each.recipe["concepts"] for each in earlier if each.kind == "concepts"}
+    if settings.concepts:
+        counts[sets[0].name] = settings.concepts
+    sets += filter(None, [concept_set(draft, draft.sets[name], count, device) for name, count in counts.items()])
+    commit(plan.path, index, sets)
+
+    for image in index.skipped[:_MOST_NAMED]:
+        notice(f"Skipped {image.file}: {image.reason}.")
+    if len(index.skipped) > _MOST_NAMED:
+        notice(f"Skipped {len(index.skipped):,} in all; `cap info {plan.path}` lists them.")

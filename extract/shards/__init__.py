@@ -1,0 +1,1 @@
+"""Planning and writing a store's shards and index."""

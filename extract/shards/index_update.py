@@ -1,0 +1,121 @@
+"""The steps that change a store as a whole: claiming it, writing its index, and clearing out what is stale."""
+
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ...core.errors import require, some
+from ...core.files import locked
+from ...core.limits import too_many_failures
+from ...core.store import FeatureStore
+from ...core.store.index import FeatureSet, Index, SkippedImage, read_index, shard_folder, write_index
+from .plan import STORE_FILE, Plan
+
+
+def index_lock(path: Path) -> AbstractContextManager[None]:
+    return locked(shard_folder(path) / "index.lock")
+
+
+@contextmanager
+def claimed(path: Path, job: str, part: int = 0) -> Generator[Index | None]:
+    """Yields the index, if there is one. Only other parts of the same `job` may write to the store meanwhile."""
+    require(path.suffix != ".shards" and not path.is_dir(), f"{path}: name the store's index, such as data/mine.h5.")
+    if path.exists():
+        read_index(path)  # before anything is made beside a file that is no store
+    refusal = f"{path}: another command is writing this store. Wait for it, or share the work with --part."
+    own = shard_folder(path) / f"writer-{job}-{part}.lock"
+    with ExitStack() as stack:
+        with index_lock(path):
+            for other in own.parent.glob("writer-*.lock"):
+                if not other.name.startswith(f"writer-{job}-"):
+                    with locked(other, refusal):
+                        pass
+                    other.unlink(missing_ok=True)
+            stack.enter_context(locked(own, refusal))
+        try:
+            yield read_index(path) if path.exists() else None
+        finally:
+            with index_lock(path), suppress(OSError):
+                stack.close()
+                own.unlink()
+
+
+def check_failures(plan: Plan, unreadable: Sequence[SkippedImage]) -> None:
+    total = len(plan.dataset.images)
+    require(
+        len(unreadable) < total and not too_many_failures(len(unreadable), total),
+        f"{plan.dataset.root}: {len(unreadable):,} of {total:,} photographs cannot be read, such as "
+        f"{some((f'{image.file} ({image.reason})' for image in unreadable), 3)}. "
+        "Is it the right folder, and did the download finish?",
+    )
+
+
+def unreadable_in(plan: Plan, number: int, reasons: Mapping[int, str]) -> list[SkippedImage]:
+    images = plan.shards[number]
+    return [SkippedImage(images[place].file, reason, images[place].split, number) for place, reason in reasons.items()]
+
+
+def build_index(plan: Plan, unreadable: Sequence[SkippedImage], *, folder: Path | None) -> Index:
+    """An index, as yet without sets, of the plan's images. `folder` is the data set's, if it has photographs."""
+    dataset, lost = plan.dataset, {image.file for image in unreadable}
+    kept = [(number, image) for number, images in plan.shards.items() for image in images if image.file not in lost]
+    images = [image for _, image in kept]
+    ids = [image.id for image in images if image.id is not None]
+    return Index(
+        id=plan.id,
+        folder=plan.folder.name,
+        dataset=folder and str(folder.resolve()),
+        photographs=folder and str(dataset.root),
+        karpathy=dataset.karpathy,
+        ids=ids if len(ids) == len(images) else [image.file for image in images],
+        files=[image.file for image in images],
+        splits=[image.split or "test" for image in images],
+        shard_numbers=np.array([number for number, _ in kept]),
+        checksums=[plan.checksums[image.file] for image in images],
+        caption_images=np.repeat(np.arange(len(images)), [len(image.captions) for image in images]),
+        caption_texts=[caption for image in images for caption in image.captions],
+        skipped=[*(SkippedImage(image.file, image.reason, image.split) for image in dataset.skipped), *unreadable],
+        sets={},
+    )
+
+
+def commit(path: Path, index: Index, sets: Sequence[FeatureSet]) -> FeatureStore:
+    """Writes the index with just these sets, then removes the store's files that it does not name."""
+    for features in sets:
+        require(
+            sum(shard.rows for shard in features.shards) == len(index.files),
+            f"{path}: a photograph could be read for one feature set but not for another. "
+            f"Drop {features.name} with `cap drop`, and extract again.",
+        )
+    index = replace(index, folder=shard_folder(path).name, sets={features.name: features for features in sets})
+    write_index(path, index)
+    named = {file.name for features in sets for file in features.files}
+    for file in shard_folder(path).iterdir():
+        match = STORE_FILE.fullmatch(file.name)
+        # A set that the index lacks may be an interrupted extraction, which its own command will take up.
+        if match and match["set"] in index.sets and file.name not in named:
+            file.unlink()
+    return FeatureStore(path)
+
+
+def drop(store: str | Path, name: str) -> int:
+    """Removes a feature set, by its name or its model's, with the concepts fitted on it. Returns the bytes freed."""
+    path = Path(store)
+    read_index(path)
+    with claimed(path, "drop") as index, index_lock(path):
+        assert index is not None
+        files = {file: match["set"] for file in shard_folder(path).iterdir() if (match := STORE_FILE.match(file.name))}
+        known = sorted({*index.sets, *files.values()})
+        by_model = [key for key, each in index.sets.items() if each.kind != "concepts" and each.recipe["model"] == name]
+        matches = [name] if name in known else by_model
+        require(len(matches) == 1, f"{path}: {name} is not one feature set. Give one of {some(matches or known, 20)}.")
+        doomed = {matches[0], f"concepts-{matches[0]}"}
+        commit(path, index, [features for key, features in index.sets.items() if key not in doomed])
+        freed = 0
+        for file in (file for file, owner in files.items() if owner in doomed):
+            freed += file.stat().st_size
+            file.unlink()
+    return freed

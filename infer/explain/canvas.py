@@ -1,0 +1,108 @@
+"""A page to draw on in pixels, measured from its top left corner."""
+
+import itertools
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.patches import Rectangle
+from matplotlib.text import Text
+from matplotlib.transforms import Affine2D
+from PIL import Image
+
+from ...core.console import printable
+
+INK = "#1c2330"
+
+
+class Canvas:
+    """Pictures are pasted as arrays and shapes go straight to Agg: an Axes for each word would be slow.
+
+    Text is never parsed as mathtext or TeX.
+    """
+
+    def __init__(self, families: list[str]) -> None:
+        self._font: Callable[[int, bool], FontProperties] = cache(
+            lambda size, bold: FontProperties(family=families, size=size, weight="bold" if bold else "normal")
+        )
+        self._figure = Figure(figsize=(1, 1), dpi=72)  # so that a point is a pixel
+        self._canvas = FigureCanvasAgg(self._figure)
+        self._flip = Affine2D()
+        self._pictures: list[tuple[int, int, np.ndarray]] = []
+        self._marks: list[Rectangle | Text] = []
+        self._advance = cache(self._measure)
+
+    def _measure(self, character: str, size: int, bold: bool) -> float:
+        def across(text: str) -> float:
+            return self._canvas.get_renderer().get_text_width_height_descent(text, self._font(size, bold), False)[0]
+
+        return across(f"|{character}|") - across("||")
+
+    def width(self, text: str, size: int, *, bold: bool = False) -> float:
+        return sum(self._advance(character, size, bold) for character in _plain(text))
+
+    def fitting(self, text: str, room: float, size: int, *, bold: bool = False) -> int:
+        """How many of the first characters fit into `room`; at least one."""
+        ends = itertools.accumulate(self.width(character, size, bold=bold) for character in text)
+        return max(1, sum(1 for _ in itertools.takewhile(lambda end: end <= room, ends)))
+
+    def shorten(self, text: str, room: float, size: int, *, bold: bool = False) -> str:
+        if self.fitting(text, room, size, bold=bold) >= len(text):
+            return text
+        return text[: self.fitting(text, room - size, size, bold=bold)] + "…"
+
+    def wrap(self, text: str, room: float, size: int) -> list[str]:
+        """Breaks at spaces or, in a script without them, anywhere."""
+        lines, text = [], " ".join(text.split())
+        while text:
+            end = self.fitting(text, room, size)
+            if end < len(text) and " " in text[: end + 1]:
+                end = text.rindex(" ", 0, end + 1)
+            lines.append(text[:end])
+            text = text[end:].lstrip()
+        return lines
+
+    def text(
+        self,
+        x: float,
+        baseline: float,
+        text: str,
+        size: int,
+        colour: str = INK,
+        *,
+        bold: bool = False,
+        ha: Any = "left",
+    ) -> None:
+        mark = Text(x, baseline, _plain(text), color=colour, fontproperties=self._font(size, bold), parse_math=False)
+        mark.set(horizontalalignment=ha, usetex=False)
+        self._marks.append(mark)
+
+    def box(self, x: float, y: float, width: float, height: float, colour: str, *, line: float = 0) -> None:
+        """A filled rectangle or, given a line's width, its outline."""
+        self._marks.append(Rectangle((x, y), width, height, color=colour, fill=not line, linewidth=line))
+
+    def picture(self, x: int, y: int, pixels: np.ndarray) -> None:
+        """Takes [height, width, 3] uint8. Pictures lie under all boxes and text."""
+        self._pictures.append((x, y, pixels))
+
+    def save(self, path: Path, width: int, height: int) -> None:
+        self._figure.set_size_inches((width + 0.01) / 72, (height + 0.01) / 72)  # Agg rounds down
+        self._flip.scale(1, -1).translate(0, height)
+        renderer = self._canvas.get_renderer()
+        page = np.asarray(renderer.buffer_rgba())
+        page[:] = 255
+        for x, y, pixels in self._pictures:
+            page[y : y + pixels.shape[0], x : x + pixels.shape[1], :3] = pixels
+        for mark in self._marks:
+            mark.set(figure=self._figure, transform=self._flip)
+            mark.draw(renderer)
+        Image.fromarray(page).convert("RGB").save(path, "PNG", compress_level=3)
+
+
+def _plain(text: str) -> str:
+    return printable(text).replace("\n", " ").replace("\t", " ")

@@ -1,0 +1,1 @@
+"""The Hierarchical Attention Network, and its one-level case, UpDown."""

@@ -1,0 +1,86 @@
+from unittest import mock
+
+import pytest
+import timm
+import torch
+import torch.nn.functional as F
+from network_checks import assert_near
+from seeded_weights import vary_norms
+from torch import nn
+
+from cap.vision.fast import attention, folding
+
+CPU = torch.device("cpu")
+QUICK = ["resnet10t", "test_resnet", "test_byobnet", "test_efficientnet", "test_vit"]
+SLOW = [
+    *("resnet50", "resnext50_32x4d", "resnetv2_50", "res2net50_26w_4s", "resnest14d", "densenet121", "dla34"),
+    *("regnety_008", "mobilenetv3_small_100", "tf_efficientnet_b0", "inception_v3", "legacy_xception", "cspdarknet53"),
+    *("repvgg_a0", "ghostnet_100", "hrnet_w18_small", "mobilevit_xxs", "efficientvit_b0", "convmixer_768_32"),
+]
+
+
+def compare(network, images, dtype=torch.float32, tolerance=1e-4):
+    fast = folding.accelerate(network, CPU, dtype)
+    untouched = images.clone()
+    with torch.no_grad():
+        assert_near(fast(images.to(dtype)), network(images), tolerance)
+    assert torch.equal(images, untouched)
+    return fast
+
+
+@pytest.mark.parametrize("name", QUICK + [pytest.param(name, marks=pytest.mark.slow) for name in SLOW])
+def test_fast_copy_equals_the_plain_network(name):
+    torch.manual_seed(0)
+    network = vary_norms(timm.create_model(name, num_classes=0))
+    compare(network, torch.randn(2, 3, 160, 160))
+
+
+@pytest.mark.parametrize("fused", [True, False])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.03)])
+def test_every_norm_is_folded_with_or_without_onednn(fused, dtype, tolerance):
+    torch.manual_seed(0)
+    network = vary_norms(timm.create_model("resnet18", num_classes=0, global_pool=""))
+    with mock.patch.object(folding, "has_onednn", return_value=fused and folding.has_onednn(CPU, dtype)):
+        fast = compare(network, torch.randn(2, 3, 45, 70), dtype, tolerance)
+    assert not any(isinstance(module, nn.BatchNorm2d | nn.ReLU) for module in fast.modules())
+
+
+class Wired(nn.Module):
+    def __init__(self, wiring):
+        super().__init__()
+        self.a, self.b, self.c = (nn.Sequential(nn.Conv2d(4, 4, 3, padding=1), nn.BatchNorm2d(4)) for _ in range(3))
+        self.pool, self.wiring = nn.AdaptiveAvgPool2d(1), wiring
+
+    def forward(self, x):
+        return self.wiring(self, x, self.a(x))
+
+
+@pytest.mark.parametrize(
+    "wiring",
+    [
+        lambda net, x, a: (net.b(a) + a).relu(),  # the shortcut is the convolution's own input
+        lambda net, x, a: F.relu(net.b(x) + a) * a,  # the shortcut is read again
+        lambda net, x, a: F.relu(net.b(x) + a) * net.c(a),
+        lambda net, x, a: net.b(a) + x,  # the shortcut is the caller's tensor
+        lambda net, x, a: net.b(x) + net.pool(a),  # sums that broadcast
+        lambda net, x, a: net.b(net.pool(x)) + a,
+        lambda net, x, a: a if a.sum() > 0 else -a,  # cannot be traced
+    ],
+)
+def test_unusual_wiring_survives(wiring):
+    torch.manual_seed(0)
+    compare(vary_norms(Wired(wiring)), torch.randn(2, 4, 6, 6).contiguous(memory_format=torch.channels_last))
+
+
+@pytest.mark.parametrize("pool", [nn.MaxPool2d(3, 2, 1), nn.MaxPool2d(2, 2), nn.MaxPool2d(2, 2, ceil_mode=True)])
+@pytest.mark.parametrize("shape", [(2, 2), (7, 8), (8, 7)])
+def test_pooling_is_exact(pool, shape):
+    compare(nn.Sequential(pool), torch.randn(2, 5, *shape), tolerance=0)
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": 0.5}, {"is_causal": True}, {"attn_mask": torch.eye(9).bool()}])
+def test_plain_attention_equals_the_fused_kernel(options):
+    query, key, value = torch.randn(3, 2, 4, 9, 16)
+    with attention._PlainAttention():
+        plain = F.scaled_dot_product_attention(query, key, value, **options)
+    assert_near(plain, F.scaled_dot_product_attention(query, key, value, **options))

@@ -1,0 +1,182 @@
+import io
+import pickle
+import random
+import struct
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+from PIL import Image, features
+
+from cap.vision.images import UnreadableImage, check_image, load_image
+
+# Six flat blocks, no two alike, so that every turn and mirror shows and lossy formats stay close.
+BLOCKS = [[(200, 40, 40), (40, 200, 40), (40, 40, 200)], [(220, 220, 60), (90, 90, 90), (250, 250, 250)]]
+PIXELS = np.array(BLOCKS, np.uint8).repeat(16, 0).repeat(16, 1)
+GREY = PIXELS[..., 0]
+
+
+def encode(image, format, **options):
+    image = Image.fromarray(np.ascontiguousarray(image)) if isinstance(image, np.ndarray) else image
+    image.save(content := io.BytesIO(), format, **options)
+    return content.getvalue()
+
+
+def assert_shows(source, expected):
+    image = load_image(source)
+    expected = expected if expected.ndim == 3 else np.dstack([expected] * 3)
+    assert (image.mode, image.size) == ("RGB", expected.shape[1::-1])
+    assert np.abs(np.asarray(image, int) - expected)[8::16, 8::16].max() <= 6
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "JPEG2000", "PPM"])
+def test_decodes_by_content(tmp_path, format):
+    if format == "AVIF" and not features.check("avif"):
+        pytest.skip("this Pillow has no AVIF")
+    (path := tmp_path / "Café 猫.JPG").write_bytes(encode(PIXELS, format, quality=95))
+    for source in (path, str(path), path.read_bytes()):
+        assert_shows(source, PIXELS)
+    assert check_image(path) is None
+
+
+@pytest.mark.parametrize(("mode", "format"), [("CMYK", "JPEG"), ("CMYK", "TIFF"), ("YCbCr", "JPEG"), ("RGBA", "PNG")])
+def test_colour_modes(mode, format):
+    assert_shows(encode(Image.fromarray(PIXELS).convert(mode), format), PIXELS)
+
+
+# How a camera stores the upright picture under each tag, from the EXIF standard's table.
+STORED = {
+    1: PIXELS,
+    2: PIXELS[:, ::-1],
+    3: PIXELS[::-1, ::-1],
+    4: PIXELS[::-1],
+    5: PIXELS.swapaxes(0, 1),
+    6: np.rot90(PIXELS),
+    7: PIXELS[::-1, ::-1].swapaxes(0, 1),
+    8: np.rot90(PIXELS, -1),
+}
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])
+def test_every_orientation_is_turned_upright_once(format):
+    for tag, stored in STORED.items():
+        exif = Image.Exif()
+        exif[0x112] = tag
+        content = encode(stored, format, exif=exif, quality=95)
+        for source in (content, Image.open(io.BytesIO(content)), load_image(content)):
+            assert_shows(source, PIXELS)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("exif", [b"Exif\0\0nonsense", b"Exif\0\0II*\0\x08\0\0\0\xff\xff\x12\x01"])
+def test_broken_exif_is_passed_over(exif):
+    assert_shows(encode(PIXELS, "JPEG", exif=exif), PIXELS)
+
+
+@pytest.mark.parametrize(
+    ("values", "format"),
+    [
+        (GREY, "JPEG"),
+        (GREY.astype(np.uint16) * 257, "PNG"),
+        ((GREY.astype(np.uint16) * 257).astype(">u2"), "TIFF"),
+        (GREY.astype(np.uint16) * 257, "PPM"),
+        (GREY.astype(np.int32) * 257, "TIFF"),
+        (GREY.astype(np.int32), "TIFF"),
+        (GREY.astype(np.float32), "TIFF"),
+        (GREY.astype(np.float32) / 255, "TIFF"),
+    ],
+)
+def test_deep_grey_is_rescaled(values, format):
+    assert_shows(encode(values, format), GREY)
+
+
+def test_transparency_is_laid_on_white():
+    alpha = np.array([[0, 128, 255]] * 2, np.uint8).repeat(16, 0).repeat(16, 1)
+    share = alpha / 255
+    assert_shows(encode(np.dstack([PIXELS, alpha]), "PNG"), PIXELS * share[..., None] + 255 * (1 - share[..., None]))
+    assert_shows(encode(np.dstack([GREY, alpha]), "PNG"), GREY * share + 255 * (1 - share))
+
+    cleared = PIXELS.copy()
+    cleared[:16, :16] = 255
+    palette = Image.fromarray(PIXELS).quantize(6)
+    for format in ("PNG", "GIF"):
+        assert_shows(encode(palette, format, transparency=palette.getpixel((0, 0))), cleared)
+    assert_shows(encode(PIXELS, "PNG", transparency=BLOCKS[0][0]), cleared)
+    assert_shows(encode(GREY.astype(np.uint16) * 257, "PNG", transparency=200 * 257), cleared[..., 0])
+
+
+@pytest.mark.parametrize("format", ["GIF", "PNG", "WEBP", "TIFF", "MPO"])
+def test_first_frame_of_several(format):
+    assert_shows(encode(PIXELS, format, save_all=True, append_images=[Image.fromarray(255 - PIXELS)]), PIXELS)
+
+
+def test_a_given_image_is_left_as_it_is():
+    given = Image.fromarray(PIXELS)
+    given.info["note"] = "mine"
+    load_image(given).paste("black", (0, 0, 48, 32))
+    assert given.info == {"note": "mine"}
+    assert_shows(given, PIXELS)
+
+
+def png_claiming(width, height):
+    content = bytearray(encode(PIXELS, "PNG"))
+    content[16:24] = struct.pack(">II", width, height)
+    content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
+    return bytes(content)
+
+
+UNREADABLE = {
+    "the file is empty": b"",
+    "the file is cut short": encode(PIXELS, "JPEG", quality=100)[:-60],
+    "not a photograph": b"<html>Not found</html>",
+    "in a known format": encode(PIXELS, "EPS"),
+    "damaged PNG": encode(PIXELS, "PNG")[:10],
+    "20,000 × 20,000 pixels, over the limit": png_claiming(20_000, 20_000),
+    "no such file": None,
+}
+if not find_spec("pillow_heif"):
+    UNREADABLE["pip install pillow-heif"] = b"\0\0\0\x18ftypheic\0\0\0\0mif1heic"
+
+
+@pytest.mark.parametrize(("reason", "content"), UNREADABLE.items(), ids=list(UNREADABLE))
+def test_unreadable_files_give_their_reason(tmp_path, reason, content):
+    path = tmp_path / "photo.jpg"
+    if content is not None:
+        path.write_bytes(content)
+    with pytest.raises(UnreadableImage, match=reason) as caught:
+        load_image(path)
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert str(path) in str(error)
+    assert "photo.jpg" not in error.reason
+    assert check_image(path) == error.reason
+
+
+def test_a_video_after_the_photograph_is_no_damage(tmp_path):
+    (path := tmp_path / "motion.jpg").write_bytes(encode(PIXELS, "JPEG") + bytes(1000))
+    assert check_image(path) is None
+
+
+@pytest.mark.filterwarnings("error")
+def test_our_limit_replaces_pillows_without_changing_it(tmp_path):
+    (path := tmp_path / "large.png").write_bytes(png_claiming(16_000, 12_000))  # as a 200-megapixel phone takes
+    assert check_image(path) is None
+    with pytest.raises(Image.DecompressionBombError):
+        Image.open(path)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_damaged_files_raise_only_our_error_on_any_thread():
+    def outcome(seed):
+        rng = random.Random(seed)
+        content = bytearray(wholes[seed % len(wholes)])
+        content[rng.randrange(30, len(content))] ^= 1 << rng.randrange(8)
+        try:
+            return load_image(bytes(content[: rng.choice([len(content), len(content) // 2])])).mode
+        except UnreadableImage:
+            return None
+
+    wholes = [encode(PIXELS, format) for format in ("JPEG", "PNG", "WEBP", "GIF", "BMP")]
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(outcome, range(200))) == {"RGB", None}

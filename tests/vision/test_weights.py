@@ -1,0 +1,116 @@
+import argparse
+import json
+from unittest import mock
+from urllib.error import URLError
+
+import pytest
+import safetensors.torch
+import timm
+import torch
+import transformers
+from network_checks import CPU
+
+from cap.core.errors import CapError
+from cap.vision.backbones import load_backbone
+from cap.vision.detectors import load_detector
+from cap.vision.recorded_network import load_network
+from cap.vision.weights import hub_file
+
+MODEL = "timm:test_resnet"
+
+
+@pytest.fixture
+def state():
+    torch.manual_seed(0)
+    return timm.create_model("test_resnet").state_dict()
+
+
+def load_saved(content, file):
+    torch.save(content, file)
+    return load_backbone(MODEL, weights=file, size=32, **CPU)
+
+
+@pytest.mark.parametrize(
+    ("load", "name", "flags"),
+    [
+        *((load_backbone, name, "--weights") for name in ("resnet101", "vgg16", "timm:resnet18", "hf:some/tower")),
+        *((load_detector, name, "--detector-weights.*--weights") for name in ("fasterrcnn", "detr")),
+    ],
+)
+def test_weights_that_cannot_be_had_name_the_flag(load, name, flags, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    with (
+        mock.patch("torch.hub.download_url_to_file", side_effect=URLError("no route")),
+        mock.patch("huggingface_hub.try_to_load_from_cache", return_value=None),
+        mock.patch("huggingface_hub.hf_hub_download", side_effect=OSError("no route")),
+        pytest.raises(CapError, match=f"no route.*{flags}"),
+    ):
+        load(name, **CPU)
+    assert capsys.readouterr().out == ""
+
+
+def test_cached_files_do_not_ask_the_hub():
+    file = hub_file("timm/resnet18.a1_in1k", "config.json")
+    with mock.patch("huggingface_hub.hf_hub_download", side_effect=AssertionError):
+        assert hub_file("timm/resnet18.a1_in1k", "config.json") == file
+
+
+def test_the_hash_follows_the_tensors_not_the_file(state, tmp_path):
+    recipe = load_saved(state, tmp_path / "plain.pth").recipe
+    wrapped = {"epoch": 3, "state_dict": {f"module.{key}": value for key, value in state.items()}}
+    assert load_saved(wrapped, tmp_path / "wrapped.pth").recipe == recipe
+    state["bn1.bias"][0] += 1
+    other = load_saved(state, tmp_path / "other.pth").recipe["weights"]
+    with pytest.raises(CapError, match=f"weights is {other}, not {recipe['weights']}.*--weights"):
+        load_network(recipe, weights=tmp_path / "other.pth", device=CPU["device"])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda state: {key: value for key, value in state.items() if key != "bn1.bias"}, r"lacks bn1\.bias"),
+        (lambda state: state | {"bn1.bias": torch.zeros(1)}, r"other shapes for bn1\.bias"),
+        (lambda state: state | {"layer9.weight": torch.zeros(1)}, "has no layer9"),
+        (lambda state: state | {"options": argparse.Namespace()}, "could run code"),
+        (lambda state: [1, 2], "no named tensors"),
+    ],
+)
+def test_wrong_weights_are_refused(spoil, message, state, tmp_path):
+    with pytest.raises(CapError, match=rf"wrong\.pth.*{message}.*--weights"):
+        load_saved(spoil(state), tmp_path / "wrong.pth")
+
+
+@pytest.mark.parametrize(
+    ("files", "path", "message"),
+    [
+        ([], "absent", "no such file"),
+        ([], ".", "holds no"),
+        (["a.pth", "b.pth"], ".", "Name one"),
+        (["cut.safetensors"], ".", "not usable"),
+    ],
+)
+def test_wrong_paths_are_refused(files, path, message, tmp_path):
+    for name in files:
+        (tmp_path / name).write_bytes(b"cut short")
+    with pytest.raises(CapError, match=message):
+        load_backbone(MODEL, weights=tmp_path / path, **CPU)
+
+
+def test_transformers_may_not_make_up_missing_tensors(tmp_path):
+    config = transformers.Dinov2Config(hidden_size=32, num_hidden_layers=1, num_attention_heads=2)
+    transformers.Dinov2Model(config).save_pretrained(tmp_path)
+    with pytest.raises(CapError, match="holds preprocessor_config"):
+        load_backbone("hf:some/tower", weights=tmp_path, **CPU)
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps({"image_mean": [0] * 3, "image_std": [1] * 3}))
+    tensors = safetensors.torch.load((tmp_path / "model.safetensors").read_bytes())
+    del tensors["layernorm.weight"]
+    safetensors.torch.save_file(tensors, tmp_path / "model.safetensors")
+    with pytest.raises(CapError, match=r"lacks layernorm\.weight"):
+        load_backbone("hf:some/tower", weights=tmp_path, **CPU)
+    with pytest.raises(CapError, match="another kind of model"):
+        load_detector("detr", weights=tmp_path, **CPU)
+
+
+def test_imported_features_have_no_network():
+    with pytest.raises(CapError, match="not computed by cap extract"):
+        load_network({"kind": "objects", "model": "imported"}, device=CPU["device"])

@@ -1,0 +1,1 @@
+"""Photographs and the frozen networks that read them."""

@@ -1,0 +1,122 @@
+"""`timm:NAME`: any of timm's convolutional networks and vision transformers."""
+
+import copy
+import difflib
+import functools
+import math
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor, nn
+
+from ...core.errors import CapError, require, some
+from ..weights import WEIGHTS_FILE, WeightsSource, hash_weights, hub_file, save_tensors
+from .base import Pretrained, Shape, check_patches, tokens_to_maps
+
+_HEADS = ("head.", "head_dist.", "fc.", "classifier.", "classif.", "last_linear.")
+
+
+class _Body(nn.Module):
+    """timm's last features, which come as maps, as channels-last maps or as tokens."""
+
+    def __init__(self, network: Any, layout: str, side: int) -> None:
+        super().__init__()
+        self.network, self.layout, self.side = network, layout, side
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = self.network.forward_features(images)
+        if self.layout == "tokens":
+            return tokens_to_maps(features, self.side)
+        return features.permute(0, 3, 1, 2) if self.layout == "channels last" else features
+
+
+def load(name: str, source: WeightsSource, size: int | None) -> Pretrained:
+    settings = _settings(name)
+    size = size or int(settings.input_size[-1])
+    if source.path is None:
+        network = _published(name, source, settings)
+    else:
+        network = _headless(timm.create_model(name))
+        source.fill(network, source.tensors(), unused=_HEADS)
+    repository = settings.hf_hub_id
+    return Pretrained(
+        body=_body(name, network, settings, size),
+        weights=hash_weights(network),
+        size=size,
+        mean=settings.mean,
+        std=settings.std,
+        interpolation=settings.interpolation,
+        licence=settings.license or f"see https://huggingface.co/{repository or 'timm'}",
+        save=functools.partial(save_tensors, network),
+    )
+
+
+def measure(name: str, size: int | None) -> Shape:
+    from torch.utils.flop_counter import FlopCounterMode
+
+    settings = _settings(name)
+    size = size or int(settings.input_size[-1])
+    try:
+        with torch.device("meta"), torch.no_grad():
+            body = _body(name, _headless(timm.create_model(name)), settings, size)
+            with FlopCounterMode(display=False) as counter:
+                _, channels, _, side = body(torch.zeros(1, 3, size, size)).shape
+    except (RuntimeError, NotImplementedError):  # A few models read their tensors' values, which meta ones lack.
+        return Shape(math.ceil(size / 32), 2048, 16 * (size / 224) ** 2, exact=False)
+    return Shape(side, channels, counter.get_total_flops() / 1e9)
+
+
+def _settings(name: str) -> Any:
+    try:
+        settings = timm.models.get_pretrained_cfg(name) if timm.is_model(name) else None
+    except RuntimeError:  # an unknown tag
+        settings = None
+    if settings is None:
+        close = difflib.get_close_matches(name, timm.list_pretrained())
+        remedy = f"Did you mean {some(close)}?" if close else "https://huggingface.co/timm lists them."
+        raise CapError(f"--backbone timm:{name}: timm has no such model. {remedy}")
+    return settings
+
+
+def _published(name: str, source: WeightsSource, settings: Any) -> Any:
+    repository, overlay = settings.hf_hub_id, None
+    with source.reading(f"https://huggingface.co/{repository}" if repository else settings.url or "timm"):
+        if repository and not settings.hf_hub_filename and "@" not in repository:
+            overlay = {"file": str(hub_file(repository, WEIGHTS_FILE)), "custom_load": False}
+        # With its classifier, since timm overlooks missing tensors when asked for a model without one.
+        return _headless(timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay))
+
+
+def _headless(network: Any) -> Any:
+    network.reset_classifier(0)
+    return network.eval()
+
+
+def _body(name: str, network: Any, settings: Any, size: int) -> _Body:
+    native = settings.input_size[-1]
+    if hasattr(network, "num_prefix_tokens") and (
+        patch := getattr(getattr(network, "patch_embed", 0), "patch_size", 0)
+    ):
+        check_patches(f"timm:{name}", size, patch if isinstance(patch, int) else patch[0])
+    refusal = f"--image-size {size}: timm:{name} cannot take that size. Leave the flag out to use {native}."
+    if settings.fixed_input_size and size != native:
+        require(hasattr(network, "set_input_size"), refusal)
+        network = copy.deepcopy(network)  # The hash and the export keep the published position embeddings.
+        network.set_input_size(img_size=(size, size))
+    try:
+        with torch.no_grad():
+            features = network.forward_features(torch.zeros(1, 3, size, size))
+    except (AssertionError, RuntimeError) as error:
+        if size == native or next(network.parameters()).is_meta:
+            raise RuntimeError(refusal) from error
+        raise CapError(refusal) from error
+    no_grid = f"--backbone timm:{name}: its features are no square grid. Choose another model."
+    require(isinstance(features, Tensor) and features.ndim in (3, 4), no_grid)
+    if features.ndim == 3:
+        side = math.isqrt(features.shape[1])
+        cells = features.shape[1] - getattr(network, "num_prefix_tokens", features.shape[1] - side * side)
+        require(math.isqrt(cells) ** 2 == cells, no_grid)
+        return _Body(network, "tokens", math.isqrt(cells)).eval()
+    layout = "maps" if features.shape[2] == features.shape[3] else "channels last"
+    return _Body(network, layout, features.shape[2]).eval()

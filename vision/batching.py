@@ -1,0 +1,84 @@
+"""Photographs through a network, in batches of one shape."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from ..core.errors import CapError
+from ..core.prefetch import cores
+from .images import UnreadableImage, load_image
+from .networks import Network
+
+Photograph = str | Path | bytes | Image.Image
+
+_HALVED = ("grid", "global", "objects")
+BATCHES_WAITING = 4
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A photograph, resized for each network."""
+
+    name: str
+    size: tuple[int, int]
+    pixels: list[Tensor]
+
+
+def prepare(name: str, source: Photograph, networks: Sequence[Network]) -> Prepared | UnreadableImage:
+    try:
+        image = load_image(source)
+    except UnreadableImage as error:
+        return error
+    return Prepared(name, image.size, [network.prepare(image) for network in networks])
+
+
+def decoding_threads(networks: Sequence[Network]) -> tuple[int, int]:
+    """How many threads decode, and how many photographs they work ahead."""
+    on_cpu = all(network.device.type == "cpu" for network in networks)
+    threads = max(1, cores() // 4) if on_cpu else min(32, cores())
+    return threads, 2 * max(threads, *(network.batch_size for network in networks))
+
+
+def to_float16(arrays: Mapping[str, Tensor], names: Sequence[str]) -> dict[str, np.ndarray]:
+    """A batch's arrays as the store keeps them. `names` are the images', for the error."""
+    stored = {name: values.half() if name in _HALVED else values for name, values in arrays.items()}
+    for name in stored.keys() & _HALVED:
+        finite = torch.stack(stored[name].flatten(1).aminmax(dim=1)).isfinite().all(dim=0)
+        if not finite.all():
+            raise CapError(
+                f"{names[int(finite.int().argmin())]}: a feature is not finite or lies beyond float16's range of "
+                "±65,504, so it cannot be stored. Check the weights, or try --precision fp32."
+            )
+    return {name: values.contiguous().numpy() for name, values in stored.items()}
+
+
+class Batcher:
+    """Gathers photographs of one shape for a network, since padding would change their features."""
+
+    def __init__(
+        self, network: Network, which: int, deliver: Callable[[list[int], dict[str, np.ndarray]], None]
+    ) -> None:
+        """`which` is the network's place in `Prepared.pixels`; `deliver` takes rows and their arrays."""
+        self.network, self.which, self.deliver = network, which, deliver
+        self._waiting: dict[torch.Size, dict[int, Prepared]] = {}
+
+    def add(self, row: int, photograph: Prepared) -> None:
+        self._waiting.setdefault(photograph.pixels[self.which].shape, {})[row] = photograph
+        fullest = max(self._waiting, key=lambda shape: len(self._waiting[shape]))
+        crowded = sum(map(len, self._waiting.values())) > BATCHES_WAITING * self.network.batch_size
+        if crowded or len(self._waiting[fullest]) == self.network.batch_size:
+            self._run(self._waiting.pop(fullest))
+
+    def flush(self) -> None:
+        while self._waiting:
+            self._run(self._waiting.popitem()[1])
+
+    def _run(self, batch: dict[int, Prepared]) -> None:
+        pixels = torch.stack([photograph.pixels[self.which] for photograph in batch.values()])
+        arrays = self.network.extract(pixels, [photograph.size for photograph in batch.values()])
+        self.deliver(list(batch), to_float16(arrays, [photograph.name for photograph in batch.values()]))

@@ -1,0 +1,86 @@
+"""What all detectors share: resize the photograph, and pack each image's best regions into equal rows."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from ..networks import MIN_IMAGE_SIZE, Network, choose_batch_size, resize
+from ..weights import WeightsSource
+
+USUAL_SIZE = 800
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """What the user asked for; a size of None leaves it to the family."""
+
+    name: str
+    source: WeightsSource
+    size: int | None
+    objects: int
+    device: torch.device
+    precision: str
+
+
+class Regions(NamedTuple):
+    """One image's distinct regions, best first."""
+
+    features: Tensor  # [regions, channels]
+    boxes: Tensor  # [regions, 4]: x1 y1 x2 y2 as shares of the width and height
+    scores: Tensor
+    labels: Tensor
+
+
+class Detector(Network):
+    """Gives `objects`, `boxes`, `scores` and `labels` for each image's best regions, and their `count`."""
+
+    def __init__(self, request: Request, *, weights: str, size: int, channels: int, **recipe: Any) -> None:
+        self.device = request.device
+        self.batch_size = choose_batch_size(request.device, size * size * 4 // 3)
+        self.recipe = {
+            "kind": "objects",
+            "model": request.source.model,
+            "weights": weights,
+            "precision": request.precision,
+            "size": size,
+            "longest": size * 1333 // USUAL_SIZE,
+            "resize": "shorter side",
+            "interpolation": "bilinear",
+            **recipe,
+            "objects": request.objects,
+            "channels": channels,
+        }
+
+    @abstractmethod
+    def _detect(self, pixels: Tensor) -> list[Regions]:
+        """Takes uint8 [images, 3, height, width] on the device; returns at most `objects` regions an image."""
+
+    def prepare(self, image: Image.Image) -> Tensor:
+        short, long = sorted(image.size)
+        scale = min(self.recipe["size"] / short, self.recipe["longest"] / long)
+        short, long = (max(side, MIN_IMAGE_SIZE) for side in (round(short * scale), int(long * scale + 1e-6)))
+        width, height = (long, short) if image.width > image.height else (short, long)
+        return resize(image, width, height, self.recipe["interpolation"])
+
+    @torch.no_grad()
+    def extract(self, pixels: Tensor, sizes: Sequence[tuple[int, int]]) -> dict[str, Tensor]:
+        rows = (len(pixels), self.recipe["objects"])
+        packed = {
+            "objects": torch.zeros(*rows, self.recipe["channels"]),
+            "boxes": torch.zeros(*rows, 4),
+            "scores": torch.zeros(rows),
+            "labels": torch.full(rows, -1, dtype=torch.int32),
+            "count": torch.zeros(len(pixels), dtype=torch.int32),
+        }
+        for row, (regions, size) in enumerate(zip(self._detect(self._to_device(pixels)), sizes, strict=True)):
+            packed["count"][row] = count = len(regions.scores)
+            packed["objects"][row, :count] = regions.features
+            packed["boxes"][row, :count] = regions.boxes.cpu().clamp(0, 1) * torch.tensor([*size, *size])
+            packed["scores"][row, :count] = regions.scores
+            packed["labels"][row, :count] = regions.labels
+        return packed

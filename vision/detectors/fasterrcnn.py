@@ -1,0 +1,80 @@
+"""`fasterrcnn`: torchvision's fasterrcnn_resnet50_fpn_v2 with COCO weights. A feature is the box head's output."""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor
+from torchvision.models.detection import FasterRCNN_ResNet50_FPN_V2_Weights, fasterrcnn_resnet50_fpn_v2
+from torchvision.models.detection.image_list import ImageList
+
+from ...core.device import DTYPES
+from ..fast.folding import Lowered, accelerate
+from ..networks import IMAGENET_MEAN, IMAGENET_STD, Normalise
+from ..weights import TORCHVISION_LICENCE, hash_weights, save_tensors
+from .base import USUAL_SIZE, Detector, Regions, Request
+from .proposals import best_regions
+
+_PUBLISHED = FasterRCNN_ResNet50_FPN_V2_Weights.COCO_V1
+_CHANNELS = 1024
+
+
+class FasterRcnn(Detector):
+    def __init__(self, request: Request) -> None:
+        source, device, dtype = request.source, request.device, DTYPES[request.precision]
+        tensors = source.torchvision_tensors(_PUBLISHED.url)
+        names = list(_PUBLISHED.meta["categories"])
+        classes = len(tensors.get("roi_heads.box_predictor.cls_score.bias", names))  # A tuned one has its own.
+        plain: Any = fasterrcnn_resnet50_fpn_v2(weights=None, weights_backbone=None, num_classes=classes).eval()
+        source.fill(plain, tensors)
+        super().__init__(
+            request,
+            weights=hash_weights(plain),
+            size=request.size or USUAL_SIZE,
+            channels=_CHANNELS,
+            mean=list(IMAGENET_MEAN),
+            std=list(IMAGENET_STD),
+        )
+        self.licence = TORCHVISION_LICENCE
+        self.label_names = names if classes == len(names) else [str(label) for label in range(classes)]
+        self._plain, self._normalise = plain, Normalise(IMAGENET_MEAN, IMAGENET_STD).to(device)
+        # The layers that give boxes and scores stay float32.
+        self._backbone = Lowered(accelerate(plain.backbone, device, dtype), dtype)
+        self._rpn, self._heads = (copy.deepcopy(part).to(device) for part in (plain.rpn, plain.roi_heads))
+        self._rpn.head.conv = Lowered(accelerate(plain.rpn.head.conv, device, dtype), dtype)
+        self._heads.box_head = Lowered(accelerate(plain.roi_heads.box_head, device, dtype), dtype)
+
+    def _detect(self, pixels: Tensor) -> list[Regions]:
+        height, width = pixels.shape[2:]
+        padded = F.pad(self._normalise(pixels), (0, -width % 32, 0, -height % 32))
+        maps = self._backbone(padded)
+        proposals, _ = self._rpn(ImageList(padded, [(height, width)] * len(pixels)), maps)
+        heads, found = self._heads, []
+        for image, candidates in enumerate(proposals):  # One image's thousand proposals are already a large batch.
+            own = {level: values[image : image + 1].contiguous() for level, values in maps.items()}
+            features = heads.box_head(heads.box_roi_pool(own, [candidates], [(height, width)]))
+            logits, offsets = heads.box_predictor(features)
+            boxes = heads.box_coder.decode_single(offsets, candidates).unflatten(1, (-1, 4))
+            regions = best_regions(
+                features,
+                boxes[:, 1:],  # Class 0 is the background.
+                logits.softmax(-1)[:, 1:],
+                size=(width, height),
+                overlap=heads.nms_thresh,
+                most=self.recipe["objects"],
+            )
+            found.append(regions._replace(labels=regions.labels + 1))
+        return found
+
+    def save(self, folder: Path) -> None:
+        save_tensors(self._plain, folder)
+
+
+def load(request: Request) -> Detector:
+    return FasterRcnn(request)
+
+
+def measure(name: str, size: int | None) -> tuple[int, float, bool]:
+    """The box head costs the same at any size."""
+    return _CHANNELS, 258 + 405 * ((size or USUAL_SIZE) / USUAL_SIZE) ** 2, True

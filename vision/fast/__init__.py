@@ -1,0 +1,1 @@
+"""Quicker forms of the frozen networks' layers."""

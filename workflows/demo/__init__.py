@@ -1,0 +1,1 @@
+"""`cap demo`: the whole pipeline on drawn scenes."""

@@ -1,0 +1,105 @@
+"""The demo's data set: drawn scenes that have exactly one right caption each."""
+
+import io
+import itertools
+import math
+import random
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from PIL import Image, ImageDraw
+
+from ...core.errors import CapError, require
+from ...core.files import write_json
+from ...core.limits import MAX_IMAGE_SIZE
+
+_SHAPES = ("circle", "square", "triangle")
+_COLOURS = {
+    "red": (220, 35, 35),
+    "green": (30, 160, 60),
+    "blue": (35, 80, 225),
+    "yellow": (245, 200, 10),
+    "black": (30, 30, 35),
+}
+_COUNTS = {1: "a", 2: "two", 3: "three"}
+_PLACES = {"left": "on the left", "right": "on the right", "top": "at the top", "bottom": "at the bottom"}
+
+# Lengths are shares of the picture's side. A group is a row along its edge, centred on that edge's middle.
+_HALF_WIDTH = (0.105, 0.13)
+_PITCH = (0.30, 0.32)  # between neighbours: more than two half widths and two jitters, so shapes never touch
+_JITTER = 0.008
+_FROM_EDGE = (0.16, 0.24)
+_SLIDE = {1: 0.10, 2: 0.07, 3: 0.025}  # of the whole row, along its edge
+_OVERSAMPLING = 4
+_MIN_SIZE = 64
+
+
+class _Kind(NamedTuple):
+    number: int
+    colour: str
+    shape: str
+    place: str
+
+    @property
+    def caption(self) -> str:
+        plural = "s" if self.number > 1 else ""
+        return f"{_COUNTS[self.number]} {self.colour} {self.shape}{plural} {_PLACES[self.place]}"
+
+
+def draw_scenes(folder: Path, *, train: int, val: int, test: int, seed: int = 0, size: int = 128) -> None:
+    """Writes `images/00000.png`... and, in Karpathy's format, `captions.json`."""
+    require(min(train, val, test) >= 0, "The numbers of scenes cannot be negative.")
+    require(_MIN_SIZE <= size <= MAX_IMAGE_SIZE, f"Scenes are {_MIN_SIZE} to {MAX_IMAGE_SIZE} pixels wide, not {size}.")
+    entries: list[dict[str, object]] = []
+    try:
+        (folder / "images").mkdir(parents=True, exist_ok=True)
+        for split, count in (("train", train), ("val", val), ("test", test)):
+            rng = random.Random(f"{seed} {split}")
+            for kind in itertools.islice(_kinds(rng), count):
+                name = f"{len(entries):05d}.png"
+                (folder / "images" / name).write_bytes(_draw(kind, size, rng))
+                sentences = [{"raw": kind.caption}]
+                entries.append({"filepath": "images", "filename": name, "split": split, "sentences": sentences})
+    except OSError as error:
+        raise CapError(f"{folder}: cannot be written ({error.strerror}). Choose another --out.") from error
+    write_json(folder / "captions.json", {"images": entries})
+
+
+def _kinds(rng: random.Random) -> Iterator[_Kind]:
+    """Every kind once, in random order, before any comes again."""
+    kinds = [_Kind(*parts) for parts in itertools.product(_COUNTS, _COLOURS, _SHAPES, _PLACES)]
+    while True:
+        yield from rng.sample(kinds, len(kinds))
+
+
+def _centres(kind: _Kind, rng: random.Random) -> Iterator[tuple[float, float]]:
+    pitch, from_edge = rng.uniform(*_PITCH), rng.uniform(*_FROM_EDGE)
+    middle = 0.5 + rng.uniform(-1, 1) * _SLIDE[kind.number]
+    for index in range(kind.number):
+        along = middle + (index - (kind.number - 1) / 2) * pitch + rng.uniform(-1, 1) * _JITTER
+        across = from_edge + rng.uniform(-1, 1) * _JITTER
+        if kind.place in ("right", "bottom"):
+            across = 1 - across
+        yield (across, along) if kind.place in ("left", "right") else (along, across)
+
+
+def _draw(kind: _Kind, size: int, rng: random.Random) -> bytes:
+    side = size * _OVERSAMPLING
+    mask = Image.new("L", (side, side))
+    pen = ImageDraw.Draw(mask)
+    for x, y in _centres(kind, rng):
+        x, y, half = x * side, y * side, rng.uniform(*_HALF_WIDTH) * side
+        if kind.shape == "circle":
+            pen.ellipse((x - half, y - half, x + half, y + half), fill=255)
+        elif kind.shape == "square":
+            half *= math.sqrt(math.pi) / 2  # a circle's area, so that size does not give the shape away
+            pen.rectangle((x - half, y - half, x + half, y + half), fill=255)
+        else:
+            pen.polygon([(x, y - half), (x + half, y + half), (x - half, y + half)], fill=255)
+    picture = Image.new("RGB", (size, size), tuple(rng.randint(232, 248) for _ in range(3)))
+    colour = tuple(level + rng.randint(-10, 10) for level in _COLOURS[kind.colour])
+    picture.paste(colour, mask=mask.reduce(_OVERSAMPLING))
+    content = io.BytesIO()
+    picture.save(content, "PNG", compress_level=1)
+    return content.getvalue()

@@ -1,0 +1,1 @@
+"""`cap export`: a run with all that it needs, for use elsewhere."""

@@ -1,0 +1,1 @@
+"""`cap report`: one HTML page about some runs."""
