@@ -5,18 +5,16 @@ import io
 import re
 from collections.abc import Sequence
 
+import tabulate
+
 from .console import printable
 from .errors import require_choice
 
 FORMATS = ("text", "markdown", "csv", "latex")
 
-_LATEX = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "×": r"$\times$",
-    "<": "$<$",
-}
+# At the start of a row, LaTeX would take a bracket or a star for part of the line break before it.
+_LATEX = str.maketrans(tabulate.LATEX_ESCAPE_RULES | {"|": r"\textbar{}", "[": "{[}", "*": "{*}"})
+_MARKDOWN = re.compile(r"[\\`*\[<|~$&]|(?<![^\W_])_|_(?![^\W_])")  # an underscore inside a word is no markup
 
 
 def spreadsheet_text(text: str) -> str:
@@ -33,15 +31,10 @@ def render(rows: Sequence[Sequence[str]], format: str = "text") -> str:
         csv.writer(text, lineterminator="\n").writerows([map(spreadsheet_text, row) for row in cells])
         return text.getvalue().rstrip("\n")
     if format == "markdown":
-        header, *body = ("| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in cells)
-        return "\n".join([header, "|" + " --- |" * len(cells[0]), *body])
+        cells = [[_MARKDOWN.sub(r"\\\g<0>", cell) for cell in row] for row in cells]
+        return tabulate.tabulate(cells, "firstrow", "github", disable_numparse=True, stralign=None)
     if format == "latex":
-        header, *body = (" & ".join(map(_latex, row)) + r" \\" for row in cells)
-        columns = "l" + "r" * (len(cells[0]) - 1)
-        return "\n".join([rf"\begin{{tabular}}{{{columns}}}", header, r"\hline", *body, r"\end{tabular}"])
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-
-
-def _latex(text: str) -> str:
-    return re.sub(r"[\\~^×<&%$#_{}]", lambda match: _LATEX.get(match[0], "\\" + match[0]), text)
+        cells = [[cell.translate(_LATEX) for cell in row] for row in cells]
+        columns = ["left"] + ["right"] * (len(cells[0]) - 1)
+        return tabulate.tabulate(cells, "firstrow", "latex_raw", disable_numparse=True, colalign=columns)
+    return tabulate.tabulate(cells, tablefmt="plain", disable_numparse=True)

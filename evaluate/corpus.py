@@ -2,12 +2,17 @@
 
 import unicodedata
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..core.errors import require, require_choice, some
 from ..core.files import digest
 from ..core.text import ptb
 from .predictions import ImageId, Predictions, read_predictions, source_name
 from .references import Finder, Image, References, read_references
+
+if TYPE_CHECKING:
+    from ..core.store import FeatureStore
 
 
 def _characters(caption: str) -> list[str]:
@@ -18,12 +23,24 @@ TOKENIZERS = {"ptb": ptb.tokenize, "chars": _characters}
 
 
 @dataclass(frozen=True)
+class ImageSource:
+    """Where a metric that needs more than text finds the images."""
+
+    photographs: Path | None = None
+    store: "FeatureStore | None" = None
+
+
+@dataclass(frozen=True)
 class PairedCaptions:
-    """The scored images in the references' order. A caption is its tokens joined by spaces."""
+    """The scored images, in the references' order."""
 
     ids: list[ImageId]
-    candidates: list[str]
-    references: list[list[str]]
+    texts: list[str]  # the predictions as written
+    images: list[Image]  # with their file names, and their references as written
+    candidates: list[str]  # the predictions' tokens, joined by spaces
+    references: list[list[str]]  # likewise
+    tokenizer: str
+    source: ImageSource
     missing: int
     notes: list[str]
 
@@ -32,15 +49,17 @@ class PairedCaptions:
         return digest(sorted(map(sorted, self.references)), 8)
 
 
-def pair(predictions: Predictions, references: References, tokenizer: str) -> PairedCaptions:
+def pair(
+    predictions: Predictions, references: References, tokenizer: str, source: ImageSource | None = None
+) -> PairedCaptions:
     require_choice("--tokenizer", tokenizer, TOKENIZERS)
     predicted = read_predictions(predictions)
     images = read_references(references)
-    source = source_name(references, "the references")
-    captions = _match(predicted, images, source_name(predictions, "The predictions"), source)
+    origin = source_name(references, "the references")
+    captions = _match(predicted, images, source_name(predictions, "The predictions"), origin)
 
     scored = [row for row in sorted(captions) if images[row].captions]
-    require(scored, f"{source}: no captions for any of the predicted images. Give references that have some.")
+    require(scored, f"{origin}: no captions for any of the predicted images. Give references that have some.")
     missing = [image.id for row, image in enumerate(images) if image.captions and row not in captions]
     unscored = [images[row].id for row in captions if not images[row].captions]
     ids = [images[row].id for row in scored]
@@ -62,7 +81,8 @@ def pair(predictions: Predictions, references: References, tokenizer: str) -> Pa
             "Use --tokenizer chars."
         )
     tokenized = [[_tokenized(caption, tokenizer) for caption in images[row].captions] for row in scored]
-    return PairedCaptions(ids, candidates, tokenized, len(missing), notes)
+    texts, kept, source = [captions[row] for row in scored], [images[row] for row in scored], source or ImageSource()
+    return PairedCaptions(ids, texts, kept, candidates, tokenized, tokenizer, source, len(missing), notes)
 
 
 def _tokenized(caption: str, tokenizer: str) -> str:

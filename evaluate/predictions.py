@@ -8,6 +8,7 @@ from typing import Any
 
 from ..core.errors import CapError, require
 from ..core.limits import MAX_CAPTION_CHARACTERS
+from ..core.text.files import parse_json, read_text, split_lines
 
 ImageId = int | str
 Predictions = str | os.PathLike[str] | Sequence[Mapping[str, Any]] | Mapping[Any, str]
@@ -76,8 +77,6 @@ def _numbered(records: object, name: str) -> Iterator[tuple[str, object]]:
 
 def _read(path: Path) -> Iterator[tuple[str, object]]:
     """A file's records with their places. The content tells JSON from JSON Lines, whatever the name."""
-    from ..core.text.files import parse_json, read_text, split_lines
-
     text = read_text(path)
     if text.lstrip().startswith("{"):
         lines = [(number, line) for number, line in enumerate(split_lines(text), 1) if line.strip()]

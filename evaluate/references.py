@@ -1,22 +1,18 @@
 """Reference captions, and finding the image that a prediction names."""
 
 import os
-import re
-import unicodedata
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..core.errors import require
 from ..core.text.ptb import has_words
+from ..dataset import read_annotations
+from ..dataset.entries import whole_number
+from ..dataset.names import NameIndex, endings, tidy
 from .predictions import ImageId, checked_caption, checked_id, source_name
 
 References = str | os.PathLike[str] | Mapping[Any, Sequence[str]]
-
-_INTEGER = re.compile(r"\s*(-?[0-9]{1,30})(?:\.0)?\s*")
-_EXTENSION = re.compile(r"\.[a-z][a-z0-9]{1,3}$")
-_MAX_FOLDERS = 32  # the last parts of a path that are compared
 
 
 class Image(NamedTuple):
@@ -28,8 +24,6 @@ class Image(NamedTuple):
 def read_references(references: References) -> list[Image]:
     """The images in their given order, without captions that have no words."""
     if isinstance(references, str | os.PathLike):
-        from ..dataset import read_annotations
-
         entries = read_annotations([Path(references)]).entries
         images = [Image(e.file if e.id is None else e.id, e.file, e.captions) for e in entries]
     else:
@@ -47,45 +41,23 @@ def _image(key: object, captions: Sequence[str]) -> Image:
 
 
 class Finder:
-    """Finds images by id or by file name, trying the strictest reading first."""
+    """Finds images by id or by file name."""
 
     def __init__(self, images: Sequence[Image]) -> None:
         self._images = images
-        self._exact: dict[ImageId, list[int]] = defaultdict(list)
-        self._loose: dict[ImageId, list[int]] = defaultdict(list)
-        for row, image in enumerate(images):
-            for key in {image.id, image.file}:
-                self._exact[key].append(row)
+        self._by_id = {image.id: row for row, image in enumerate(images)}
+        self._by_file = {tidy(image.file): row for row, image in enumerate(images) if image.file}
+        self._names = NameIndex(self._by_file)
 
     def find(self, name: ImageId) -> list[int]:
         """The rows of all images that fit equally well."""
-        number = _number(name)
-        if rows := self._exact.get(name) or (number is not None and self._exact.get(number)):
-            return rows
-        if not self._loose:
-            self._index_loosely()
-        keys = _endings(str(name)) if number is None else [number]
-        return next((self._loose[key] for key in keys if key in self._loose), [])
-
-    def _index_loosely(self) -> None:
-        for row, image in enumerate(self._images):
-            endings = _endings(image.file)
-            keys: set[ImageId] = {*endings, *(_EXTENSION.sub("", ending) for ending in endings)}
-            # 42 may stand for "42.jpg", but only where that image has no id that says otherwise.
-            if isinstance(image.id, str):
-                keys |= {number for key in keys if (number := _number(key)) is not None}
-            for key in keys:
-                self._loose[key].append(row)
-
-
-def _number(name: ImageId) -> int | None:
-    if isinstance(name, int):
-        return name
-    match = _INTEGER.fullmatch(name)
-    return int(match[1]) if match else None
-
-
-def _endings(path: str) -> list[str]:
-    """`A\\b.JPG` gives `a/b.jpg` and `b.jpg`."""
-    parts = unicodedata.normalize("NFC", path.strip()).casefold().replace("\\", "/").split("/")[-_MAX_FOLDERS:]
-    return ["/".join(parts[start:]) for start in range(len(parts))] if parts[-1] else []
+        number = whole_number(name)
+        for key in (name, number):
+            if key in self._by_id:
+                return [self._by_id[key]]
+        if number is None:
+            found = next(filter(None, map(self._names.find, endings(tidy(str(name))))), [])
+            return [self._by_file[file] for file in found]
+        # 42 may stand for "42.jpg", but only where that image has no id that says otherwise.
+        rows = [self._by_file[file] for file in self._names.numbered(number)]
+        return [row for row in rows if isinstance(self._images[row].id, str)]

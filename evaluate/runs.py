@@ -21,7 +21,8 @@ from ..core.text.cider import Cider
 from ..core.text.vocabulary import END, lacks_spaces
 from ..trained.decoding import Caption, DecodeSettings, Ensemble
 from ..trained.run import PHASES, Run, Trained
-from .scoring import Scores, choose_metrics, score
+from .metrics import choose_metrics
+from .scoring import Scores, score
 
 
 @dataclass(frozen=True, kw_only=True)

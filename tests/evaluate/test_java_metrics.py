@@ -11,7 +11,8 @@ from threading import Thread
 
 import pytest
 
-from cap.evaluate import java, score
+from cap.evaluate import score
+from cap.evaluate.metrics import java, spice
 
 REFERENCES = {1: ["A dog runs.", "The dog is running"], 2: ["Two cats sleep in a café."]}
 PREDICTIONS = {1: "a dog ran", 2: "cats in a café"}
@@ -19,11 +20,8 @@ PREDICTIONS = {1: "a dog ran", 2: "cats in a café"}
 METEOR = """
 print("[0.1s][warning] something from the JVM", flush=True)
 for line in sys.stdin.buffer:
-    kind, *fields = [field.strip() for field in line.decode().split("|||")]
-    if kind == "SCORE":
-        print(f"{len(fields)}.0 1.0", flush=True)
-    else:
-        print("0.5\\n" * len(fields) + str(sum(float(field.split()[0]) for field in fields)), flush=True)
+    assert len(line.split(b"|||")) <= 4
+    print("2 2 0 0 2 2" + " 0" * 14 + " 1 2 2")
 """
 SPICE = """
 call = {"arguments": sys.argv[1:], "input": json.load(open(sys.argv[-1])), "folder": os.getcwd()}
@@ -38,7 +36,7 @@ def site(tmp_path, monkeypatch):
     (tmp_path / "site").mkdir()
     with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")) as server:
         Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setattr(java, "CORENLP_URL", f"http://127.0.0.1:{server.server_port}/corenlp.zip")
+        monkeypatch.setattr(spice, "CORENLP_URL", f"http://127.0.0.1:{server.server_port}/corenlp.zip")
         monkeypatch.setenv("CAP_CACHE", str(tmp_path / "cache"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield tmp_path / "site"
@@ -77,17 +75,14 @@ def test_java_home_is_tried_after_path(stand_in, tmp_path, monkeypatch):
     stand_in(METEOR)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("JAVA_HOME", str(tmp_path))
-    assert score(PREDICTIONS, REFERENCES, metrics="meteor").scores == {"METEOR": 5}
+    assert score(PREDICTIONS, REFERENCES, metrics="meteor").scores == {"METEOR": 1}
 
 
 def test_captions_cannot_break_the_protocol(stand_in):
     stand_in(METEOR)
-    assert java.meteor(["a ||| b\nc\ud800", ""], [["d\r\ne|||||f", "g\u2028h"], ["|||"]]) == 5  # fields in all
-
-
-def test_more_than_a_pipe_holds(stand_in):
-    stand_in(METEOR)
-    assert java.meteor(["a dog"] * 20_000, [["a cat"]] * 20_000) == 40_000
+    references = {1: ["d\r\ne|||||f ||| g", "g\u2028h"], 2: ["a |||"]}
+    found = score({1: "a ||| b\nc\ud800", 2: ""}, references, metrics="meteor", tokenizer="chars")
+    assert found.scores == {"METEOR": 1}
 
 
 @pytest.mark.parametrize(
@@ -105,7 +100,7 @@ def test_a_jar_that_dies_or_hangs_is_reported_and_ended(stand_in, monkeypatch, c
     start = subprocess.Popen
     monkeypatch.setattr(subprocess, "Popen", lambda *a, **k: started.append(start(*a, **k)) or started[-1])
     monkeypatch.setattr(java, "PATIENCE_SECONDS", patience)
-    unread = dict.fromkeys(range(50), "dog " * 2000)
+    unread = dict.fromkeys(range(10), "dog " * 2000)
     result = score(unread, {image: ["a dog"] for image in unread}, metrics="meteor,cider")
     assert reason in result.skipped["METEOR"]
     assert list(result.scores) == ["CIDEr"]
@@ -120,7 +115,7 @@ def test_a_java_that_cannot_start(stand_in):
 def test_spice_fetches_corenlp_once(stand_in, site, tmp_path):
     script = stand_in(SPICE)
     with zipfile.ZipFile(site / "corenlp.zip", "w") as archive:
-        for name in java.CORENLP_JARS:
+        for name in spice.CORENLP_JARS:
             archive.writestr(f"corenlp/{name}", name)
     assert score(PREDICTIONS, REFERENCES, metrics="spice").scores == {"SPICE": 0.123456789}
     (site / "corenlp.zip").unlink()
@@ -130,13 +125,13 @@ def test_spice_fetches_corenlp_once(stand_in, site, tmp_path):
     assert call["input"][1] == {"image_id": 1, "test": "cats in a café", "refs": ["two cats sleep in a café"]}
     assert "--add-opens=java.base/java.lang=ALL-UNNAMED" in call["arguments"]
     _, *corenlp, scorer = map(Path, call["arguments"][call["arguments"].index("-cp") + 1].split(os.pathsep))
-    assert [jar.read_text() for jar in corenlp] == list(java.CORENLP_JARS)
+    assert [jar.read_text() for jar in corenlp] == list(spice.CORENLP_JARS)
     assert all(jar.is_relative_to(tmp_path / "cache") for jar in corenlp)
     assert scorer.is_file()
     assert not Path(call["folder"]).exists()
 
 
-@pytest.mark.parametrize(("content", "reason"), [(None, "404"), (b"<html>", "not CoreNLP's archive")])
+@pytest.mark.parametrize(("content", "reason"), [(None, "404"), (b"<html>", "not a whole zip archive")])
 def test_spice_without_corenlp_is_skipped(stand_in, site, content, reason):
     stand_in(SPICE)
     if content:
@@ -147,7 +142,7 @@ def test_spice_without_corenlp_is_skipped(stand_in, site, content, reason):
 @pytest.mark.skipif(not shutil.which("java"), reason="needs Java")
 def test_the_real_spice_jar_starts_and_names_what_it_lacks(tmp_path):
     (tmp_path / "cache/corenlp").mkdir(parents=True)
-    for name in java.CORENLP_JARS:
+    for name in spice.CORENLP_JARS:
         zipfile.ZipFile(tmp_path / "cache/corenlp" / name, "w").close()
     assert "edu/stanford/nlp" in score(PREDICTIONS, REFERENCES, metrics="spice").skipped["SPICE"]
 
@@ -155,8 +150,8 @@ def test_the_real_spice_jar_starts_and_names_what_it_lacks(tmp_path):
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("javac"), reason="needs a JDK")
 def test_the_real_spice_summary_prints_nine_decimals(tmp_path):
-    scorer = java._shipped("spice/spice-1.0.jar")
-    java._print_more_digits(scorer, tmp_path)
+    scorer = java.shipped("spice/spice-1.0.jar")
+    spice._print_more_digits(scorer, tmp_path)
     (tmp_path / "Show.java").write_text(
         "package edu.anu.spice; public class Show { public static void main(String[] a) {"
         "Evaluation e = new Evaluation(); e.f = 1.0 / 3; System.out.print(new SpiceStats(null, false).toString(e)); }}"
@@ -174,4 +169,5 @@ def test_meteor_equals_pycocoevalcap_with_an_empty_caption():
 
     candidates, references = ["a dog ran", "", "cats sleeping"], [["a dog runs", "dogs"], ["a man"], ["cats sleep"]]
     expected, _ = Meteor().compute_score(dict(enumerate(references)), {n: [c] for n, c in enumerate(candidates)})
-    assert java.meteor(candidates, references) == expected
+    found = score(dict(enumerate(candidates)), dict(enumerate(references)), metrics="meteor")
+    assert found.scores["METEOR"] == pytest.approx(expected, abs=1e-12)

@@ -7,6 +7,7 @@ from pycocoevalcap.cider.cider import Cider
 
 from cap.core.errors import CapError
 from cap.evaluate import score
+from cap.evaluate.metrics import METRICS
 from cap.evaluate.significance import bootstrap
 
 
@@ -70,3 +71,26 @@ def test_one_image_proves_nothing():
 def test_systems_must_share_their_images():
     with pytest.raises(CapError, match="has a caption for 2"):
         bootstrap([{1: "a", 2: "b"}, {1: "a"}], {1: ["a"], 2: ["b"]})
+
+
+LENGTH = """
+import numpy as np
+from cap.evaluate.metrics.base import Measurement, Score
+
+def measure(corpus):
+    return Measurement("1", {"Length": Score.mean(np.array([len(text) for text in corpus.texts]))})
+"""
+
+
+def test_a_metric_is_one_file_and_one_line(tmp_path, monkeypatch):
+    (tmp_path / "length_metric.py").write_text(LENGTH)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(METRICS, "length", "length_metric")
+    references = {image: ["a dog"] for image in range(20)}
+    short, long = ({image: "A" * (image + more) for image in references} for more in (1, 9))
+    found = score(short, references, metrics="length")
+    assert found.scores == {"Length": 10.5}
+    assert "|length:1|" in found.signature
+    first, second = bootstrap([short, long], references, metrics=["cider", "length"])
+    assert first.intervals["Length"] == pytest.approx((8, 13), abs=0.3)
+    assert second.p_values["Length"] < 0.001

@@ -15,8 +15,9 @@ from PIL import Image
 
 from cap.core.errors import CapError
 from cap.core.store import FeatureStore
+from cap.evaluate.comparison import SHOWN
 from cap.evaluate.runs import evaluate
-from cap.evaluate.significance import NAMES, Estimate
+from cap.evaluate.significance import Estimate
 from cap.infer.explain.explanation import Explanation
 from cap.trained.run import Run
 from cap.workflows.report.charts import curves, ticks
@@ -65,7 +66,7 @@ def findings(photographs, count=60, explanation=None):
         for rank in range(1, count + 1)
     ]
     cider = {entry.rank: entry.ciders[0] for entry in entries}
-    estimate = Estimate(dict.fromkeys(NAMES, 0.612), dict.fromkeys(NAMES, (0.58, 0.645)), {}, cider)
+    estimate = Estimate(dict.fromkeys(SHOWN, 0.612), dict.fromkeys(SHOWN, (0.58, 0.645)), {}, cider)
     first = RunFindings(
         name="runs/han",
         model="han",
@@ -75,7 +76,7 @@ def findings(photographs, count=60, explanation=None):
         signature="beam:3",
         statistics=STATISTICS,
     )
-    second = replace(first, name="runs/cnn", estimate=replace(estimate, p_values=dict.fromkeys(NAMES, 0.031)))
+    second = replace(first, name="runs/cnn", estimate=replace(estimate, p_values=dict.fromkeys(SHOWN, 0.031)))
     return Findings(
         store="kites.h5",
         split="val",
