@@ -4,7 +4,10 @@ import os
 import re
 import sys
 import time
-from typing import Any, Self
+from typing import Self
+
+from rich import progress
+from rich.console import Console
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SECONDS_BETWEEN_LINES = 15
@@ -43,44 +46,39 @@ class Progress:
     """A bar with rate and time left on a terminal; a plain line now and then anywhere else."""
 
     def __init__(self, label: str, total: int | None, unit: str = "images", *, done: int = 0) -> None:
-        self.label, self.total, self.unit = printable(label), total, unit
-        self.done = self._done_at_start = done
-        self._start = self._last_line = time.monotonic()
-        self._bar: Any = None
+        self._bar = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.RenderableColumn(self),
+            console=Console(stderr=True, markup=False),
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=4,
+            speed_estimate_period=600,  # seconds; a slow detector delivers a batch only now and then
+            disable=not (is_first_process() and sys.stderr.isatty()),
+        )
+        self._bar.add_task(printable(label), total=total, completed=done)
+        self._task, self._unit, self._last_line = self._bar.tasks[0], unit, time.monotonic()
 
     def __enter__(self) -> Self:
-        if is_first_process() and sys.stderr.isatty():
-            from rich import progress
-            from rich.console import Console
-
-            self._bar = progress.Progress(
-                progress.TextColumn("{task.description}", markup=False),
-                progress.BarColumn(),
-                progress.TextColumn("{task.fields[status]}", markup=False),
-                console=Console(stderr=True),
-                transient=True,
-                redirect_stdout=False,
-                refresh_per_second=4,
-            )
-            self._task = self._bar.add_task(self.label, total=self.total, completed=self.done, status="")
-            self._bar.start()
+        self._bar.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._bar:
-            self._bar.stop()
+        self._bar.live.stop()
+
+    @property
+    def done(self) -> int:
+        return int(self._task.completed)
 
     def advance(self, count: int = 1) -> None:
-        self.done += count
-        if self._bar:
-            self._bar.update(self._task, completed=self.done, status=self._status())
-        elif time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
+        self._bar.advance(self._task.id, count)
+        if self._bar.disable and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
-            notice(f"{self.label}: {self._status()}")
+            notice(f"{self._task.description}: {self.__rich__()}")
 
-    def _status(self) -> str:
-        rate = (self.done - self._done_at_start) / max(time.monotonic() - self._start, 1e-9)
-        if self.total is None or not rate:
-            return f"{self.done:,} {self.unit}, {rate:,.1f}/s"
-        left = duration(max(self.total - self.done, 0) / rate)
-        return f"{self.done:,}/{self.total:,} {self.unit}, {rate:,.1f}/s, {left} left"
+    def __rich__(self) -> str:
+        task = self._task
+        count = f"{self.done:,}" if task.total is None else f"{self.done:,}/{task.total:,}"
+        left = "" if task.time_remaining is None else f", {duration(task.time_remaining)} left"
+        return f"{count} {self._unit}, {task.speed or 0:,.1f}/s{left}"

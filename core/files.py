@@ -8,6 +8,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import platformdirs
+from filelock import FileLock, Timeout
+
 from .errors import CapError
 
 PARTIAL = ".partial"
@@ -73,8 +76,6 @@ def digest(value: Any, length: int = 12) -> str:
 @contextmanager
 def locked(path: Path, refusal: str | None = None) -> Generator[None]:
     """Holds a lock that ends with the process. If another holds it: raises `refusal`, or without one, waits."""
-    from filelock import FileLock, Timeout
-
     lock = FileLock(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -90,6 +91,5 @@ def locked(path: Path, refusal: str | None = None) -> Generator[None]:
 
 
 def cache_folder() -> Path:
-    """Where compiled kernels and downloaded tools are kept: `$CAP_CACHE`, else `~/.cache/cap`."""
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cap"
-    return Path(os.environ.get("CAP_CACHE") or default)
+    """Where compiled kernels and downloaded tools are kept: `$CAP_CACHE`, else the system's place for caches."""
+    return Path(os.environ.get("CAP_CACHE") or platformdirs.user_cache_dir("cap", appauthor=False))

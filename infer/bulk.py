@@ -2,16 +2,18 @@
 
 import json
 import os
+import sqlite3
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from ..core.console import Progress, notice
-from ..core.errors import require, some
-from ..core.files import checksum, digest, locked, write_bytes, writing
+from ..core.errors import CapError, require, some
+from ..core.files import checksum, digest, locked, write_bytes
 from ..core.settings import parse_part
 from ..dataset.dataset import list_photographs
 from ..evaluate.runs import caption_record
@@ -54,29 +56,27 @@ class Bulk:
     def to_file(self, out: Path, *, replace: bool) -> None:
         """Each finished chunk goes into a journal beside `out`, which becomes `out` at the end."""
         journal, lock = (out.with_name(f"{out.name}.{ending}") for ending in ("journal", "lock"))
-        pipeline = self.pipeline
-        model = [
-            [checksum(run.weights_path(pipeline.settings.phase)) for run in pipeline.runs],
-            repr(pipeline.settings),
-        ]
-        keys = [digest([model, str(self.explain), list(map(_stamp, chunk))], 16).encode() for chunk in self.chunks]
+        settings = self.pipeline.settings
+        model = [checksum(run.weights_path(settings.phase)) for run in self.pipeline.runs]
+        keys = [digest([model, repr(settings), str(self.explain), *map(_stamp, chunk)], 16) for chunk in self.chunks]
         with locked(lock, f"{out}: another command is writing this file. Give each --part its own --out."):
-            with writing(journal), open(journal, "a+b") as file:
-                offsets = _finished_chunks(file)
-                pending = {key: chunk for key, chunk in zip(keys, self.chunks, strict=True) if key not in offsets}
-                for key, records in zip(pending, self._caption(list(pending.values())), strict=True):
-                    offsets[key] = file.seek(0, os.SEEK_END)
-                    file.write(key + b" " + json.dumps(records).encode() + b"\n")
-                    file.flush()
-
-                def recorded() -> Iterator[Record]:
-                    for key in keys:
-                        file.seek(offsets[key])
-                        yield from self._readable(json.loads(file.readline().partition(b" ")[2]))
-
-                write_records(out, recorded(), replace=replace)
+            try:
+                with closing(sqlite3.connect(journal, isolation_level=None)) as database:
+                    write_records(out, self._journalled(database, keys), replace=replace)
+            except sqlite3.Error as error:
+                raise CapError(f"{journal}: cannot hold the work so far ({error}). Mend that, or remove it.") from error
             journal.unlink()
         lock.unlink(missing_ok=True)
+
+    def _journalled(self, database: sqlite3.Connection, keys: Sequence[str]) -> Iterator[Record]:
+        database.execute("CREATE TABLE IF NOT EXISTS chunks (key TEXT PRIMARY KEY, records TEXT)")
+        finished = {key for (key,) in database.execute("SELECT key FROM chunks")}
+        pending = {key: chunk for key, chunk in zip(keys, self.chunks, strict=True) if key not in finished}
+        for key, records in zip(pending, self._caption(list(pending.values())), strict=True):
+            database.execute("INSERT INTO chunks VALUES (?, ?)", (key, json.dumps(records)))
+        for key in keys:
+            (records,) = database.execute("SELECT records FROM chunks WHERE key = ?", (key,)).fetchone()
+            yield from self._readable(json.loads(records))
 
     def to_sidecars(self, *, replace: bool) -> None:
         """Writes `photo.txt` beside `photo.jpg`. One that is there already stays, unless `replace`."""
@@ -142,17 +142,3 @@ def _stamp(target: Target) -> list[Any]:
     except OSError:
         return [target.path]
     return [target.path, target.name, status.st_size, status.st_mtime_ns]
-
-
-def _finished_chunks(journal: Any) -> dict[bytes, int]:
-    """Each whole line's key and offset. From the first line that is cut short, the journal is dropped."""
-    offsets, end = {}, journal.seek(0)
-    for line in journal:
-        key, _, records = line.partition(b" ")
-        try:
-            json.loads(records if line.endswith(b"\n") else b"")
-        except ValueError:
-            break
-        offsets[key], end = end, end + len(line)
-    journal.truncate(end)
-    return offsets

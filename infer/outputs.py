@@ -24,24 +24,26 @@ def _json_lines(file: TextIO, records: Iterable[Record]) -> None:
 
 def _coco(file: TextIO, records: Iterable[Record]) -> None:
     file.write("[")
-    for place, record in enumerate(records):
+    separator = "\n"
+    for record in records:
         number = coco_id(PurePosixPath(record["name"]).name)
-        rest = {key: value for key, value in public(record).items() if key != "image"}
-        file.write(
-            "," * bool(place) + "\n" + json.dumps({"image_id": record["name"] if number is None else number, **rest})
-        )
+        result = {"image_id": record["name"] if number is None else number, **public(record)}
+        del result["image"]
+        file.write(separator + json.dumps(result))
+        separator = ",\n"
     file.write("\n]\n")
 
 
 def _table(file: TextIO, records: Iterable[Record]) -> None:
     writer = csv.writer(file)
-    for place, record in enumerate(records):
-        if not place:
-            writer.writerow(["image", "caption"] + ["score"] * ("captions" in record))
-        for each in record.get("captions", [{"caption": record["caption"]}]):
-            writer.writerow(
-                [spreadsheet_text(record["image"]), spreadsheet_text(each["caption"]), *list(each.values())[1:]]
-            )
+    for record in records:
+        for each in record.get("captions", [record]):
+            row = {"image": spreadsheet_text(record["image"]), "caption": spreadsheet_text(each["caption"])}
+            if "score" in each:
+                row["score"] = each["score"]
+            if file.tell() == 0:
+                writer.writerow(row)
+            writer.writerow(row.values())
 
 
 WRITERS: dict[str, Callable[[TextIO, Iterable[Record]], None]] = {".jsonl": _json_lines, ".json": _coco, ".csv": _table}

@@ -1,8 +1,6 @@
 """A page to draw on in pixels, measured from its top left corner."""
 
-import itertools
-from collections.abc import Callable
-from functools import cache
+from bisect import bisect_right
 from pathlib import Path
 from typing import Any
 
@@ -27,29 +25,24 @@ class Canvas:
     """
 
     def __init__(self, families: list[str]) -> None:
-        self._font: Callable[[int, bool], FontProperties] = cache(
-            lambda size, bold: FontProperties(family=families, size=size, weight="bold" if bold else "normal")
-        )
+        self._families = families
         self._figure = Figure(figsize=(1, 1), dpi=72)  # so that a point is a pixel
         self._canvas = FigureCanvasAgg(self._figure)
         self._flip = Affine2D()
         self._pictures: list[tuple[int, int, np.ndarray]] = []
         self._marks: list[Rectangle | Text] = []
-        self._advance = cache(self._measure)
 
-    def _measure(self, character: str, size: int, bold: bool) -> float:
-        def across(text: str) -> float:
-            return self._canvas.get_renderer().get_text_width_height_descent(text, self._font(size, bold), False)[0]
-
-        return across(f"|{character}|") - across("||")
-
-    def width(self, text: str, size: int, *, bold: bool = False) -> float:
-        return sum(self._advance(character, size, bold) for character in _plain(text))
+    def _font(self, size: int, bold: bool) -> FontProperties:
+        return FontProperties(family=self._families, size=size, weight="bold" if bold else "normal")
 
     def fitting(self, text: str, room: float, size: int, *, bold: bool = False) -> int:
         """How many of the first characters fit into `room`; at least one."""
-        ends = itertools.accumulate(self.width(character, size, bold=bold) for character in text)
-        return max(1, sum(1 for _ in itertools.takewhile(lambda end: end <= room, ends)))
+        renderer, font = self._canvas.get_renderer(), self._font(size, bold)
+
+        def width(count: int) -> float:
+            return renderer.get_text_width_height_descent(_plain(text[:count]), font, ismath=False)[0]
+
+        return 1 + bisect_right(range(2, min(len(text), int(room)) + 1), room, key=width)
 
     def shorten(self, text: str, room: float, size: int, *, bold: bool = False) -> str:
         if self.fitting(text, room, size, bold=bold) >= len(text):
@@ -68,17 +61,9 @@ class Canvas:
         return lines
 
     def text(
-        self,
-        x: float,
-        baseline: float,
-        text: str,
-        size: int,
-        colour: str = INK,
-        *,
-        bold: bool = False,
-        ha: Any = "left",
+        self, x: float, y: float, text: str, size: int, colour: str = INK, *, bold: bool = False, ha: Any = "left"
     ) -> None:
-        mark = Text(x, baseline, _plain(text), color=colour, fontproperties=self._font(size, bold), parse_math=False)
+        mark = Text(x, y, _plain(text), color=colour, fontproperties=self._font(size, bold), parse_math=False)
         mark.set(horizontalalignment=ha, usetex=False)
         self._marks.append(mark)
 

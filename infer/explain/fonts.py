@@ -1,6 +1,5 @@
 """Finding installed fonts for whatever script a caption is in."""
 
-from collections.abc import Iterator
 from functools import cache
 
 from matplotlib import font_manager
@@ -13,15 +12,16 @@ _DEFAULT = "DejaVu Sans"  # comes with matplotlib
 
 def families_for(text: str) -> list[str]:
     """Font families that, tried in order, cover as much of `text` as the installed fonts can."""
-    families = [_DEFAULT]
-    for character in sorted(set(text)):
-        if not character.isspace():
-            family = _family_with(character)
-            if family is None:
-                _say_missing()
-            elif family not in families:
-                families.append(family)
-    return families
+    families, missing = [], set(map(ord, "".join(text.split())))
+    for font in _installed():
+        if covered := missing & _characters(font.fname):
+            families.append(font.name)
+            missing -= covered
+        if not missing:
+            break
+    else:
+        _say_missing()
+    return list(dict.fromkeys([_DEFAULT, *families]))
 
 
 @cache
@@ -33,19 +33,11 @@ def _say_missing() -> None:
 
 
 @cache
-def _family_with(character: str) -> str | None:
-    for family, path in _candidates():
-        if ord(character) in _characters(path):
-            return family
-    return None
-
-
-def _candidates() -> Iterator[tuple[str, str]]:
+def _installed() -> list[font_manager.FontEntry]:
     upright = [font for font in font_manager.fontManager.ttflist if font.style == "normal"]
     # Last Resort claims every character, and draws a box for each. The cm fonts have their own encoding.
     usable = [font for font in upright if not font.name.startswith(("Last Resort", "LastResort", ".", "cm"))]
-    for font in sorted(usable, key=lambda font: (font.name != _DEFAULT, font.weight != 400, "Sans" not in font.name)):
-        yield font.name, font.fname
+    return sorted(usable, key=lambda font: (font.name != _DEFAULT, font.weight != 400, "Sans" not in font.name))
 
 
 @cache

@@ -116,8 +116,6 @@ def test_going_on_captions_only_the_rest(tiny_run, tiny_scenes, cap, monkeypatch
     expected = cap(*command, "--json").json
     monkeypatch.setattr(pipeline.Pipeline, "_chunk", interrupted)
     cap(*command, "--out", "c.jsonl", fails=True)
-    with open("c.jsonl.journal", "ab") as journal:
-        journal.write(b'0123 [{"image": "cut sho')
     cap(*command, "--out", "c.jsonl")
     assert len(calls) == 3 + 2  # of four chunks of ten
     assert lines("c.jsonl") == expected

@@ -20,7 +20,7 @@ from cap.evaluate.runs import evaluate
 from cap.evaluate.significance import Estimate
 from cap.infer.explain.explanation import Explanation
 from cap.trained.run import Run
-from cap.workflows.report.charts import curves, ticks
+from cap.workflows.report.charts import ticks
 from cap.workflows.report.gallery import Entry
 from cap.workflows.report.job import write_report
 from cap.workflows.report.page import Findings, RunFindings, render
@@ -314,12 +314,16 @@ def test_a_photograph_is_turned_upright_and_a_damaged_one_is_named(tmp_path):
 
 
 def test_curves_follow_the_log():
-    drawn = curves([LOG])
+    def charts(*logs):
+        found = findings(None, 1)
+        return render(replace(found, runs=[replace(found.runs[0], log=log) for log in logs])).decode()
+
+    drawn = charts(LOG)
     assert len(re.findall("<figure>", drawn)) == 6
     loss = np.array([point.split(",") for point in re.findall(r'points="([^"]*)"', drawn)[0].split()], float)
     assert np.diff(loss[:, 1]) / (loss[2, 1] - loss[0, 1]) == pytest.approx([10 / 15, 5 / 15], abs=0.01)
     assert re.findall(r'class="best"[^>]*><title>([^<]*)', drawn)[:3] == ["Epoch 2: 30", "Epoch 2: 33", "Epoch 2: 40"]
-    unvalidated = curves([[{"phase": "xe", "epoch": 1, "loss": 3.0, "best": True}], []])
+    unvalidated = charts([{"phase": "xe", "epoch": 1, "loss": 3.0, "best": True}], [])
     assert re.findall("<figcaption>([^<]*)", unvalidated) == ["Training loss"]
 
 

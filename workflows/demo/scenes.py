@@ -1,6 +1,5 @@
 """The demo's data set: drawn scenes that have exactly one right caption each."""
 
-import io
 import itertools
 import math
 import random
@@ -10,9 +9,7 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw
 
-from ...core.errors import CapError, require
-from ...core.files import write_json
-from ...core.limits import MAX_IMAGE_SIZE
+from ...core.files import write_json, writing
 
 _SHAPES = ("circle", "square", "triangle")
 _COLOURS = {
@@ -32,7 +29,6 @@ _JITTER = 0.008
 _FROM_EDGE = (0.16, 0.24)
 _SLIDE = {1: 0.10, 2: 0.07, 3: 0.025}  # of the whole row, along its edge
 _OVERSAMPLING = 4
-_MIN_SIZE = 64
 
 
 class _Kind(NamedTuple):
@@ -49,20 +45,15 @@ class _Kind(NamedTuple):
 
 def draw_scenes(folder: Path, *, train: int, val: int, test: int, seed: int = 0, size: int = 128) -> None:
     """Writes `images/00000.png`... and, in Karpathy's format, `captions.json`."""
-    require(min(train, val, test) >= 0, "The numbers of scenes cannot be negative.")
-    require(_MIN_SIZE <= size <= MAX_IMAGE_SIZE, f"Scenes are {_MIN_SIZE} to {MAX_IMAGE_SIZE} pixels wide, not {size}.")
     entries: list[dict[str, object]] = []
-    try:
-        (folder / "images").mkdir(parents=True, exist_ok=True)
+    with writing(folder / "images/00000.png"):
         for split, count in (("train", train), ("val", val), ("test", test)):
             rng = random.Random(f"{seed} {split}")
             for kind in itertools.islice(_kinds(rng), count):
                 name = f"{len(entries):05d}.png"
-                (folder / "images" / name).write_bytes(_draw(kind, size, rng))
+                _draw(kind, size, rng).save(folder / "images" / name, compress_level=1)
                 sentences = [{"raw": kind.caption}]
                 entries.append({"filepath": "images", "filename": name, "split": split, "sentences": sentences})
-    except OSError as error:
-        raise CapError(f"{folder}: cannot be written ({error.strerror}). Choose another --out.") from error
     write_json(folder / "captions.json", {"images": entries})
 
 
@@ -84,7 +75,7 @@ def _centres(kind: _Kind, rng: random.Random) -> Iterator[tuple[float, float]]:
         yield (across, along) if kind.place in ("left", "right") else (along, across)
 
 
-def _draw(kind: _Kind, size: int, rng: random.Random) -> bytes:
+def _draw(kind: _Kind, size: int, rng: random.Random) -> Image.Image:
     side = size * _OVERSAMPLING
     mask = Image.new("L", (side, side))
     pen = ImageDraw.Draw(mask)
@@ -100,6 +91,4 @@ def _draw(kind: _Kind, size: int, rng: random.Random) -> bytes:
     picture = Image.new("RGB", (size, size), tuple(rng.randint(232, 248) for _ in range(3)))
     colour = tuple(level + rng.randint(-10, 10) for level in _COLOURS[kind.colour])
     picture.paste(colour, mask=mask.reduce(_OVERSAMPLING))
-    content = io.BytesIO()
-    picture.save(content, "PNG", compress_level=1)
-    return content.getvalue()
+    return picture

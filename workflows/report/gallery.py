@@ -53,7 +53,7 @@ def pack(entries: Sequence[Entry], total: int, photographs: Path | None, budget:
     pictured = {entry.file for entry in entries if photographs and (photographs / entry.file).is_file()}
     kept = list(entries)
     while True:
-        text = _squeezed(json.dumps({"shades": shades, "entries": list(map(_record, kept))}).encode())
+        text = _deflated(json.dumps({"shades": shades, "entries": list(map(_record, kept))}).encode())
         weights = [_weights(entry.explanation, shades) for entry in kept]
         spent = len(text) + sum(map(len, weights)) + _LINE * len(kept)
         needed = spent + _LEAST_THUMBNAIL * sum(entry.file in pictured for entry in kept)
@@ -80,7 +80,7 @@ def pack(entries: Sequence[Entry], total: int, photographs: Path | None, budget:
     if "patches" in parts and shades < _SHADES[0]:
         notes.append(f"Attention on patches is rounded to {shades} shades.")
     if lost := [entry.file for entry, each in zip(kept, made, strict=True) if not each]:
-        boxes = ", and their boxes are scaled to fill the frame" * ("objects" in parts)
+        boxes = ", and their boxes are scaled to fill the frame" if "objects" in parts else ""
         notes.append(
             f"{len(lost):,} of the photographs could not be read ({some(lost, 3)}){boxes}. "
             "Name their folder with --images."
@@ -130,9 +130,9 @@ def _weights(shown: Explanation, shades: int) -> str:
     blocks += [100 * np.nan_to_num(shares) for shares in (objects, shown.concepts, gate) if shares is not None]
     content = b"".join(block.round().clip(0, 100).astype(np.uint8).tobytes() for block in blocks)
     # Such noisy bytes have few repeats worth naming, unless most are zero.
-    return min((_squeezed(content, way) for way in (zlib.Z_RLE, zlib.Z_HUFFMAN_ONLY)), key=len) if content else ""
+    return min((_deflated(content, way) for way in (zlib.Z_RLE, zlib.Z_HUFFMAN_ONLY)), key=len) if content else ""
 
 
-def _squeezed(content: bytes, strategy: int = zlib.Z_DEFAULT_STRATEGY) -> str:
+def _deflated(content: bytes, strategy: int = zlib.Z_DEFAULT_STRATEGY) -> str:
     compressor = zlib.compressobj(strategy=strategy)
     return base64.b64encode(compressor.compress(content) + compressor.flush()).decode()

@@ -74,9 +74,9 @@ def _load(path: Path) -> Image.Image | None:
 
 
 def _shrunk(image: Image.Image, side: int) -> Image.Image:
-    scale = min(1, side / max(image.size))
-    size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
-    return image.resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
+    small = image.copy()
+    small.thumbnail((side, side))
+    return small
 
 
 def _webp(image: Image.Image, side: int, quality: int) -> str:

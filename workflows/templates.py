@@ -1,0 +1,30 @@
+"""Filling the templates that lie beside the workflows' code."""
+
+import base64
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from ..core.console import printable
+
+_FOLDER = Path(__file__).parent
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(_FOLDER),
+    autoescape=jinja2.select_autoescape(),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+
+
+def fill(template: str, **values: Any) -> bytes:
+    return printable(_TEMPLATES.get_template(template).render(values)).encode()
+
+
+def inline(*names: str) -> tuple[str, str]:
+    """Styles or scripts as one text, and the hash by which a Content-Security-Policy admits it."""
+    source = "".join((_FOLDER / name).read_text("utf-8") for name in names)
+    return source, "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
