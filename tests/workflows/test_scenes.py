@@ -71,5 +71,5 @@ def test_the_seed_decides_everything(tmp_path):
 
 def test_an_unwritable_folder_is_named(tmp_path):
     (tmp_path / "file").touch()
-    with pytest.raises(CapError, match="file.images.00000.png: cannot be written"):
+    with pytest.raises(CapError, match=r"file.images.00000\.png: cannot be written"):
         draw_scenes(tmp_path / "file", train=1, val=0, test=0)
