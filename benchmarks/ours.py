@@ -14,27 +14,32 @@ import torch
 import workload as w
 from workload import Work, Workload
 
+from cap.cli.process import tune_process
 from cap.core.device import DTYPES, choose_device
 from cap.core.ranks import Ranks
 from cap.core.store import FeatureStore
 from cap.core.store.loader import Features, Loader
 from cap.core.text.cider import Cider
-from cap.core.text.vocabulary import END, SPECIAL, Vocabulary
+from cap.core.text.tokenizers import END, SPECIAL
+from cap.core.text.tokenizers.words import Words
 from cap.extract.shards.writer import fill_shards
+from cap.models import Shapes
 from cap.models.fast.kernels import load_kernels
 from cap.models.fast.session import precision_scope
 from cap.models.layers import linear
 from cap.models.registry import DECODERS
 from cap.train.data import Batch, Corpus
 from cap.train.loop import Phase
-from cap.train.settings import TrainSettings, chosen_values
-from cap.trained.decoding import DecodeSettings, Ensemble
-from cap.trained.run import Trained, shapes_of
+from cap.train.settings import Request
+from cap.trained.decoding import DecodeSettings, Ensemble, Trained
+from cap.trained.settings import TrainSettings
 from cap.vision.backbones import load_backbone
 
+tune_process()  # as the command does
 
-def vocabulary_of(size: int) -> Vocabulary:
-    return Vocabulary(SPECIAL + [w.word(number) for number in range(len(SPECIAL), size)])
+
+def vocabulary_of(size: int) -> Words:
+    return Words(SPECIAL + [w.word(number) for number in range(len(SPECIAL), size)])
 
 
 def usual_store(load: Workload) -> Path:
@@ -53,14 +58,17 @@ class Training:
         self, load: Workload, store: Path, model: str, *, phase: str = "xe", words: int = w.WORDS, **flags: Any
     ) -> None:
         decoder, self.device, opened = DECODERS[model], choose_device(load.device), FeatureStore(store)
-        values = {"max_words": w.MAX_WORDS} | chosen_values(decoder, flags.pop("recipe", None), flags)
+        request = Request.of(decoder, flags.pop("recipe", None), flags)
+        values = {"max_words": w.MAX_WORDS} | request.recipe | request.flags
         self.settings, options = (
             TrainSettings.pick(values | {"precision": load.precision}),
             decoder.Options.pick(values),
         )
         self.vocabulary, self.reads = vocabulary_of(words), decoder.reads(options)
-        shapes = shapes_of(self.vocabulary, {kind: {"recipe": each.recipe} for kind, each in opened.sets.items()}, None)
-        self.model = decoder(replace(shapes, concept_tokens=torch.arange(2, 2002)[:, None]), options).to(self.device)
+        grid, objects = opened.sets["grid"].provenance, opened.sets["objects"].provenance
+        sizes = {"cells": grid.cells, "channels": grid.channels, "object_channels": objects.channels}
+        shapes = Shapes(vocabulary=words, concept_tokens=torch.arange(2, 2002)[:, None], **sizes)
+        self.model = decoder(shapes, options).to(self.device)
         self.corpus = Corpus(opened, "train", self.vocabulary, self.settings.max_words)
         self.loader = Loader(opened, opened.sets, self.reads - {"concepts"}, self.device)
         self.phase = Phase(phase, self.model, self.corpus, self.settings, Ranks())

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from cap.core.store.provenance import Provenance
+
 WORDS, MAX_WORDS, WIDTH, CELLS, CHANNELS, DROPOUT, SAMPLES = 9487, 16, 512, 196, 2048, 0.5, 5
 TRAINING_IMAGES, BEAM_IMAGES, REWARD_IMAGES, PHOTOGRAPHS = 320, 50, 120, 16
 BACKBONE = "timm:resnet50.a1_in1k"
@@ -64,11 +66,11 @@ def caption_ids(data: Path | None) -> list[list[list[int]]]:
         words = iter(2 + np.exp(random.random(5000 * 5 * MAX_WORDS) * np.log(WORDS - 2)).astype(int))
         lengths = np.minimum(8 + random.poisson(2.5, (5000, 5)), MAX_WORDS)
         return [[[int(next(words)) for _ in range(length)] for length in image] for image in lengths]
-    from cap.core.text.vocabulary import Vocabulary
+    from cap.core.text.tokenizers.words import Words
     from cap.dataset import read_annotations
 
     images = [entry.captions[:5] for entry in read_annotations([data / "scoring/coco-references.json"]).entries]
-    vocabulary = Vocabulary.fit([caption for image in images for caption in image], size=WORDS)
+    vocabulary = Words.fit([caption for image in images for caption in image], size=WORDS)
     return [[vocabulary.encode(caption)[:MAX_WORDS] for caption in image] for image in images if len(image) == 5]
 
 
@@ -122,8 +124,8 @@ def write_store(
                     writer.put([row], {name: each[None, (start + row) % len(grids)] for name, each in values.items()})
             paths.append(writer.path)
         _, cells, channels = values[kind].shape
-        recipe = {"kind": kind, "model": kind, "cells": cells, "channels": channels}
-        sets[kind] = FeatureSet(name=kind, recipe=recipe, compression=compression).over(paths)
+        provenance = Provenance(kind=kind, model=kind, cells=cells, channels=channels)
+        sets[kind] = FeatureSet(name=kind, provenance=provenance, compression=compression).over(paths)
     index = Index(
         id="0" * 8,
         folder=shard_folder(path).name,

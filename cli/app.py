@@ -10,6 +10,7 @@ import typer
 from ..core.console import printable
 from ..core.errors import CapError
 from .flags import add_command, new_app
+from .process import tune_process
 
 # A command's module, and its line in `cap --help`. Only the one that runs is imported, since torch takes seconds.
 COMMANDS = {
@@ -74,6 +75,7 @@ def _fail(message: str) -> NoReturn:
 def main(arguments: Sequence[str] | None = None) -> None:
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")  # a Windows pipe cannot spell every script
+    tune_process()
     try:
         _run(list(sys.argv[1:] if arguments is None else arguments))
     except CapError as error:

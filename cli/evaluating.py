@@ -9,7 +9,8 @@ from ..core.console import is_first_process
 from ..core.errors import require_choice
 from ..core.tables import FORMATS, render
 from ..evaluate.comparison import SHOWN, Compared, compare, p_value, summary, with_interval
-from ..evaluate.runs import EvalSettings, evaluate, open_runs
+from ..evaluate.runs import EvalSettings, evaluate
+from ..trained.run import open_runs
 from .flags import Json, Metrics, flags_of, given, show, show_json
 from .scoring import show_scores
 

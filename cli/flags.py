@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import json
 import typing
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Annotated, Any, TypeVar
 
 import typer
@@ -55,8 +55,10 @@ def flags_of(*classes: type[Settings], without: Collection[str] = ()) -> Callabl
 def _parameter(field: dataclasses.Field[Any], hint: Any) -> inspect.Parameter:
     kind, name = (typing.get_args(hint) or (hint,))[0], flag(field.name)
     text, choices = field.metadata.get("help", ""), field.metadata.get("choices")
-    if field.default is not None and "Default:" not in text:
+    if field.default not in (None, ()) and "Default:" not in text:
         text += f" Default: {('on' if field.default else 'off') if kind is bool else field.default}."
+    if typing.get_origin(hint) is Sequence:
+        kind = list[str]
     names = f"{name}/--no-{name[2:]}" if kind is bool else name
     option = typer.Option(names, help=text, metavar="|".join(choices) if choices else None, show_default=False)
     return inspect.Parameter(
@@ -65,7 +67,7 @@ def _parameter(field: dataclasses.Field[Any], hint: Any) -> inspect.Parameter:
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
+    return {name: value for name, value in options.items() if value not in (None, [])}
 
 
 def show(text: str) -> None:

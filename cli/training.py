@@ -8,15 +8,15 @@ from typing import Annotated, Any
 import typer
 
 from ..core.console import is_first_process, notice
-from ..core.errors import require, require_choice, some
+from ..core.errors import CapError, require, require_choice, some
 from ..core.settings import Settings
 from ..core.tables import FORMATS, render
 from ..evaluate.comparison import summary
 from ..models.registry import DECODERS, find_decoder
 from ..train import train
 from ..train.loop import Stopped
-from ..train.settings import TrainSettings
 from ..trained.run import Run
+from ..trained.settings import TrainSettings
 from ..vision.tuned_backbone import tunable
 from ..workflows import ablations
 from .flags import Json, flags_of, given, show, show_json
@@ -33,9 +33,11 @@ def _model_in(arguments: list[str]) -> str | None:
     if positional or (words and not words[0].startswith("-")):
         return (positional or words)[0]
     parent = next((Run(word) for before, word in pairs if before == "--from"), None)
-    if parent:
-        parent.decoder_class()
-    return parent and parent.config["model"]
+    if parent and parent.config.own_code:
+        raise CapError(
+            f"{parent.folder}: its decoder is your own. Name it: cap train FILE.py:{parent.config.model} ..."
+        )
+    return parent and parent.config.model
 
 
 def train_command(arguments: list[str]) -> Callable[..., None]:
@@ -66,15 +68,17 @@ def train_command(arguments: list[str]) -> Callable[..., None]:
         """
         require(decoder, f"Name the model: {some(DECODERS)}, or your own FILE.py:CLASS.")
         assert decoder
+        find_decoder(model or decoder)  # refuses a misspelt name, also where --from implies the model
         rest = {"out": out, "recipe": recipe, "resume": resume, "overwrite": overwrite, "start_from": start_from}
         try:
             folder = train(decoder, features, tune=tunable(weights=weights, images=images), **rest, **given(options))
         except Stopped as stopped:
             raise typer.Exit(128 + stopped.number) from None
         if is_first_process():
-            kept = [record for record in Run(folder).log if record["kept"]][-1]
-            cider = f", with validation CIDEr {kept['val_cider']:.3f}" if "val_cider" in kept else ""
-            show(f"{folder}: kept {kept['phase']} epoch {kept['epoch']}{cider}")
+            kept = Run(folder).log.kept
+            assert kept
+            cider = "" if kept.val_cider is None else f", with validation CIDEr {100 * kept.val_cider:.1f}"
+            show(f"{folder}: kept {kept.phase} epoch {kept.epoch}{cider}")
 
     return command
 
@@ -103,9 +107,7 @@ def ablate_command(arguments: list[str]) -> Callable[..., None]:
         """
         require_choice("--format", format, FORMATS)
         chosen = ablations.choose_rows(table, rows)
-        compared = ablations.ablate(
-            table, chosen, features, out, split, {"recipe": recipe, "tune": tunable(), **given(options)}
-        )
+        compared = ablations.ablate(table, chosen, features, out, split, recipe, given(options))
         if is_first_process():
             show_json(summary(compared)) if json else show(render(ablations.table_cells(chosen, compared), format))
             notice(

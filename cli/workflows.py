@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from ..evaluate.runs import EvalSettings, open_runs
+from ..evaluate.runs import EvalSettings
+from ..trained.run import open_runs
 from ..workflows.demo.job import demo
 from .evaluating import SPLIT_HELP
 from .flags import flags_of, given, show

@@ -1,11 +1,10 @@
 """The choice of device and precision."""
 
-import ctypes
 import functools
 import os
-import platform
 from collections.abc import Generator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -30,18 +29,24 @@ def choose_device(name: str = "auto") -> torch.device:
         index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
         require(index < torch.cuda.device_count(), missing)
         device = torch.device("cuda", index)
-        torch.cuda.set_device(device)
     require(device.type != "mps" or torch.backends.mps.is_available(), missing)
-    _keep_freed_memory()
-    # oneDNN compiles a kernel for each shape of product, and training with validation needs more than its usual 1,024.
-    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "4096")
     return device
+
+
+@functools.cache
+def processor_flags() -> frozenset[str]:
+    """The CPU's instruction sets."""
+    if hasattr(torch.cpu, "get_capabilities"):
+        return frozenset(name for name, value in torch.cpu.get_capabilities().items() if value is True)
+    listing = Path("/proc/cpuinfo")  # for PyTorch 2.10, on Linux
+    lines = listing.read_text().splitlines() if listing.exists() else []
+    return frozenset(flag for line in lines if line.startswith(("flags", "Features")) for flag in line.split())
 
 
 def has_native_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+    return device.type == "cpu" and not processor_flags().isdisjoint(("avx512_bf16", "amx_tile"))
 
 
 def choose_precision(name: str, device: torch.device) -> str:
@@ -68,22 +73,14 @@ def seeded(device: torch.device, *keys: int) -> Generator[None]:
     generators = [torch.default_generator]
     if device.type == "cuda":
         generators.append(torch.cuda.default_generators[device.index or 0])
-    elif device.type == "mps":
-        generators.append(torch.mps._get_default_mps_generator())
     states = [generator.get_state() for generator in generators]
-    try:
-        for generator in generators:
-            generator.manual_seed(seed)
-        yield
-    finally:
-        for generator, state in zip(generators, states, strict=True):
-            generator.set_state(state)
-
-
-@functools.cache
-def _keep_freed_memory() -> None:
-    """glibc gives large blocks back to the system at once, so every batch would pay for its pages again."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
-        mallopt(mmap_threshold, 1 << 30)
-        mallopt(trim_threshold, (1 << 31) - 1)
+    with torch.random.fork_rng([device], device_type="mps") if device.type == "mps" else nullcontext():
+        try:
+            for generator in generators:
+                generator.manual_seed(seed)
+            if device.type == "mps":
+                torch.mps.manual_seed(seed)
+            yield
+        finally:
+            for generator, state in zip(generators, states, strict=True):
+                generator.set_state(state)

@@ -47,6 +47,8 @@ def join(device: torch.device) -> Ranks:
         return Ranks()
     if not dist.is_initialized():
         nccl = device.type == "cuda" and dist.is_nccl_available()
+        if nccl:
+            torch.cuda.set_device(device)
         dist.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo", timeout=_LONGEST_WAIT)
         atexit.register(dist.destroy_process_group)
     return Ranks(dist.get_rank(), dist.get_world_size())

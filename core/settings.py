@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import enum
 import math
 import re
 import typing
@@ -13,9 +14,15 @@ from typing import Any, Self
 from .errors import CapError, require, require_choice
 
 
-def setting(default: Any, help: str, *, choices: Sequence[str] = (), low: float = 0, high: float = math.inf) -> Any:
-    """A field of a `Settings` dataclass. Numbers must lie between `low` and `high`."""
-    return dataclasses.field(default=default, metadata={"help": help, "choices": choices, "low": low, "high": high})
+def setting(
+    default: Any, help: str, *, choices: Sequence[str] = (), low: float = 0, high: float = math.inf, follows: str = ""
+) -> Any:
+    """A field of a `Settings` dataclass. Numbers must lie between `low` and `high`.
+
+    `follows` names a setting on which this one's default depends: an inherited value lapses when that one changes.
+    """
+    rules = {"help": help, "choices": choices, "low": low, "high": high, "follows": follows}
+    return dataclasses.field(default=default, metadata=rules)
 
 
 def flag(name: str) -> str:
@@ -59,6 +66,10 @@ class Settings:
             if (Path in kinds and isinstance(value, str)) or (float in kinds and type(value) is int):
                 value = kinds[0](value)
                 object.__setattr__(self, field.name, value)
+            if typing.get_origin(hints[field.name]) is Sequence:  # a repeatable flag; one value needs no list
+                several = value if isinstance(value, list | tuple) else [value]
+                object.__setattr__(self, field.name, tuple(each for each in several if each is not None))
+                continue
             if value is None and type(None) in kinds:
                 continue
             if kinds[0] in (bool, int, float, str):
@@ -70,3 +81,34 @@ class Settings:
                 low, high = rules["low"], rules["high"]
                 allowed = f"at least {low:,}" if high == math.inf else f"between {low:,} and {high:,}"
                 require(low <= value <= high and value != math.inf, f"{name} {value}: must be {allowed}.")
+
+
+class Origin(enum.IntEnum):
+    """Where a value came from. Each overrides those before it."""
+
+    DEFAULT = enum.auto()
+    PARENT = enum.auto()
+    STORE = enum.auto()  # what its features allow
+    RECIPE = enum.auto()
+    FLAG = enum.auto()
+
+
+class Choices:
+    """Values for some classes of settings, each with its origin."""
+
+    def __init__(self, *classes: type[Settings]) -> None:
+        fields = [field for each in classes for field in dataclasses.fields(each)]
+        self._follows = {field.name: field.metadata.get("follows") for field in fields}
+        self.values: dict[str, Any] = {}
+        self.origins: dict[str, Origin] = {}
+
+    def set(self, values: Mapping[str, Any], origin: Origin) -> None:
+        changed = {name for name, value in values.items() if self.values.get(name) != value}
+        for name in [name for name in self.values if self._follows.get(name) in changed and not self.asked(name)]:
+            del self.values[name], self.origins[name]
+        self.values |= values
+        self.origins |= dict.fromkeys(values, origin)
+
+    def asked(self, name: str) -> bool:
+        """Whether the user chose the value, so that it must be honoured or refused."""
+        return self.origins.get(name, Origin.DEFAULT) >= Origin.RECIPE

@@ -3,7 +3,7 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from ..core.errors import require
@@ -14,6 +14,7 @@ from .scoring import score
 from .significance import Estimate, bootstrap
 
 SHOWN = ("Bleu_1", "Bleu_4", "ROUGE_L", "CIDEr")
+_NOT_COMPARED = ("backbone", "detector", "device")
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Compared:
 
 def compare(runs: Sequence[Run], split: str, options: Mapping[str, Any]) -> list[Compared]:
     """Decodes the split with each run, at its own defaults unless `options` (the flags of `cap eval`) say otherwise."""
-    decoded = [decode_split([run], split, EvalSettings.for_run(run.config["training"], options)) for run in runs]
+    decoded = [decode_split([run], split, EvalSettings.for_run(run.config.training, options)) for run in runs]
     references = references_of(decoded[0].store, decoded[0].rows)
     require(references, f"{decoded[0].store.path}: its {decoded[0].split} images have no captions to score against.")
     for run, each in zip(runs, decoded, strict=True):
@@ -46,12 +47,10 @@ def compare(runs: Sequence[Run], split: str, options: Mapping[str, Any]) -> list
 
 def settings_of(run: Run) -> dict[str, Any]:
     config = run.config
-    features = {kind: f"{recipe['model']} ({digest(recipe, 4)})" for kind, recipe in run.recipes.items()}
-    training = {
-        name: value for name, value in config["training"].items() if name not in ("backbone", "detector", "device")
-    }
-    data = {"data": config["store"]["content"], "from": config.get("parent")}
-    return {"model": config["model"], **features, **data, **config["options"], **training}
+    features = {kind: f"{each.model} ({each.fingerprint(4)})" for kind, each in config.networks.items()}
+    training = {name: value for name, value in asdict(config.training).items() if name not in _NOT_COMPARED}
+    data = {"data": config.store.content, "from": config.parent}
+    return {"model": config.model, **features, **data, **config.options, **training}
 
 
 def differences(runs: Sequence[Run]) -> dict[str, list[Any]]:

@@ -6,45 +6,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from ..core.console import notice
-from ..core.device import PRECISIONS, choose_device, choose_precision, precision_here
+from ..core.device import choose_device
 from ..core.errors import require, some
 from ..core.files import write_json
 from ..core.ranks import Ranks, join
 from ..core.settings import refuse_unknown, setting
 from ..core.store import FeatureStore
-from ..core.store.loader import Loader
-from ..core.store.selection import set_with_recipe
-from ..core.text.cider import Cider
-from ..core.text.vocabulary import END, lacks_spaces
-from ..trained.decoding import Caption, DecodeSettings, Ensemble
-from ..trained.run import PHASES, Run, Trained
+from ..core.text.vocabulary import lacks_spaces
+from ..trained.decoding import Caption
+from ..trained.loading import RunSettings, ensemble_of, load_for_store
+from ..trained.run import Run, open_runs
 from .metrics import choose_metrics
 from .scoring import Scores, score
-
-
-@dataclass(frozen=True, kw_only=True)
-class RunSettings(DecodeSettings):
-    """How to load a run and decode with it."""
-
-    phase: str | None = setting(None, "Take this phase's best weights, not the best of all.", choices=PHASES)
-    decoder: str | None = setting(None, "FILE.py:CLASS, for a run of your own decoder.")
-    weights: Path | None = setting(None, "The backbone's weights, if they are not where they were.")
-    precision: str = setting("auto", "auto is the run's, if this hardware has it.", choices=PRECISIONS)
-    device: str = setting("auto", "auto, cpu, mps, cuda or cuda:N.")
-
-    def ensemble(self, runs: Sequence[Run], members: Sequence[Trained], device: torch.device) -> Ensemble:
-        for run in runs[1:]:
-            require(
-                run.vocabulary == runs[0].vocabulary,
-                f"{run.folder}: its vocabulary differs from that of {runs[0].folder}, so they cannot be an ensemble.",
-            )
-        trained = precision_here(runs[0].config["machine"]["precision"], device)
-        precision = trained if self.precision == "auto" else choose_precision(self.precision, device)
-        frequencies = Cider.from_arrays(**runs[0].references(), end=END) if self.consensus else None
-        return Ensemble(members, runs[0].vocabulary, device, precision, frequencies=frequencies)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,30 +62,16 @@ def scoring_tokenizer(references: dict[int | str, list[str]]) -> str:
     return "chars" if lacks_spaces([captions[0] for captions in references.values()]) else "ptb"
 
 
-def load_for_store(
-    run: Run, store: FeatureStore, settings: EvalSettings, device: torch.device
-) -> tuple[Trained, Loader]:
-    if not run.tuned:
-        sets = {kind: set_with_recipe(store, recipe) for kind, recipe in run.recipes.items()}
-        return run.load(device, phase=settings.phase, own=settings.decoder), Loader(store, sets, run.fields, device)
-    from ..vision.tuned_backbone import StoreBackbone
-
-    sets = {kind: set_with_recipe(store, recipe) for kind, recipe in run.recipes.items() if kind != "grid"}
-    weights = settings.weights or run.origin("grid")
-    tuned = StoreBackbone(store, run.recipes["grid"], weights, settings.images, device)
-    trained = run.load(device, phase=settings.phase, own=settings.decoder, backbone=tuned.module)
-    return trained, Loader(store, sets, run.fields, device, backbone=tuned)
-
-
 def decode_split(runs: Sequence[Run], split: str, settings: EvalSettings) -> Decoded:
     store = FeatureStore(settings.features or runs[0].store_path())
     rows, name = store.rows(split), store.split_name(split)
     require(len(rows), f"{store.path}: has no {name} images. Its splits are: {some(store.describe()['splits'])}.")
     device = choose_device(settings.device)
     ranks = join(device)
-    members, loaders = zip(*(load_for_store(run, store, settings, device) for run in runs), strict=True)
+    loaded = [load_for_store(run, store, settings, device, settings.images) for run in runs]
+    members, loaders = zip(*loaded, strict=True)
     notice(f"Captioning the {len(rows):,} {name} images of {store.path} with {some(run.folder for run in runs)}.")
-    ensemble = settings.ensemble(runs, members, device)
+    ensemble = ensemble_of(runs, members, settings, device)
     rewards = sorted({reward_of(run, settings.phase) for run in runs})
     signature = [
         settings.signature(),
@@ -123,13 +84,10 @@ def decode_split(runs: Sequence[Run], split: str, settings: EvalSettings) -> Dec
 
 def reward_of(run: Run, phase: str | None) -> str:
     """What self-critical training, if any, lies behind the weights."""
-    kept = [record["phase"] for record in run.log if record["kept"]]
-    return "cider-d+end" if (phase or (kept and kept[-1])) == "scst" else "none"
-
-
-def open_runs(runs: str | Path | Sequence[str | Path] | None) -> list[Run]:
-    folders = [runs] if isinstance(runs, str | Path) else runs
-    return [Run(folder) for folder in folders] if folders else [Run.newest()]
+    kept, reward = run.log.kept, run.config.training.reward
+    if (phase or (kept and kept.phase)) != "scst":
+        return "none"
+    return "cider-d+end" if reward == "cider" else Path(reward).name
 
 
 def evaluate(
@@ -146,7 +104,7 @@ def evaluate(
     """
     refuse_unknown(options, EvalSettings.names(), "evaluate")
     chosen, opened = choose_metrics(metrics), open_runs(runs)
-    decoded = decode_split(opened, split, EvalSettings.for_run(opened[0].config["training"], options))
+    decoded = decode_split(opened, split, EvalSettings.for_run(opened[0].config.training, options))
     if not decoded.ranks.first:
         return None
     if predictions:

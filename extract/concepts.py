@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from threading import Event
-from typing import Any
 
 import numpy as np
 import torch
@@ -19,6 +18,7 @@ from ..core.files import digest, scratch_file
 from ..core.prefetch import cores
 from ..core.store import FeatureStore
 from ..core.store.index import FeatureSet, StoreFile
+from ..core.store.provenance import Provenance
 from ..core.store.shards import is_intact, publish, writing_shard
 from ..core.text.stop_words import STOP_WORDS
 from ..core.text.vocabulary import lacks_spaces, split_words
@@ -34,7 +34,7 @@ def concept_set(store: FeatureStore, grid: FeatureSet, count: int, device: torch
     captions = [store.captions(row) for row in rows]
     basis = digest([[shard.name for shard in grid.shards], rows.tolist(), captions, count])
     old = store.sets.get(name)
-    if old and old.recipe["basis"] == basis:
+    if old and old.provenance.basis == basis:
         paths = [store.folder / file.name for file in old.files]
         if all(path.exists() and is_intact(path) for path in paths):
             return old
@@ -44,8 +44,8 @@ def concept_set(store: FeatureStore, grid: FeatureSet, count: int, device: torch
         return None
     means = torch.from_numpy(store.read(grid.name, "global", np.arange(len(store)))).to(device)
     predictor, scores, numbers = fit_and_predict(means, torch.from_numpy(rows).to(device), targets, words, count)
-    recipe = {"kind": "concepts", "model": grid.recipe["model"], "source": grid.name, "concepts": count, "basis": basis}
-    return _write(store, name, recipe, grid, predictor.cpu(), scores.cpu().numpy(), numbers.int().cpu().numpy())
+    provenance = Provenance(kind="concepts", model=grid.provenance.model, source=grid.name, concepts=count, basis=basis)
+    return _write(store, name, provenance, grid, predictor.cpu(), scores.cpu().numpy(), numbers.int().cpu().numpy())
 
 
 def concept_words(captions: Sequence[Sequence[str]]) -> tuple[list[str], Tensor]:
@@ -134,7 +134,7 @@ def _fit(
 def _write(
     store: FeatureStore,
     name: str,
-    recipe: dict[str, Any],
+    provenance: Provenance,
     grid: FeatureSet,
     predictor: ConceptPredictor,
     scores: np.ndarray,
@@ -144,14 +144,16 @@ def _write(
     paths, start = [], 0
     for place, shard in enumerate(grid.shards):
         rows = slice(start, start := start + shard.rows)
-        with writing_shard(store.folder / f"{prefix}-{place:04}-{recipe['basis']}", shard.rows, "none") as writer:
+        with writing_shard(store.folder / f"{prefix}-{place:04}-{provenance.basis}", shard.rows, "none") as writer:
             if shard.rows:
                 arrays = {"concepts": numbers[rows], "scores": scores[rows], "embeddings": embeddings[numbers[rows]]}
                 writer.put(range(shard.rows), arrays)
         paths.append(writer.path)
-    stem = store.folder / f"{prefix}-predictor-{recipe['basis']}"
+    stem = store.folder / f"{prefix}-predictor-{provenance.basis}"
     with scratch_file(stem) as partial:
         partial.write_bytes(predictor.to_bytes())
         path = publish(partial, stem, ".safetensors")
     file = StoreFile(path.name, path.stat().st_size)
-    return FeatureSet(name=name, recipe=recipe, compression="none", predictor=file, names=predictor.words).over(paths)
+    return FeatureSet(name=name, provenance=provenance, compression="none", predictor=file, names=predictor.words).over(
+        paths
+    )

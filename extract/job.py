@@ -42,14 +42,14 @@ class SetUpdate:
     network: Network | None = None
 
     def stem(self, plan: Plan, number: int) -> Path:
-        return plan.stem(self.features.name, self.features.recipe, number)
+        return plan.stem(self.features.name, self.features.provenance, number)
 
     def loaded(self, plan: Plan, device: torch.device) -> Network:
         name, origin = self.features.name, self.features.origin
         if self.network is None:
             try:
                 self.network = load_network(
-                    self.features.recipe, weights=Path(origin) if origin else None, device=device
+                    self.features.provenance, weights=Path(origin) if origin else None, device=device
                 )
             except CapError as error:
                 remedy = f"The store's set {name} is out of date and needs it; or run: cap drop {plan.path} {name}"
@@ -136,24 +136,24 @@ def _plan(path: Path, dataset: Dataset, old: Index | None, settings: ExtractSett
 
 def _jobs(settings: ExtractSettings, old: Index | None, device: torch.device) -> list[SetUpdate]:
     """The backbone's job, the detector's, and one for each other extracted set of the store."""
-    kept = [features for features in old.sets.values() if "precision" in features.recipe] if old else []
+    kept = [features for features in old.sets.values() if features.provenance.extracted] if old else []
 
     def common(model: str) -> dict[str, Any]:
         # `auto` on another machine must not start a second copy of a set.
-        earlier = [features.recipe["precision"] for features in kept if features.recipe["model"] == model]
+        earlier = [features.provenance.precision for features in kept if features.provenance.model == model]
         wanted = earlier[0] if earlier and settings.precision == "auto" else settings.precision
         return {"device": device, "precision": choose_precision(wanted, device)}
 
     def job(network: Network, weights: Path | None) -> SetUpdate:
-        model = network.recipe["model"]
-        name, origin = set_name(model, network.recipe, old), weights and str(weights.resolve())
+        model = network.provenance.model
+        name, origin = set_name(network.provenance, old), weights and str(weights.resolve())
         earlier = next((features for features in kept if features.name == name), None)
-        if not earlier and any(features.recipe["model"] == model for features in kept):
+        if not earlier and any(features.provenance.model == model for features in kept):
             notice(f"The store has {model} with other settings. That set stays; this one is called {name}.")
         compression = earlier.compression if earlier and settings.compress == "auto" else settings.compress
-        recipe, labels = network.recipe, network.label_names
+        provenance, labels = network.provenance, network.label_names
         return SetUpdate(
-            FeatureSet(name=name, recipe=recipe, compression=compression, origin=origin, names=labels), network
+            FeatureSet(name=name, provenance=provenance, compression=compression, origin=origin, names=labels), network
         )
 
     model, weights = settings.backbone, settings.weights
@@ -209,12 +209,12 @@ def _finish(
     ]
     check_failures(plan, unreadable)
     index, earlier = build_index(plan, unreadable, folder=folder), list(old.sets.values()) if old else []
-    sets += [imported_set(plan.path, index, features) for features in earlier if "imported" in features.recipe]
+    sets += [imported_set(plan.path, index, features) for features in earlier if features.provenance.imported]
 
     # Another part may have fitted the concepts a moment ago.
     latest = FeatureStore(plan.path).sets if plan.path.exists() else {}
     draft = FeatureStore(plan.path, _index=replace(index, sets=latest | {each.name: each for each in sets}))
-    counts = {each.recipe["source"]: each.recipe["concepts"] for each in earlier if each.kind == "concepts"}
+    counts = {each.provenance.source: each.provenance.concepts for each in earlier if each.kind == "concepts"}
     if settings.concepts:
         counts[sets[0].name] = settings.concepts
     sets += filter(None, [concept_set(draft, draft.sets[name], count, device) for name, count in counts.items()])

@@ -10,15 +10,14 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from ..core.device import choose_device
+from ..core.device import choose_device, seeded
 from ..core.errors import require
-from ..core.files import digest
 from ..core.prefetch import prefetched
 from ..core.settings import refuse_unknown, setting
 from ..core.store.loader import SOURCES, Features
-from ..evaluate.runs import RunSettings, open_runs
 from ..trained.decoding import Caption
-from ..trained.run import Run
+from ..trained.loading import RunSettings, ensemble_of, load_trained
+from ..trained.run import Run, open_runs
 from ..vision.backbones import Backbone
 from ..vision.batching import Batcher, Photograph, Prepared, decoding_threads, prepare
 from ..vision.images import UnreadableImage
@@ -46,22 +45,22 @@ class Pipeline:
 
     def __init__(self, runs: Sequence[Run], settings: CaptionSettings) -> None:
         self.runs, self.settings, device = runs, settings, choose_device(settings.device)
-        self._networks: dict[str, Network] = {}  # by their recipes' hashes, so an ensemble shares them
+        self._networks: dict[str, Network] = {}  # by their provenance, so an ensemble shares them
         members = []
         for run in runs:
             run.decoder_class(settings.decoder)  # the quick refusals come before any network is loaded
             run.weights_path(settings.phase)
-            networks = {kind: self._network(run, kind, device) for kind in run.recipes}
+            networks = {kind: self._network(run, kind, device) for kind in run.config.networks}
             grid = networks.get("grid")
-            tuned = grid.trainable() if run.tuned and isinstance(grid, Backbone) else None
-            members.append(run.load(device, phase=settings.phase, own=settings.decoder, backbone=tuned))
-        self._ensemble = settings.ensemble(runs, members, device)
+            members.append(load_trained(run, settings, device, grid if isinstance(grid, Backbone) else None))
+        self._ensemble = ensemble_of(runs, members, settings, device)
 
     @classmethod
     def open(cls, runs: str | Path | Sequence[str | Path] | None, options: Mapping[str, Any]) -> Self:
         refuse_unknown(options, CaptionSettings.names(), "Captioning")
         opened = open_runs(runs)
-        return cls(opened, CaptionSettings.for_run(opened[0].config["training"], options))
+        with seeded(torch.device("cpu"), 0):  # building layers draws random numbers, which are the caller's
+            return cls(opened, CaptionSettings.for_run(opened[0].config.training, options))
 
     @property
     def chunk_size(self) -> int:
@@ -108,7 +107,7 @@ class Pipeline:
 
             return Batcher(self._networks[key], which, deliver)
 
-        frozen = {digest(recipe) for run in self.runs for recipe in _frozen_recipes(run)}
+        frozen = {key for run in self.runs for key in _frozen_networks(run)}
         batchers = [batcher(which, key) for which, key in enumerate(self._networks) if key in frozen]
         failures: dict[int, UnreadableImage] = {}
         for place, photograph in enumerate(photographs):
@@ -116,7 +115,7 @@ class Pipeline:
                 failures[place] = photograph
                 continue
             for (key, network), pixels in zip(self._networks.items(), photograph.pixels, strict=True):
-                tuned = network.recipe["kind"] == "grid" and any(run.tuned for run in self.runs)
+                tuned = isinstance(network, Backbone) and any(run.config.training.finetune for run in self.runs)
                 rows[key][place] = {"pixels": pixels.numpy()} if tuned else {}
             for each in batchers:
                 each.add(place, photograph)
@@ -126,9 +125,12 @@ class Pipeline:
         return stacked, failures
 
     def _features(self, run: Run, arrays: dict[str, Arrays]) -> Features:
-        by_kind = {kind: arrays[digest(recipe)] for kind, recipe in run.recipes.items()}
-        sources = {name: SOURCES[name] for name in run.fields if not (run.tuned and SOURCES[name][0] == "grid")}
-        sources |= {"pixels": ("grid", "pixels")} if run.tuned else {}
+        by_kind = {kind: arrays[each.fingerprint()] for kind, each in run.config.networks.items()}
+        sources = {name: SOURCES[name] for name in run.config.fields}
+        if run.config.training.finetune:
+            sources = {name: each for name, each in sources.items() if each[0] != "grid"} | {
+                "pixels": ("grid", "pixels")
+            }
         tensors = {name: torch.from_numpy(by_kind[kind][array]) for name, (kind, array) in sources.items()}
         return Features(**tensors).to(self._ensemble.device)
 
@@ -136,25 +138,27 @@ class Pipeline:
         self, features: Features, found: list[list[Caption]], arrays: dict[str, Arrays]
     ) -> list[Explanation]:
         run = self.runs[0]
-        objects = arrays[digest(run.recipes["objects"])] if "objects" in run.recipes else {}
+        detector = run.config.networks.get("objects")
+        objects = arrays[detector.fingerprint()] if detector else {}
         return trace(self._ensemble, run, features, [captions[0] for captions in found], objects)
 
     def _network(self, run: Run, kind: str, device: torch.device) -> Network:
-        recipe = run.recipes[kind]
+        provenance = run.config.networks[kind]
         require(
-            "imported" not in recipe,
-            f"{run.folder}: was trained on imported object features ({recipe.get('imported')}). cap does not have the "
+            not provenance.imported,
+            f"{run.folder}: was trained on imported object features ({provenance.imported}). cap does not have the "
             "detector that made them, so it cannot caption new photographs. Import their features and use "
             "`cap eval --predictions`, or train on features from `cap extract`.",
         )
-        if (key := digest(recipe)) not in self._networks:
+        if (key := provenance.fingerprint()) not in self._networks:
             given = self.settings.weights if kind == "grid" else self.settings.detector_weights
-            self._networks[key] = load_network(recipe, weights=given or run.origin(kind), device=device)
+            self._networks[key] = load_network(provenance, weights=given or run.origin(kind), device=device)
         return self._networks[key]
 
 
-def _frozen_recipes(run: Run) -> list[dict[str, Any]]:
-    return [recipe for kind, recipe in run.recipes.items() if not (kind == "grid" and run.tuned)]
+def _frozen_networks(run: Run) -> list[str]:
+    tuned = "grid" if run.config.training.finetune else None
+    return [each.fingerprint() for kind, each in run.config.networks.items() if kind != tuned]
 
 
 def _stack(rows: list[Arrays]) -> Arrays:

@@ -1,18 +1,23 @@
 """A batch of captions to be scored, laid out so that no work goes into padding."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..core.store.loader import to_device
-from ..core.text.vocabulary import END
+from ..core.text.tokenizers import SpecialTokens
 from .memory import Memory
 
 # oneDNN compiles a matrix product for each new number of rows, and CUDA graphs are captured for each shape.
 _ROW_MULTIPLE, _STEP_MULTIPLE = 8, 4
+_USUAL = SpecialTokens()
+
+
+def _round_up(count: Any, multiple: int) -> Any:
+    return count + -count % multiple
 
 
 @dataclass(frozen=True)
@@ -40,23 +45,30 @@ class Captions:
         *,
         dense: bool = False,
         rounded: bool = False,
+        special: SpecialTokens = _USUAL,
     ) -> Self:
-        """Takes [rows, steps] of words, END included, and each row's length and weight.
+        """Takes [rows, steps] of words, the end included, and each row's length and weight.
 
         With `dense`, padding stays, at zero weight, so that the shapes are the same from batch to batch.
         With `rounded`, a little of it stays, so that there are few different shapes.
         """
         rows, steps = len(targets), max(1, int(lengths.max()))
-        steps += -steps % _STEP_MULTIPLE * dense
-        real = np.arange(steps) < lengths[:, None]
-        padded = np.full((rows, steps + 1), END)
+        if dense:
+            steps = _round_up(steps, _STEP_MULTIPLE)
+        real = np.arange(steps) < lengths[:, None]  # [rows, steps]
+        padded = np.full((rows, steps + 1), special.end)
+        padded[:, 0] = special.start
         padded[:, 1:][real] = targets[np.arange(targets.shape[1]) < lengths[:, None]]
         kept = np.ones_like(real) if dense else real
 
-        order = np.argsort(-kept.sum(1), kind="stable")
-        active = np.minimum(np.maximum(-(-kept.sum(0) // _ROW_MULTIPLE), 1) * _ROW_MULTIPLE, rows)
+        # Step by step, the longest rows come first, so that each step needs only the first few.
+        order = np.argsort(-kept.sum(axis=1), kind="stable")
+        rank_of_row = np.argsort(order)
+        active = _round_up(kept.sum(axis=0), _ROW_MULTIPLE).clip(min(_ROW_MULTIPLE, rows), rows)
+        first_of_step = np.cumsum(active) - active
         step, rank = np.nonzero(np.arange(rows) < active[:, None])
-        kept = np.argsort(order)[:, None] < active if rounded else kept
+        if rounded:
+            kept = rank_of_row[:, None] < active
         row, position = np.nonzero(kept)
         arrays = {
             "words": padded[:, :-1][kept],
@@ -66,7 +78,7 @@ class Captions:
             "order": order,
             "step_rows": order[rank],
             "step_words": padded[order[rank], step],
-            "from_steps": (np.cumsum(active) - active)[position] + np.argsort(order)[row],
+            "from_steps": first_of_step[position] + rank_of_row[row],
         }
         return cls(rows, steps, tuple(active.tolist()), **{name: torch.tensor(each) for name, each in arrays.items()})
 

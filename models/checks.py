@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..core.device import seeded
 from ..core.store.loader import Features
-from ..core.text.vocabulary import END
+from ..core.text.tokenizers import END
 from .captions import Captions
 from .decoder import Decoder, Shapes
 from .search import SearchState

@@ -34,6 +34,16 @@ class CnnOptions(Settings):
     initial_std: float = setting(0.0, "Start from a truncated normal this wide; 0 scales it to each layer.")
 
 
+class CausalConvolution(Linear):
+    """A convolution over the words so far (eq. 1-2): one product with each position's last k inputs, oldest first.
+
+    It gives h_a and h_b side by side.
+    """
+
+    def __init__(self, kernel: int, width: int) -> None:
+        super().__init__(kernel * width, 2 * width)
+
+
 class Cnn(Decoder):
     """Gated convolutions over the words so far, each of which attends to the patches."""
 
@@ -51,12 +61,10 @@ class Cnn(Decoder):
         if options.project:
             self.project = Projection(shapes.channels, WidthOptions(width=channels, dropout=options.dropout))
             self.positions = nn.Parameter(0.1 * torch.randn(shapes.cells, channels))
-        # A convolution is a linear layer over a window of words, oldest first. It gives h_a and h_b side by side.
-        self.convolutions = nn.ModuleList(Linear(options.kernel * width, 2 * width) for _ in range(options.layers))
+        self.convolutions = nn.ModuleList(CausalConvolution(options.kernel, width) for _ in range(options.layers))
         self.from_attention = nn.ModuleList(Linear(channels, 2 * width, bias=False) for _ in range(attending))
-        self.keys = nn.ModuleList(
-            Linear(channels, width, bias=False) for _ in range(attending + 1)
-        )  # U; the top's last
+        # U of eq. 4 for each layer that attends, and last for the top.
+        self.keys = nn.ModuleList(Linear(channels, width, bias=False) for _ in range(attending + 1))
         self.predict = Linear(channels + width, options.hidden)
         self.dropout = Dropout(options.dropout)
         self.norms = nn.ModuleList(
@@ -65,10 +73,14 @@ class Cnn(Decoder):
         self.output = word_output(
             options.hidden, shapes.vocabulary, options.dropout, normalise=normalise, bias=normalise
         )
-        for parameter in self.parameters() if (std := options.initial_std) else ():
+        if options.initial_std:
+            self._initialise(options.initial_std)
+
+    def _initialise(self, std: float) -> None:
+        for parameter in self.parameters():
             if parameter.dim() > 1:
                 nn.init.trunc_normal_(parameter, std=std, a=-2 * std, b=2 * std)
-        for module in self.modules() if std else ():
+        for module in self.modules():
             if isinstance(module, Linear) and module.bias is not None:
                 nn.init.zeros_(module.bias)
 
@@ -133,6 +145,6 @@ class Cnn(Decoder):
 
     def _attend(self, memory: Memory, level: int, concepts: Tensor) -> Tensor:
         weights = (memory.group(concepts) @ memory[f"keys {level}"].mT).softmax(dim=-1)  # eq. 4-5
-        if not self.training:
+        if memory.explaining:
             memory.show("patches", memory.ungroup(weights))
         return memory.ungroup(weights @ memory["patches"])  # eq. 6

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ..core.settings import Settings
 from ..core.store.loader import Features
+from ..core.text.tokenizers import SpecialTokens
 from .captions import Captions
 from .memory import Memory
 
@@ -20,6 +21,7 @@ class Shapes:
     """The sizes of a decoder's inputs and output. Those of features that it does not read are zero or None."""
 
     vocabulary: int
+    special: SpecialTokens = SpecialTokens()
     cells: int = 0
     channels: int = 0  # of a patch
     object_channels: int = 0
@@ -53,6 +55,11 @@ class Decoder(nn.Module):
     @classmethod
     def defaults(cls, images: int) -> Mapping[str, Any]:
         """Settings that suit this many training images. Recipes and flags override them."""
+        return {}
+
+    @classmethod
+    def for_features(cls, kinds: set[str]) -> Mapping[str, Any]:
+        """Settings that follow from the kinds of feature set in the store, such as `grid` and `objects`."""
         return {}
 
     @classmethod

@@ -21,6 +21,7 @@ class Memory:
     per_image: int
     places: Tensor  # [rows]
     shown: dict[str, Tensor] = field(default_factory=dict)
+    explaining: bool = False  # whether anyone will look at `shown`
 
     @classmethod
     def of(cls, tensors: dict[str, Tensor], per_image: int) -> Self:

@@ -1,6 +1,8 @@
 """HAN's pyramid of features: patches, objects and concepts, each brought to the decoder's width."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,8 +10,8 @@ from torch import Tensor, nn
 from ..core.errors import require
 from ..core.settings import Settings, setting
 from ..core.store.loader import Features
-from ..core.text.vocabulary import END
-from .decoder import Shapes
+from ..core.text.tokenizers import END
+from .decoder import Decoder, Shapes
 from .layers import Dropout, Linear
 
 LEVELS = {"patch": {"grid"}, "object": {"objects", "count"}, "text": {"concepts"}}  # the features that each reads
@@ -42,8 +44,17 @@ class PyramidOptions(WidthOptions):
     def level_names(self) -> list[str]:
         return self.levels.split(",")
 
-    def reads(self) -> set[str]:
-        return {"mean"}.union(*(LEVELS[level] for level in self.level_names))
+
+class PyramidDecoder(Decoder):
+    """A decoder that attends to the levels which its `PyramidOptions` name."""
+
+    @classmethod
+    def reads(cls, options: PyramidOptions) -> set[str]:
+        return {"mean"}.union(*(LEVELS[level] for level in options.level_names))
+
+    @classmethod
+    def for_features(cls, kinds: set[str]) -> Mapping[str, Any]:
+        return {} if "grid" in kinds else {"levels": "object"}
 
 
 class Projection(nn.Module):

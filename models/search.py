@@ -8,7 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from ..core.text.vocabulary import END, UNKNOWN
+from ..core.text.tokenizers import END, SpecialTokens
 from .decoder import Decoder, State
 from .memory import Memory
 
@@ -39,6 +39,10 @@ class SearchState:
     def places(self) -> Tensor:
         return self.memories[0].places
 
+    @property
+    def special(self) -> SpecialTokens:
+        return self.decoders[0].shapes.special
+
     def step(self, words: Tensor) -> tuple[Tensor, Self]:
         """[rows, vocabulary] of log-probabilities. An ensemble averages its members' probabilities."""
         logs, states = [], []
@@ -56,16 +60,17 @@ class SearchState:
         return replace(self, memories=memories, states=states)
 
 
-def _forbid(logs: Tensor, history: Tensor, no_repeat: int) -> None:
-    """Rules out the unknown word, an empty caption and, with `no_repeat`, any n-gram's second use."""
-    logs[:, UNKNOWN] = -math.inf
+def _forbid(logs: Tensor, history: Tensor, no_repeat: int, special: SpecialTokens) -> None:
+    """Rules out the banned tokens, an empty caption and, with `no_repeat`, any n-gram's second use."""
+    for tokens in special.banned:
+        logs[:, tokens.start : tokens.stop] = -math.inf
     written = history.shape[1]
     if written == 0:
-        logs[:, END] = -math.inf
+        logs[:, special.end] = -math.inf
     if 0 < no_repeat <= written:
         grams = history.unfold(1, no_repeat, 1)
         again = (grams[..., :-1] == history[:, None, written - no_repeat + 1 :]).all(dim=-1)
-        logs.scatter_(1, torch.where(again, grams[..., -1], UNKNOWN), -math.inf)
+        logs.scatter_add_(1, grams[..., -1], torch.where(again, -math.inf, 0.0))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,20 +102,21 @@ def sample(
     its log-probability.
     """
     live, per_image = search.places, search.memories[0].per_image
-    tokens = live.new_full((len(live), max_words + 1), END)
+    special, end = search.special, search.special.end
+    tokens = live.new_full((len(live), max_words + 1), end)
     lengths, scores = torch.zeros_like(live), torch.zeros(len(live), device=live.device)
-    words, going = tokens[:, 0].clone(), torch.ones_like(live, dtype=torch.bool)
+    words, going = torch.full_like(live, special.start), torch.ones_like(live, dtype=torch.bool)
     for step in range(max_words + 1):
         logs, search = search.step(words)
-        _forbid(logs, tokens[live, :step] if no_repeat else tokens[:, :step], no_repeat)
+        _forbid(logs, tokens[live, :step] if no_repeat else tokens[:, :step], no_repeat, special)
         words = sampler(logs) if sampler else logs.max(dim=-1).indices
         if step == max_words:  # there is room only for END
-            going = going & (words == END)
-        words = torch.where(going, words, END)
+            going = going & (words == end)
+        words = torch.where(going, words, end)
         tokens[live, step] = words
         lengths[live] += going
         scores[live] += torch.where(going, logs.gather(1, words[:, None])[:, 0], 0)
-        going = going & (words != END)
+        going = going & (words != end)
         if live.is_cpu or (step + 1) % _STEPS_BETWEEN_WAITS == 0:
             rows = going.nonzero()[:, 0]
             if not len(rows):
@@ -121,11 +127,13 @@ def sample(
     return tokens, lengths, scores
 
 
-def hypotheses(tokens: Tensor, lengths: Tensor, scores: Tensor, length_penalty: float) -> list[Hypothesis]:
+def hypotheses(
+    tokens: Tensor, lengths: Tensor, scores: Tensor, length_penalty: float, end: int = END
+) -> list[Hypothesis]:
     """The rows that `sample` gave."""
     found = []
     for row, length, score in zip(tokens.tolist(), lengths.tolist(), scores.tolist(), strict=True):
-        finished = row[length - 1] == END
+        finished = row[length - 1] == end
         found.append(Hypothesis(row[: length - finished], score / length**length_penalty, finished))
     return found
 
@@ -139,18 +147,18 @@ def beam_search(
     A caption ends when its END is among the step's best `beam` continuations. An image leaves the batch once no open
     caption could beat its ended ones. If none ever ends, the best open ones are given.
     """
-    live = search.places
+    live, special, end = search.places, search.special, search.special.end
     images, device = len(live), live.device
     history, scores = live.new_zeros(images, 1, 0), torch.zeros(images, 1, device=device)
-    ended = live.new_full((images, count, max_words), END)
+    ended = live.new_full((images, count, max_words), end)
     ended_scores = torch.full((images, count), -math.inf, device=device)
-    words = torch.full_like(live, END)
+    words = torch.full_like(live, special.start)
     for step in range(max_words + 1):
         logs, search = search.step(words)
-        _forbid(logs, history.flatten(0, 1), no_repeat)
+        _forbid(logs, history.flatten(0, 1), no_repeat, special)
         width = scores.shape[1]
-        ending = scores + logs[:, END].view(-1, width)
-        logs[:, END] = -math.inf
+        ending = scores + logs[:, end].view(-1, width)
+        logs[:, end] = -math.inf
         # An image's best continuations are among each row's own best, so the vocabulary is never sorted.
         own_scores, own_words = logs.topk(min(beam, logs.shape[1]))
         candidates = (scores[..., None] + own_scores.unflatten(0, (-1, width))).flatten(1)
@@ -160,7 +168,7 @@ def beam_search(
         bar = both.topk(min(beam, both.shape[1])).values[:, -1:]
         ending = torch.where(ending >= bar, ending / (step + 1) ** length_penalty, -math.inf)
         ended_scores[live], best = torch.cat([ended_scores[live], ending], dim=1).topk(count)
-        padded = torch.nn.functional.pad(history, (0, max_words - step), value=END)
+        padded = torch.nn.functional.pad(history, (0, max_words - step), value=end)
         ended[live] = torch.cat([ended[live], padded], dim=1).take_along_dim(best[..., None], dim=1)
         if step == max_words:
             break
@@ -175,15 +183,15 @@ def beam_search(
         places = live[:, None] * scores.shape[1] + torch.arange(scores.shape[1], device=device)
         search = search.keep((going[:, None] * width + parents).flatten(), places.flatten(), scores.shape[1])
 
-    found = [_listed(*pair, True) for pair in zip(ended.tolist(), ended_scores.tolist(), strict=True)]
+    found = [_listed(*pair, True, end) for pair in zip(ended.tolist(), ended_scores.tolist(), strict=True)]
     open_scores = (scores / max_words**length_penalty).tolist()
     for image, tokens, values in zip(live.tolist(), history.tolist(), open_scores, strict=True):
-        found[image] = found[image] or _listed(tokens, values, False)[:count]
+        found[image] = found[image] or _listed(tokens, values, False, end)[:count]
     return found
 
 
-def _listed(rows: list[list[int]], scores: list[float], finished: bool) -> list[Hypothesis]:
+def _listed(rows: list[list[int]], scores: list[float], finished: bool, end: int) -> list[Hypothesis]:
     pairs = zip(rows, scores, strict=True)
     return [
-        Hypothesis([word for word in row if word != END], score, finished) for row, score in pairs if score > -math.inf
+        Hypothesis([word for word in row if word != end], score, finished) for row, score in pairs if score > -math.inf
     ]

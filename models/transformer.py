@@ -13,10 +13,10 @@ from ..core.errors import require
 from ..core.settings import setting
 from ..core.store.loader import Features
 from .captions import Captions
-from .decoder import Decoder, Shapes, State
+from .decoder import Shapes, State
 from .layers import Dropout, Embedding, Linear, word_output
 from .memory import Memory
-from .pyramid import LARGE, SHOWN_AS, Pyramid, PyramidOptions
+from .pyramid import LARGE, SHOWN_AS, Pyramid, PyramidDecoder, PyramidOptions
 from .recipes import TRANSFORMER_BEST
 
 
@@ -32,12 +32,19 @@ class TransformerOptions(PyramidOptions):
         require(self.width % (2 * self.heads) == 0, f"--width {self.width}: must be a multiple of twice --heads.")
 
 
-def attend(queries: Tensor, keys_values: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
-    """From [batch, queries, heads, size] and [batch, 2, heads, slots, size] to [batch, queries, width], and weights."""
+def attend(queries: Tensor, keys_values: Tensor, visible: Tensor | None = None, *, causal: bool = False) -> Tensor:
+    """From [batch, queries, heads, size] and [batch, 2, heads, slots, size] to [batch, queries, width]."""
     keys, values = keys_values.unbind(1)
-    scores = (queries.transpose(1, 2) / math.sqrt(queries.shape[-1])) @ keys.mT
-    weights = (scores if bias is None else scores + bias.to(scores.dtype)).softmax(dim=-1)
-    return (weights @ values).transpose(1, 2).flatten(2), weights
+    attended = F.scaled_dot_product_attention(queries.transpose(1, 2), keys, values, visible, is_causal=causal)
+    return attended.transpose(1, 2).flatten(2)
+
+
+def attention_weights(queries: Tensor, keys_values: Tensor, visible: Tensor | None) -> Tensor:
+    """[batch, queries, slots]: the weights that `attend` uses, averaged over the heads."""
+    scores = queries.transpose(1, 2) @ keys_values[:, 0].mT / math.sqrt(queries.shape[-1])
+    if visible is not None:
+        scores = scores.masked_fill(~visible, -math.inf)
+    return scores.softmax(dim=-1).mean(dim=1)
 
 
 class Block(nn.Module):
@@ -53,15 +60,15 @@ class Block(nn.Module):
     def forward(
         self, x: Tensor, memory: Memory, image: Tensor, look_back: Callable[[Tensor], Tensor]
     ) -> tuple[Tensor, Tensor]:
-        """`look_back` is self-attention, from [rows, 3, heads, size] to [rows, width]."""
+        """`look_back` is self-attention, from [rows, 3, heads, size] to [rows, width]. Also returns the queries."""
         x = x + self.dropout(self.own_out(look_back(self.own(self.norms[0](x)).unflatten(-1, (3, self.heads, -1)))))
         queries = memory.group(self.query(self.norms[1](x))).unflatten(-1, (self.heads, -1))
-        attended, weights = attend(queries, image, memory.tensors.get("bias"))
+        attended = attend(queries, image, memory.tensors.get("visible"))
         x = x + self.dropout(self.image_out(memory.ungroup(attended)))
-        return x + self.dropout(self.narrow(F.relu(self.widen(self.norms[2](x))))), weights
+        return x + self.dropout(self.narrow(F.relu(self.widen(self.norms[2](x))))), queries
 
 
-class Transformer(Decoder):
+class Transformer(PyramidDecoder):
     """Pre-norm blocks with cached keys, attending to the slots of all the chosen levels at once."""
 
     Options = TransformerOptions
@@ -84,10 +91,6 @@ class Transformer(Decoder):
         small = {"width": 256, "heads": 4, "layers": 2, "dropout": 0.3, "lr": 2e-3, "scst_lr": 1e-4}
         return ({"dropout": 0.2, "lr": 5e-4} if images >= LARGE else small) | {"scst_dropout": False}
 
-    @classmethod
-    def reads(cls, options: TransformerOptions) -> set[str]:
-        return options.reads()
-
     def encode(self, features: Features) -> dict[str, Tensor]:
         out = self.pyramid(features, self.embedding)
         kinds = self.kinds.to(out["global"].dtype)
@@ -96,8 +99,9 @@ class Transformer(Decoder):
             keys_values = block.get_submodule("image")(slots).unflatten(-1, (2, self.options.heads, -1))
             out[f"block {number}"] = keys_values.permute(0, 2, 3, 1, 4).contiguous()
         if "missing" in out:
-            masks = [out["missing"] if level == "object" else out[level][..., 0] > math.inf for level in self.levels]
-            out["bias"] = torch.where(torch.cat(masks, dim=1), -math.inf, 0.0)[:, None, None]
+            visible = [torch.ones_like(out[level][..., 0], dtype=torch.bool) for level in self.levels]
+            visible[self.levels.index("object")] = ~out["missing"]
+            out["visible"] = torch.cat(visible, dim=1)[:, None, None]
         return out | {"image": self.image(out["global"])}
 
     def start(self, memory: Memory) -> State:
@@ -110,16 +114,14 @@ class Transformer(Decoder):
 
         def look_back(own: Tensor) -> Tensor:
             caches.append(torch.cat([state[len(caches)], own[:, 1:, :, None]], dim=3))
-            return attend(own[:, :1], caches[-1], None)[0][:, 0]
+            return attend(own[:, :1], caches[-1])[:, 0]
 
         return self._blocks(memory, words, torch.full_like(words, state[0].shape[3]), look_back), tuple(caches)
 
     def forward(self, memory: Memory, captions: Captions) -> Tensor:
-        causal = torch.full((captions.steps, captions.steps), -math.inf, device=captions.words.device).triu(1)
-
         def look_back(own: Tensor) -> Tensor:
             queries, keys_values = captions.pad(own).split([1, 2], dim=2)
-            return captions.pack(attend(queries.squeeze(2), keys_values.permute(0, 2, 3, 1, 4), causal)[0])
+            return captions.pack(attend(queries.squeeze(2), keys_values.permute(0, 2, 3, 1, 4), causal=True))
 
         return self._blocks(captions.by_token(memory), captions.words, captions.positions, look_back)
 
@@ -129,11 +131,14 @@ class Transformer(Decoder):
         half = self.options.width // 2
         angles = positions[:, None] * (-math.log(10_000) / half * torch.arange(half, device=words.device)).exp()
         x = self.dropout(self.embedding(words)) + torch.cat([angles.sin(), angles.cos()], dim=-1) + memory.rows("image")
-        weights = x
         for number, block in enumerate(self.blocks):
-            x, weights = block(x, memory, memory[f"block {number}"], look_back)
-        if not self.training:
-            shares = memory.ungroup(weights.mean(dim=1)).split([memory[level].shape[1] for level in self.levels], -1)
-            for level, share in zip(self.levels, shares, strict=True):
-                memory.show(SHOWN_AS[level], share[:, 1:] if level == "object" else share)
+            image = memory[f"block {number}"]
+            x, queries = block(x, memory, image, look_back)
+            if memory.explaining and block is self.blocks[-1]:
+                self._show(memory, attention_weights(queries, image, memory.tensors.get("visible")))
         return x
+
+    def _show(self, memory: Memory, weights: Tensor) -> None:
+        shares = memory.ungroup(weights).split([memory[level].shape[1] for level in self.levels], dim=-1)
+        for level, share in zip(self.levels, shares, strict=True):
+            memory.show(SHOWN_AS[level], share[:, 1:] if level == "object" else share)

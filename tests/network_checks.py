@@ -7,6 +7,7 @@ import pytest
 import torch
 from PIL import Image
 
+from cap.core.store.provenance import Provenance
 from cap.vision.recorded_network import load_network
 
 CPU = {"device": torch.device("cpu"), "precision": "fp32"}
@@ -41,8 +42,12 @@ def assert_repeatable_and_alone(network):
 
 def assert_exports(network, folder):
     network.save(folder)
-    copy = load_network(json.loads(json.dumps(network.recipe)), weights=folder, device=network.device)
-    assert (copy.recipe, copy.label_names) == (network.recipe, network.label_names)
+    copy = load_network(
+        Provenance.from_json(json.loads(json.dumps(network.provenance.to_json()))),
+        weights=folder,
+        device=network.device,
+    )
+    assert (copy.provenance, copy.label_names) == (network.provenance, network.label_names)
     torch.testing.assert_close(run(copy, photograph(0)), run(network, photograph(0)), rtol=0, atol=0)
 
 

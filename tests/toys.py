@@ -56,7 +56,7 @@ class ToyDetector(Detector):
             quarters = [part.flatten(1) for half in image.chunk(2, 1) for part in half.chunk(2, 2)]
             features = torch.stack([torch.cat([part.mean(1), part.std(1)]) for part in quarters])
             scores, order = features[:, 3:].mean(1).sort(descending=True, stable=True)
-            order = order[scores > 0.02][: self.recipe["objects"]]
+            order = order[scores > 0.02][: self.provenance.objects]
             boxes = torch.cat([corners, corners + 0.5], 1)
             found.append(Regions(features[order], boxes[order], scores[: len(order)], order))
         return found

@@ -5,29 +5,17 @@ ahead of it, resuming takes the same steps again and writes the same files.
 """
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from torch import Tensor
 
 from ..core.files import write_bytes
-from ..trained.run import (
-    BEST,
-    CONCEPTS,
-    CONFIG,
-    LAST,
-    LOG,
-    PHASES,
-    REFERENCES,
-    VOCABULARY,
-    load_tensors,
-    phase_file,
-    save_tensors,
-)
+from ..trained.log import EpochRecord, Log
+from ..trained.run import LAST, LOG
+from ..trained.tensors import load_tensors, save_tensors
 
-RESUME, BOARD, LOCK = "resume.safetensors", "tensorboard", "train.lock"
-RUN_FILES = (RESUME, BEST, LAST, *map(phase_file, PHASES), LOG, CONFIG, VOCABULARY, CONCEPTS, REFERENCES)
+RESUME, BOARD = "resume.safetensors", "tensorboard"
 
 
 @dataclass
@@ -37,37 +25,40 @@ class Position:
     phase: str = "xe"
     epoch: int = 0  # finished in this phase
     batch: int = 0  # finished in this epoch
-    total: float = 0.0  # of their figures
+    total: float = 0.0  # of their losses or rewards
     seconds: float = 0.0  # that they took
-    log: list[dict[str, Any]] = field(default_factory=list)
-
-    def records(self, phase: str) -> list[dict[str, Any]]:
-        return [record for record in self.log if record["phase"] == phase]
+    log: Log = field(default_factory=Log)
 
 
-def save(folder: Path, position: Position, weights: dict[str, Tensor], optimiser: dict[str, Tensor]) -> None:
-    save_tensors(folder / LAST, weights)
-    write_bytes(folder / LOG, "".join(json.dumps(record) + "\n" for record in position.log).encode())
-    state = {f"weights/{name}": tensor for name, tensor in weights.items()} | optimiser
-    save_tensors(folder / RESUME, state, asdict(position))
+@dataclass(frozen=True)
+class Checkpoint:
+    position: Position
+    weights: dict[str, Tensor]
+    optimiser: dict[str, Tensor]
+
+    def save(self, folder: Path) -> None:
+        records = [record.to_json() for record in self.position.log]
+        save_tensors(folder / LAST, self.weights)
+        write_bytes(folder / LOG, "".join(json.dumps(record) + "\n" for record in records).encode())
+        state = {f"weights/{name}": tensor for name, tensor in self.weights.items()} | self.optimiser
+        save_tensors(folder / RESUME, state, vars(self.position) | {"log": records})
 
 
-def load(folder: Path) -> tuple[Position, dict[str, Tensor], dict[str, Tensor]] | None:
-    """The position, the weights and the optimiser's state, if training has saved any."""
+def load(folder: Path) -> Checkpoint | None:
     if not (folder / RESUME).exists():
         return None
-    state, position = load_tensors(folder / RESUME)
+    state, note = load_tensors(folder / RESUME)
     weights = {name.removeprefix("weights/"): state.pop(name) for name in list(state) if name.startswith("weights/")}
-    return Position(**position), weights, state
+    return Checkpoint(Position(**note | {"log": Log(map(EpochRecord.from_json, note["log"]))}), weights, state)
 
 
-def write_tensorboard(folder: Path, record: dict[str, Any]) -> None:
+def write_tensorboard(folder: Path, record: EpochRecord) -> None:
     try:
         from tensorboard.summary import Writer
     except ImportError:
         return
     writer = Writer(str(folder / BOARD))
-    for name, value in record.items():
+    for name, value in record.to_json().items():
         if isinstance(value, float):
-            writer.add_scalar(f"{record['phase']}/{name}", value, record["epoch"])
+            writer.add_scalar(f"{record.phase}/{name}", value, record.epoch)
     writer.close()

@@ -1,14 +1,14 @@
 """A split's captions as token ids, and the batches of an epoch."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from ..core.limits import MAX_TOKENS
 from ..core.ranks import Ranks
 from ..core.store import FeatureStore
-from ..core.text.cider import Cider
-from ..core.text.vocabulary import END, UNKNOWN, Encoded, Vocabulary
+from ..core.text.tokenizers import UNKNOWN, Tokenizer
+from ..core.text.vocabulary import Encoded
 from ..models.captions import Captions
 
 _MOST_REFERENCES = 10_000
@@ -27,13 +27,13 @@ class Batch:
 class Corpus:
     """The captioned images of one split."""
 
-    def __init__(self, store: FeatureStore, split: str, vocabulary: Vocabulary, max_words: int | None) -> None:
-        self.rows = store.captioned_rows(split)
+    def __init__(self, store: FeatureStore, split: str, tokenizer: Tokenizer, max_words: int | None) -> None:
+        self.store, self.tokenizer, self.rows = store, tokenizer, store.captioned_rows(split)
         captions = [store.captions(row) for row in self.rows]
         self.first = np.cumsum([0, *map(len, captions)])  # each image's first caption
-        self.encoded = Encoded.of(vocabulary.encode(caption) for each in captions for caption in each)
+        self.encoded = Encoded.of(tokenizer.encode(caption) for each in captions for caption in each)
         self.lengths = np.diff(self.encoded.offsets)
-        self.max_words = max_words or max(1, int(np.quantile(self.lengths, 0.999, method="higher")))
+        self.max_words = max_words or int(np.quantile(self.lengths, 0.999, method="higher").clip(1, MAX_TOKENS))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -42,16 +42,11 @@ class Corpus:
     def unknown_share(self) -> float:
         return float(np.mean(self.encoded.tokens == UNKNOWN))
 
-    def log_frequencies(self, vocabulary: int) -> np.ndarray:
-        """Of each token as a target, END included."""
-        counts = np.bincount(self.encoded.tokens, minlength=vocabulary) + 1.0
-        counts[END] = len(self.lengths)
+    def log_frequencies(self) -> np.ndarray:
+        """Of each token as a target, the end included."""
+        counts = np.bincount(self.encoded.tokens, minlength=len(self.tokenizer)) + 1.0
+        counts[self.tokenizer.special.end] = len(self.lengths)
         return np.log(counts / counts.sum())
-
-    @cached_property
-    def reward(self) -> Cider:
-        """CIDEr-D with END counted: without it, captions drift to endings such as "with a"."""
-        return Cider.from_arrays(self.encoded.tokens, self.encoded.offsets, self.first, end=END)
 
     def references(self) -> dict[str, np.ndarray]:
         """The captions of some thousands of evenly spaced images: enough to tell rare n-grams from common ones."""
@@ -78,9 +73,11 @@ class Corpus:
         slots = np.arange(self.counts(batch.images).max())
         numbers = (first + (slots + batch.epoch * _MOST_CAPTIONS * (held > _MOST_CAPTIONS)) % held).ravel()
         words = self.lengths[numbers]
-        # A caption that is cut gets no END, or the model would learn to stop in mid-sentence.
+        # A caption that is cut gets no end, or the model would learn to stop in mid-sentence.
         lengths = np.where(words > self.max_words, self.max_words, words + 1) * (slots < held).ravel()
         steps = np.arange(lengths.max())
         tokens = self.encoded.tokens.take(self.encoded.offsets[numbers, None] + steps, mode="clip")
         weights = np.full(len(numbers), 1 / self.counts(batch.everyone).sum())
-        return Captions.of(np.where(steps < words[:, None], tokens, END), lengths, weights, dense=dense, rounded=True)
+        special = self.tokenizer.special
+        targets = np.where(steps < words[:, None], tokens, special.end)
+        return Captions.of(targets, lengths, weights, dense=dense, rounded=True, special=special)

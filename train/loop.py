@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Generator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +18,15 @@ from ..core.errors import require
 from ..core.ranks import Ranks
 from ..core.store.loader import Features, Loader
 from ..models.decoder import Decoder
-from ..trained.run import BEST, PHASES, load_tensors, phase_file, save_tensors
+from ..trained.log import PHASES, EpochRecord, Log
+from ..trained.run import BEST, phase_file
+from ..trained.settings import TrainSettings
+from ..trained.tensors import load_tensors, save_tensors
 from . import checkpoints
-from .checkpoints import Position
+from .checkpoints import Checkpoint, Position
 from .data import Batch, Corpus
 from .objectives import OBJECTIVES
 from .optimiser import Optimiser
-from .settings import TrainSettings
 from .validation import Validation
 
 SECONDS_BETWEEN_SAVES = 300
@@ -67,28 +69,34 @@ class Trainer:
     validation: Validation
     settings: TrainSettings
     ranks: Ranks
+    at: Position = field(default_factory=Position, init=False)
+    phase: Phase = field(init=False)
+    _metrics: list[torch.Tensor] = field(default_factory=list, init=False)  # of the steps since the last check
+    _saved: float = field(default=0.0, init=False)  # when
+    _signal: int = field(default=0, init=False)  # the one that asked training to stop
 
     def run(self) -> None:
-        self.at, weights, state = checkpoints.load(self.folder) or (Position(), {}, {})
+        checkpoint, optimiser_state = checkpoints.load(self.folder), {}
         self.ranks.barrier()  # all have read the checkpoint before the first may replace it
-        if weights:
-            self.model.load_state_dict(weights)
+        if checkpoint:
+            self.at, optimiser_state = checkpoint.position, checkpoint.optimiser
+            self.model.load_state_dict(checkpoint.weights)
             notice(f"Resuming {self.folder} after {self.at.epoch} {self.at.phase} epochs and {self.at.batch} steps.")
         with self._catching_signals():
             if self.at.phase == "xe":
-                self._train(state)
+                self._train(optimiser_state)
                 if not self.settings.scst_epochs:
                     return
                 self.ranks.barrier()
                 if self.at.log:
                     self.model.load_state_dict(load_tensors(self.folder / phase_file("xe"))[0])
-                self.at, state = Position("scst", log=self.at.log), {}
-            self._train(state)
+                self.at, optimiser_state = Position("scst", log=self.at.log), {}
+            self._train(optimiser_state)
 
-    def _train(self, state: dict[str, torch.Tensor]) -> None:
+    def _train(self, optimiser_state: dict[str, torch.Tensor]) -> None:
         self.phase = Phase(self.at.phase, self.model, self.corpus, self.settings, self.ranks)
-        if state:
-            self.phase.optimiser.restore(state)
+        if optimiser_state:
+            self.phase.optimiser.restore(optimiser_state)
         self._saved = time.monotonic()
         while self.at.epoch < self.phase.epochs and not self._out_of_patience():
             self._epoch()
@@ -102,14 +110,13 @@ class Trainer:
         batches, done = everything[at.batch :], sum(len(batch.everyone) for batch in everything[: at.batch])
         crop_seed = (self.settings.seed << 20) + len(at.log)
         loaded = self.loader.batches((self.corpus.rows[batch.images] for batch in batches), crop_seed=crop_seed)
-        self._figures: list[torch.Tensor] = []
         label, began = f"{phase.name} {at.epoch + 1}/{phase.epochs}", time.monotonic() - at.seconds
         with closing(loaded), Progress(label, len(self.corpus), done=done) as progress:
             for batch, features in zip(batches, loaded, strict=True):
-                self._figures.append(phase.step(at.epoch * phase.steps_an_epoch + at.batch, features, batch))
+                self._metrics.append(phase.step(at.epoch * phase.steps_an_epoch + at.batch, features, batch))
                 at.batch, at.seconds = at.batch + 1, time.monotonic() - began
                 progress.advance(len(batch.everyone))
-                if self.loader.device.type == "cpu" or len(self._figures) == _STEPS_BETWEEN_CHECKS:
+                if self.loader.device.type == "cpu" or len(self._metrics) == _STEPS_BETWEEN_CHECKS:
                     self._check()
                 if time.monotonic() - self._saved > SECONDS_BETWEEN_SAVES:
                     self._save()
@@ -117,47 +124,41 @@ class Trainer:
         self._check(weights=True)
 
     def _check(self, *, weights: bool = False) -> None:
-        """Adds up the figures so far, and refuses to go on from numbers that are not finite."""
-        for figure in torch.stack(self._figures).tolist() if self._figures else ():
-            self.at.total += figure
-        self._figures = []
+        """Adds up the losses or rewards so far, and refuses to go on from numbers that are not finite."""
+        if self._metrics:
+            self.at.total = sum(torch.stack(self._metrics).tolist(), self.at.total)
+            self._metrics = []
+        checked = self.phase.optimiser.parameters.values() if weights else ()
         require(
-            math.isfinite(self.at.total)
-            and not (weights and any(not p.isfinite().all() for p in self.model.parameters())),
+            math.isfinite(self.at.total) and all(each.isfinite().all() for each in checked),
             f"{self.folder}: the loss is not finite in {self.at.phase} epoch {self.at.epoch + 1}. The last good "
             "checkpoint stays. Train again with a lower --lr, or with --precision fp32.",
         )
 
     def _validate(self) -> None:
         at = self.at
-        with self.phase.optimiser.averaged():
-            record: dict[str, Any] = {
-                "phase": at.phase,
-                "epoch": at.epoch + 1,
-                self.phase.objective.figure: at.total / at.batch,
-                **self.validation(self.model),
-                "seconds": round(at.seconds, 2),
-            }
-            by = self.settings.stop_on if at.phase == "xe" else "cider"
-            record["best"] = all(_better(record, other, by) for other in at.records(at.phase) if other["best"])
-            rivals = [other for other in at.records("xe") if other["best"] and at.phase != "xe"]
-            record["kept"] = record["best"] and all(_better(record, other, "cider") for other in rivals[-1:])
-            for name, wanted in ((phase_file(at.phase), record["best"]), (BEST, record["kept"])):
+        with self.phase.optimiser.with_ema():
+            measured: dict[str, Any] = {self.phase.objective.metric: at.total / at.batch, **self.validation(self.model)}
+            record = EpochRecord(phase=at.phase, epoch=at.epoch + 1, seconds=round(at.seconds, 2), **measured)
+            best = _better(record, at.log.best(at.phase), self.settings.stop_on if at.phase == "xe" else "cider")
+            kept = best and (at.phase == "xe" or _better(record, at.log.best("xe"), "cider"))
+            record = replace(record, best=best, kept=kept)
+            for name, wanted in ((phase_file(at.phase), best), (BEST, kept)):
                 if wanted and self.ranks.first:
                     save_tensors(self.folder / name, self.model.state_dict())
-        self.at = Position(at.phase, at.epoch + 1, log=[*at.log, record])
+        self.at = Position(at.phase, at.epoch + 1, log=Log([*at.log, record]))
         notice(_summary(record, self.phase.epochs))
         if self.ranks.first:
             checkpoints.write_tensorboard(self.folder, record)
 
     def _out_of_patience(self) -> bool:
-        recent = self.at.records(self.at.phase)[-self.settings.patience :]
-        return bool(self.settings.patience and recent) and not any(record["best"] for record in recent)
+        recent = self.at.log.of(self.at.phase)[-self.settings.patience :]
+        return bool(self.settings.patience and recent) and not any(record.best for record in recent)
 
     def _save(self) -> None:
         self._check(weights=True)
         if self.ranks.first:
-            checkpoints.save(self.folder, self.at, self.model.state_dict(), self.phase.optimiser.state())
+            Checkpoint(self.at, self.model.state_dict(), self.phase.optimiser.state()).save(self.folder)
         self._saved = time.monotonic()
 
     def _stop_if_asked(self) -> None:
@@ -186,17 +187,19 @@ class Trainer:
                 signal.signal(number, handler)
 
 
-def _better(record: dict[str, Any], other: dict[str, Any], by: str) -> bool:
+def _better(record: EpochRecord, other: EpochRecord | None, by: str) -> bool:
     """The loss settles equal CIDEr. Without validation images, the later epoch is the better."""
-    if "val_loss" not in record:
+    if other is None or record.val_loss is None or other.val_loss is None:
         return True
-    if by == "cider" and record["val_cider"] != other["val_cider"]:
-        return record["val_cider"] > other["val_cider"]
-    return record["val_loss"] < other["val_loss"]
+    if by == "cider" and record.val_cider != other.val_cider:
+        return (record.val_cider or 0) > (other.val_cider or 0)
+    return record.val_loss < other.val_loss
 
 
-def _summary(record: dict[str, Any], epochs: int) -> str:
-    names = {"loss": "loss", "reward": "reward", "val_loss": "validation loss", "val_cider": "CIDEr"}
-    figures = ", ".join(f"{label} {record[key]:.3f}" for key, label in names.items() if key in record)
-    best = ", best so far" * record["best"]
-    return f"{record['phase']} {record['epoch']}/{epochs}: {figures} ({duration(record['seconds'])}{best})"
+def _summary(record: EpochRecord, epochs: int) -> str:
+    named = {"loss": record.loss, "reward": record.reward, "validation loss": record.val_loss}
+    parts = [f"{name} {value:.3f}" for name, value in named.items() if value is not None]
+    if record.val_cider is not None:
+        parts.append(f"CIDEr {100 * record.val_cider:.1f}")
+    best = ", best so far" if record.best else ""
+    return f"{record.phase} {record.epoch}/{epochs}: {', '.join(parts)} ({duration(record.seconds)}{best})"

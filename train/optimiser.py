@@ -6,12 +6,13 @@ from contextlib import contextmanager
 
 import torch
 from torch import Tensor
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from ..core.ranks import Ranks
 from ..models.decoder import Decoder
-from .settings import TrainSettings
+from ..trained.settings import TrainSettings
 
-_AVERAGE_EVERY = 4  # steps
+_EMA_EVERY = 4  # steps
 _ALIGNMENT = 16  # values
 
 
@@ -44,46 +45,45 @@ class Optimiser:
             fused=True,
         )
         self.scaler = torch.GradScaler(device.type, enabled=settings.precision == "fp16")
-        self.averages = {name: each.detach().clone() for name, each in self.parameters.items() if settings.average}
+        self.ema = {name: each.detach().clone() for name, each in self.parameters.items() if settings.average}
 
     def _lay_out_gradients(self, device: torch.device) -> None:
-        """All gradients lie in one buffer, with the step's figure last: one operation sums, clips or clears them."""
+        """All gradients lie in one buffer, with the step's metric last: one operation sums, clips or clears them."""
         sizes = [each.numel() + -each.numel() % _ALIGNMENT for each in self.parameters.values()]
         self.buffer = torch.zeros(sum(sizes) + 1, device=device)
-        self.gradients, self.figure = self.buffer[:-1], self.buffer[-1]
+        self.gradients, self.metric = self.buffer[:-1], self.buffer[-1]
         for each, part in zip(self.parameters.values(), self.gradients.split(sizes), strict=True):
             each.grad = part.as_strided(each.shape, each.stride())
 
-    def backward(self, loss: Tensor, figure: Tensor) -> None:
-        """`figure` is this process's share of what the log shows."""
+    def backward(self, loss: Tensor, metric: Tensor) -> None:
+        """`metric` is this process's share of what the log shows."""
         self.scaler.scale(loss).backward()
-        self.figure.add_(figure.detach())
+        self.metric.add_(metric.detach())
 
     def step(self, number: int) -> Tensor:
-        """Takes the phase's step of this number. Returns the figure, summed over processes."""
+        """Takes the phase's step of this number. Returns the metric, summed over processes."""
         self.ranks.add_up(self.buffer)
         if self.scaler.is_enabled():
-            self.scaler.scale(self.figure)  # starts the scaler, also in a process that had no images
+            self.scaler.scale(self.metric)  # starts the scaler, also in a process that had no images
             self.scaler.unscale_(self.adam)
         if self.settings.clip:
-            self.gradients.mul_((self.settings.clip / (self.gradients.dot(self.gradients).sqrt() + 1e-6)).clamp(max=1))
+            norm = self.gradients.dot(self.gradients).sqrt()
+            self.gradients.mul_((self.settings.clip / (norm + 1e-6)).clamp(max=1))
         for group in self.adam.param_groups:
             group["lr"] = group["peak"] * rate_factor(self.settings, self.phase, number, self.steps_an_epoch)
         self.scaler.step(self.adam)
         self.scaler.update()
-        if self.averages and ((number + 1) % _AVERAGE_EVERY == 0 or (number + 1) % self.steps_an_epoch == 0):
+        if self.ema and ((number + 1) % _EMA_EVERY == 0 or (number + 1) % self.steps_an_epoch == 0):
             # Early on, the span is a fraction of the steps so far, so the random start is soon forgotten.
             span = min(self.settings.average * self.steps_an_epoch, (number + 1) / 4)
-            with torch.no_grad():
-                torch._foreach_lerp_(
-                    list(self.averages.values()), list(self.parameters.values()), min(1, _AVERAGE_EVERY / span)
-                )
-        figure = self.figure.clone()
+            update = get_ema_multi_avg_fn(decay=max(0.0, 1 - _EMA_EVERY / span))
+            update(list(self.ema.values()), list(self.parameters.values()), None)
+        metric = self.metric.clone()
         self.buffer.zero_()
-        return figure
+        return metric
 
     @contextmanager
-    def averaged(self) -> Generator[None]:
+    def with_ema(self) -> Generator[None]:
         """Puts the moving average in the weights' place for a while."""
         self._swap()
         try:
@@ -93,13 +93,13 @@ class Optimiser:
 
     @torch.no_grad()
     def _swap(self) -> None:
-        for name, average in self.averages.items():
+        for name, average in self.ema.items():
             held = self.parameters[name].clone()
             self.parameters[name].copy_(average)
             average.copy_(held)
 
     def state(self) -> dict[str, Tensor]:
-        tensors = {f"average/{name}": average for name, average in self.averages.items()}
+        tensors = {f"average/{name}": average for name, average in self.ema.items()}
         for number, values in self.adam.state_dict()["state"].items():
             tensors |= {f"adam/{number}/{key}": value for key, value in values.items()}
         if self.scaler.is_enabled():
@@ -116,7 +116,7 @@ class Optimiser:
                 laid_out = value if key == "step" else torch.empty_like(members[int(number)]).copy_(value)
                 adam.setdefault(int(number), {})[key] = laid_out
         self.adam.load_state_dict({**self.adam.state_dict(), "state": adam})
-        for name, average in self.averages.items():
+        for name, average in self.ema.items():
             average.copy_(tensors[f"average/{name}"])
         if "scaler" in tensors:
             scale, tracker = tensors["scaler"].tolist()

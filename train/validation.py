@@ -4,23 +4,22 @@ import torch
 
 from ..core.ranks import Ranks
 from ..core.store.loader import Loader
-from ..core.text.vocabulary import Vocabulary
+from ..core.text.tokenizers import Tokenizer
 from ..evaluate import score
 from ..evaluate.runs import references_of, scoring_tokenizer
 from ..evaluate.statistics import bad_endings
 from ..models.decoder import Decoder
 from ..models.fast.session import precision_scope
-from ..trained.decoding import DecodeSettings, Ensemble
-from ..trained.run import Trained
+from ..trained.decoding import DecodeSettings, Ensemble, Trained
+from ..trained.settings import TrainSettings
 from .data import Corpus
 from .objectives import caption_loss
-from .settings import TrainSettings
 
 
 class Validation:
-    def __init__(self, loader: Loader, vocabulary: Vocabulary, settings: TrainSettings, ranks: Ranks) -> None:
-        self.loader, self.vocabulary, self.settings, self.ranks = loader, vocabulary, settings, ranks
-        self.corpus = Corpus(loader.store, "val", vocabulary, settings.max_words)
+    def __init__(self, loader: Loader, tokenizer: Tokenizer, settings: TrainSettings, ranks: Ranks) -> None:
+        self.loader, self.tokenizer, self.settings, self.ranks = loader, tokenizer, settings, ranks
+        self.corpus = Corpus(loader.store, "val", tokenizer, settings.max_words)
         self.references = references_of(loader.store, self.corpus.rows)
 
     def __call__(self, model: Decoder) -> dict[str, float]:
@@ -28,8 +27,8 @@ class Validation:
         if not len(self.corpus):
             return {}
         model.eval()
-        settings, decoding = self.settings, DecodeSettings.for_run(vars(self.settings), {})
-        ensemble = Ensemble([Trained(model)], self.vocabulary, self.loader.device, settings.precision, settings.fast)
+        settings, decoding = self.settings, DecodeSettings.for_run(self.settings, {})
+        ensemble = Ensemble([Trained(model)], self.tokenizer, self.loader.device, settings.precision, settings.fast)
         texts = [found[0].text for found in ensemble.decode_rows([self.loader], self.corpus.rows, decoding, self.ranks)]
         predictions, tokenizer = dict(zip(self.references, texts, strict=True)), scoring_tokenizer(self.references)
         cider = score(predictions, self.references, metrics="cider", tokenizer=tokenizer).scores["CIDEr"]

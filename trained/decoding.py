@@ -1,7 +1,8 @@
 """From features to captions, with one trained model or an ensemble."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,11 +16,14 @@ from ..core.ranks import Ranks
 from ..core.settings import Settings, setting
 from ..core.store.loader import Features, Loader
 from ..core.text.cider import Cider
-from ..core.text.vocabulary import END, Encoded, Vocabulary
+from ..core.text.tokenizers import Tokenizer
+from ..core.text.vocabulary import Encoded
+from ..models.decoder import Decoder
+from ..models.derived import DerivedInput
 from ..models.fast.session import precision_scope
 from ..models.memory import Memory
 from ..models.search import Hypothesis, Sampler, SearchState, beam_search, hypotheses, sample
-from .run import Trained
+from .settings import TrainSettings
 
 _CONSENSUS_TEMPERATURE = 0.7  # label smoothing spreads the plain distribution over every word
 _ROWS = {"cpu": 160, "mps": 320, "cuda": 1280}  # beams or samples in a batch
@@ -44,9 +48,9 @@ class DecodeSettings(Settings):
     captions: int = setting(1, "How many captions to give for each image, with their scores.", low=1, high=MAX_BEAM)
 
     @classmethod
-    def for_run(cls, training: Mapping[str, Any], options: Mapping[str, Any]) -> Self:
+    def for_run(cls, training: TrainSettings, options: Mapping[str, Any]) -> Self:
         """`options`, over the defaults in a run's training settings."""
-        own = {name: training[name] for name in ("beam", "length_penalty", "max_words")}
+        own = {name: getattr(training, name) for name in ("beam", "length_penalty", "max_words")}
         return cls(**{**own, **options})
 
     @property
@@ -60,9 +64,23 @@ class DecodeSettings(Settings):
         return self.captions if self.sampler else max(self.beam, self.captions)
 
     def signature(self) -> str:
-        plain, searching = DecodeSettings(max_words=self.max_words), self.consensus or not self.sampler
-        unusual = [name for name in plain.names() if name == "beam" or getattr(self, name) != getattr(plain, name)]
-        return "|".join(f"{name}:{getattr(self, name)}" for name in unusual if name != "beam" or searching)
+        """The beam, the longest caption, and every other setting that is not at its default."""
+        plain = DecodeSettings()
+        named = {name for name in plain.names() if getattr(self, name) != getattr(plain, name)} | {"beam", "max_words"}
+        if self.sampler and not self.consensus:
+            named.remove("beam")
+        return "|".join(f"{name}:{getattr(self, name)}" for name in plain.names() if name in named)
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A decoder with the derived inputs that it was trained with."""
+
+    decoder: Decoder
+    derived: Mapping[str, DerivedInput] = field(default_factory=dict)
+
+    def complete(self, features: Features) -> Features:
+        return replace(features, **{name: derive(features.mean) for name, derive in self.derived.items()})
 
 
 @dataclass(frozen=True)
@@ -77,7 +95,7 @@ class Ensemble:
     """One or more trained models that share a vocabulary."""
 
     members: Sequence[Trained]
-    vocabulary: Vocabulary
+    tokenizer: Tokenizer
     device: torch.device
     precision: str
     fast: str = "auto"
@@ -96,9 +114,9 @@ class Ensemble:
             memories = [decoder.encode_images(each) for decoder, each in zip(decoders, completed, strict=True)]
             with seeded(self.device, settings.seed, batch):
                 found = self._reranked(memories, settings) if settings.consensus else self._search(memories, settings)
-        usable = all(each and all(one.score == one.score for one in each) for each in found)
+        usable = all(each and not any(math.isnan(one.score) for one in each) for each in found)
         require(usable, "The model's probabilities are not finite. Check its weights and the features.")
-        return [[Caption(self.vocabulary.decode(one.tokens), one.score, one.tokens) for one in each] for each in found]
+        return [[Caption(self.tokenizer.decode(one.tokens), one.score, one.tokens) for one in each] for each in found]
 
     def decode_rows(
         self, loaders: Sequence[Loader], rows: np.ndarray, settings: DecodeSettings, ranks: Ranks
@@ -125,7 +143,7 @@ class Ensemble:
             return beam_search(SearchState.of(decoders, memories), settings.max_words, rows, **rules)
         search = SearchState.of(decoders, memories, rows)
         written = sample(search, settings.max_words, sampler=settings.sampler, no_repeat=settings.no_repeat)
-        found = hypotheses(*written, settings.length_penalty)
+        found = hypotheses(*written, settings.length_penalty, search.special.end)
         groups = (found[start : start + rows] for start in range(0, len(found), rows))
         return [sorted(group, key=lambda one: (not one.finished, -one.score)) for group in groups]
 
@@ -137,7 +155,7 @@ class Ensemble:
         sampling = settings if settings.sampler else replace(settings, temperature=_CONSENSUS_TEMPERATURE)
         samples = self._search(memories, replace(sampling, consensus=0, captions=settings.consensus))
         pools = [searched + sampled for searched, sampled in zip(beams, samples, strict=True)]
-        ended = [[one.tokens + [END] * one.finished for one in pool] for pool in pools]
+        ended = [[one.tokens + [self.tokenizer.special.end] * one.finished for one in pool] for pool in pools]
         flat = Encoded.of(tokens for pool in ended for tokens in pool)
         images = np.repeat(np.arange(len(pools)), [len(pool) for pool in pools])
         scores = iter(self.frequencies.against(ended).score_flat(flat.tokens, np.diff(flat.offsets), images).tolist())

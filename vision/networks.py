@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 
 from ..core.errors import CapError, require, some
 from ..core.limits import MAX_IMAGE_SIZE
+from ..core.store.provenance import Provenance
 
 MIN_IMAGE_SIZE = 32  # one cell of a ResNet
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -22,7 +22,7 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 class Network(ABC):
     """A frozen network that turns photographs into features."""
 
-    recipe: dict[str, Any]  # JSON: all that decides the features, and nothing about the machine
+    provenance: Provenance
     licence: str  # of the published weights
     label_names: list[str]  # indexed by label; empty for a backbone
     batch_size: int

@@ -1,4 +1,4 @@
-"""Rebuilding the network that a recipe describes."""
+"""Rebuilding the network that a feature set's provenance describes."""
 
 from pathlib import Path
 from typing import Any
@@ -7,33 +7,31 @@ import torch
 
 from ..core.device import DTYPES
 from ..core.errors import CapError, require
+from ..core.store.provenance import Provenance
 from .backbones import load_backbone
 from .detectors import load_detector
 from .networks import Network
 
 
-def load_network(recipe: dict[str, Any], *, weights: Path | None = None, device: torch.device) -> Network:
-    """Loads the backbone or detector of `recipe`, and refuses one that would give other features."""
-    kind, model = recipe.get("kind"), recipe.get("model")
+def load_network(provenance: Provenance, *, weights: Path | None = None, device: torch.device) -> Network:
+    """Loads the backbone or detector of `provenance`, and refuses one that would give other features."""
+    model = provenance.model
     require(
-        kind in ("grid", "objects") and {"model", "size", kind} <= recipe.keys() and recipe.get("precision") in DTYPES,
+        provenance.extracted and provenance.precision in DTYPES,
         f"{model}: these features were not computed by cap extract, so they cannot be computed for new "
         "photographs. Extract features with --backbone or --detector, and train on those.",
     )
     shared: dict[str, Any] = {
         "weights": weights,
-        "size": recipe["size"],
+        "size": provenance.size,
         "device": device,
-        "precision": recipe["precision"],
+        "precision": provenance.precision,
     }
-    if kind == "grid":
-        network, flag = load_backbone(recipe["model"], grid=recipe["grid"], **shared), "--weights"
+    if provenance.kind == "grid":
+        network, flag = load_backbone(model, grid=provenance.grid, **shared), "--weights"
     else:
-        network, flag = load_detector(recipe["model"], objects=recipe["objects"], **shared), "--detector-weights"
-    differences = [
-        f"{key} is {value}, not {recipe.get(key)}" for key, value in network.recipe.items() if recipe.get(key) != value
-    ]
-    if differences:
+        network, flag = load_detector(model, objects=provenance.objects, **shared), "--detector-weights"
+    if differences := provenance.differences(network.provenance):
         raise CapError(
             f"{weights or model}: not the network that the features came from ({'; '.join(differences)}). "
             f"Give the original weights with {flag}."

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +10,7 @@ from torch import Tensor
 from ..core.errors import require
 from ..core.store import FeatureStore
 from ..core.store.index import FeatureSet
+from ..core.store.provenance import Provenance
 from .backbones import Backbone
 from .images import load_image
 from .networks import resize
@@ -23,7 +23,7 @@ class StoreBackbone:
     def __init__(
         self,
         store: FeatureStore,
-        recipe: dict[str, Any],
+        provenance: Provenance,
         weights: str | Path | None,
         images: Path | None,
         device: torch.device,
@@ -35,9 +35,9 @@ class StoreBackbone:
             f"{self._root / self._files[0]}: not there, and a tuned backbone reads the photographs. "
             "Name their folder with --images.",
         )
-        network = load_network(recipe, weights=Path(weights) if weights else None, device=device)
+        network = load_network(provenance, weights=Path(weights) if weights else None, device=device)
         assert isinstance(network, Backbone)
-        self._size, self._interpolation, self.module = recipe["size"], recipe["interpolation"], network.trainable()
+        self.network, self._size, self._interpolation = network, provenance.size, provenance.details["interpolation"]
 
     def pixels(self, row: int, random: np.random.Generator | None) -> Tensor:
         side = self._size if random is None else round(self._size * ENLARGED)
@@ -50,4 +50,4 @@ def tunable(
     *, weights: Path | None = None, images: Path | None = None
 ) -> Callable[[FeatureStore, FeatureSet, torch.device], StoreBackbone]:
     """What `cap.train.train` takes as `tune`. `weights` and `images` override the places that the store remembers."""
-    return lambda store, grid, device: StoreBackbone(store, grid.recipe, weights or grid.origin, images, device)
+    return lambda store, grid, device: StoreBackbone(store, grid.provenance, weights or grid.origin, images, device)

@@ -8,9 +8,12 @@ from typing import Any
 from ..core.console import notice
 from ..core.errors import require, require_choice, some
 from ..core.settings import flag
+from ..core.store import FeatureStore
 from ..evaluate.comparison import SHOWN, Compared, compare, p_value, with_interval
+from ..models.registry import DECODERS
 from ..train import train
-from ..trained.run import Run
+from ..train.settings import Request
+from ..trained.run import CONFIG, Run
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,13 @@ def choose_rows(table: str, names: str | None = None) -> list[Row]:
 
 
 def ablate(
-    table: str, rows: Sequence[Row], features: Path, out: Path, split: str, options: Mapping[str, Any]
+    table: str,
+    rows: Sequence[Row],
+    features: Path,
+    out: Path,
+    split: str,
+    recipe: str | None,
+    options: Mapping[str, Any],
 ) -> list[Compared]:
     """Trains each row by cross-entropy into `out`, going on from whatever is there. `options` are `train`'s."""
     model, runs = TABLES[table][0], []
@@ -92,9 +101,20 @@ def ablate(
     for number, row in enumerate(rows, 1):
         notice(f"Row {number} of {len(rows)}: {row.name}.")
         settings = {"scst_epochs": 0, **options, **row.flags}
-        runs.append(Run(train(model, features, out=out / f"{model}-{row.name}", resume=True, **settings)))
+        request = Request.of(DECODERS[model], recipe, settings)
+        folder = _row_folder(out / f"{model}-{row.name}", request, FeatureStore(features))
+        runs.append(Run(train(model, features, out=folder, recipe=recipe, resume=True, **settings)))
     shared = {name: options[name] for name in ("device",) if name in options}
     return compare(runs, split, {"features": features, **shared})
+
+
+def _row_folder(first: Path, request: Request, store: FeatureStore) -> Path:
+    """Tables share a row only where it has the same settings, so that all rows of a table have one budget."""
+    folder, number = first, 1
+    while (folder / CONFIG).exists() and not request.describes(Run(folder), store):
+        number += 1
+        folder = first.with_name(f"{first.name}-{number}")
+    return folder
 
 
 def table_cells(rows: Sequence[Row], compared: Sequence[Compared]) -> list[list[str]]:
@@ -102,5 +122,5 @@ def table_cells(rows: Sequence[Row], compared: Sequence[Compared]) -> list[list[
     for row, each in zip(rows, compared, strict=True):
         ours = [f"{100 * each.estimate.scores[name]:.1f}" for name in SHOWN[:-1]]
         ours += [with_interval(each.estimate, "CIDEr"), p_value(each.estimate)]
-        cells.append([row.name, f"{each.run.config['parameters'] / 1e6:.1f} M", *ours, *map(str, row.paper)])
+        cells.append([row.name, f"{each.run.config.parameters / 1e6:.1f} M", *ours, *map(str, row.paper)])
     return cells

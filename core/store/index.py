@@ -1,4 +1,4 @@
-"""The store's index: images, captions, recipes, and virtual datasets over the shards."""
+"""The store's index: images, captions, provenance, and virtual datasets over the shards."""
 
 import io
 import json
@@ -12,6 +12,7 @@ import numpy as np
 
 from ..errors import CapError, require
 from ..files import write_bytes
+from .provenance import Provenance
 from .shards import ShardReader
 
 FORMAT_VERSION = 1
@@ -27,10 +28,10 @@ class StoreFile:
 
 @dataclass(frozen=True, kw_only=True)
 class FeatureSet:
-    """The arrays that one recipe made, for every image."""
+    """The arrays of one provenance, for every image."""
 
     name: str
-    recipe: dict[str, Any]
+    provenance: Provenance
     compression: str
     shards: list[StoreFile] = field(default_factory=list)
     arrays: dict[str, tuple[tuple[int, ...], str]] = field(default_factory=dict)  # one image's shape, and the type
@@ -48,7 +49,7 @@ class FeatureSet:
     @property
     def kind(self) -> str:
         """`grid`, `objects` or `concepts`."""
-        return self.recipe["kind"]
+        return self.provenance.kind
 
     @property
     def files(self) -> list[StoreFile]:
@@ -114,7 +115,8 @@ def _read(file: Any) -> Index:
         about["shards"] = [StoreFile(**shard) for shard in about["shards"]]
         about["predictor"] = about["predictor"] and StoreFile(**about["predictor"])
         about["arrays"] = {key: (tuple(shape), dtype) for key, (shape, dtype) in about["arrays"].items()}
-        sets[name] = FeatureSet(name=name, recipe=json.loads(group.attrs["recipe"]), **about)
+        provenance = Provenance.from_json(json.loads(group.attrs["recipe"]))
+        sets[name] = FeatureSet(name=name, provenance=provenance, **about)
     return Index(
         **json.loads(file.attrs["about"]),
         ids=file["images/id"][:].tolist() if file["images/id"].dtype.kind == "i" else texts("images/id"),
@@ -160,8 +162,8 @@ def _texts(values: Iterable[str]) -> np.ndarray:
 
 def _write_set(group: h5py.Group, features: FeatureSet, index: Index) -> None:
     about = asdict(features)
-    del about["name"]
-    group.attrs["recipe"] = json.dumps(about.pop("recipe"), sort_keys=True)
+    del about["name"], about["provenance"]
+    group.attrs["recipe"] = json.dumps(features.provenance.to_json(), sort_keys=True)
     group.attrs["about"] = json.dumps(about, sort_keys=True)
     for name, (shape, dtype) in sorted(features.arrays.items()):
         layout, start = h5py.VirtualLayout((len(index.files), *shape), dtype), 0

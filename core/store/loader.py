@@ -1,12 +1,12 @@
 """Batches of features, read ahead of the trainer."""
 
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Protocol, Self
+from typing import Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..prefetch import cores, prefetched
 from . import FeatureStore
@@ -18,7 +18,6 @@ SOURCES = {
     "mean": ("grid", "global"),
     "objects": ("objects", "objects"),
     "count": ("objects", "count"),
-    "concepts": ("concepts", "concepts"),
 }
 
 
@@ -51,14 +50,8 @@ def to_device(values: Tensor | np.ndarray, device: torch.device) -> Tensor:
     return tensor.to(device)
 
 
-class TunableBackbone(Protocol):
-    """What fine-tuning needs from the extraction stage."""
-
-    module: nn.Module  # uint8 pixels to a grid
-
-    def pixels(self, row: int, random: np.random.Generator | None) -> Tensor:
-        """A store's photograph: cropped at random if `random` is given, else whole."""
-        ...
+# A row's photograph, for a backbone that is tuned: cropped at random if a generator is given, else whole.
+Pixels = Callable[[int, np.random.Generator | None], Tensor]
 
 
 class Loader:
@@ -71,11 +64,15 @@ class Loader:
         fields: Iterable[str],
         device: torch.device,
         *,
-        backbone: TunableBackbone | None = None,
+        pixels: Pixels | None = None,
+        derived: Mapping[str, np.ndarray] | None = None,
     ) -> None:
-        """`sets` gives a set for each kind, and `fields` the fields of `Features` to fill."""
-        self.store, self.device, self.backbone = store, device, backbone
-        skipped = ("grid", "mean") if backbone else ()
+        """`sets` gives a set for each kind, and `fields` the fields of `Features` to fill.
+
+        `pixels` takes the place of the grid, and `derived` holds some fields' values for all of the store's rows.
+        """
+        self.store, self.device, self.pixels, self.derived = store, device, pixels, derived or {}
+        skipped = [*self.derived, *(("grid", "mean") if pixels else ())]
         self.sources = {name: (sets[SOURCES[name][0]], SOURCES[name][1]) for name in fields if name not in skipped}
         store.check(list({features.name: features for features, _ in self.sources.values()}.values()))
 
@@ -91,9 +88,9 @@ class Loader:
             # On a stream of its own, the copy overlaps with the step before.
             with torch.cuda.stream(copier):
                 features = features.to(self.device)
-            torch.cuda.current_stream().wait_stream(copier)
+            torch.cuda.current_stream(self.device).wait_stream(copier)
             for tensor in features.tensors().values():
-                tensor.record_stream(torch.cuda.current_stream())
+                tensor.record_stream(torch.cuda.current_stream(self.device))
             yield features
 
     def _allocate(self, images: int) -> dict[str, Tensor]:
@@ -110,7 +107,8 @@ class Loader:
             outs.setdefault(features.name, {})[array] = tensors[name].numpy()
         for name, arrays in outs.items():
             self.store.read_into(name, arrays, rows)
-        if self.backbone and len(rows):
+        tensors |= {name: torch.from_numpy(values[rows]) for name, values in self.derived.items()}
+        if self.pixels and len(rows):
             randoms = [None if crop_seed is None else np.random.default_rng([crop_seed, row]) for row in rows]
-            tensors["pixels"] = torch.stack(list(map(self.backbone.pixels, rows, randoms)))
+            tensors["pixels"] = torch.stack(list(map(self.pixels, rows, randoms)))
         return Features(**tensors)

@@ -11,6 +11,7 @@ import numpy as np
 from ..console import Progress
 from ..errors import CapError, require, some
 from .index import SPLITS, FeatureSet, Index, StoreFile, read_index, shard_folder
+from .provenance import Provenance
 from .shards import ShardReader, damaged, is_intact
 
 Rows = Sequence[int] | np.ndarray
@@ -57,6 +58,20 @@ class FeatureStore:
     def captioned_rows(self, split: str) -> np.ndarray:
         rows = self.rows(split)
         return rows[np.diff(self._first_caption)[rows] > 0]
+
+    def sets_of(self, kind: str) -> list[FeatureSet]:
+        return [features for features in self.sets.values() if features.kind == kind]
+
+    def set_with(self, provenance: Provenance) -> FeatureSet:
+        """The set that was made as a run's features were; otherwise an error with the difference."""
+        found, remedy = self.sets_of(provenance.kind), "Extract with the run's settings, which `cap info RUN` shows."
+        require(found, f"{self.path}: the store has no {provenance.model} features. {remedy}")
+        nearest = min(found, key=lambda features: len(provenance.differences(features.provenance)))
+        faults = "; ".join(provenance.differences(nearest.provenance))
+        require(
+            not faults, f"{self.path}: {nearest.name} was not extracted as the run's features were: {faults}. {remedy}"
+        )
+        return nearest
 
     def read(self, feature_set: str, array: str, rows: Rows) -> np.ndarray:
         """The values of `/features/<feature_set>/<array>` at `rows`, in their order."""
@@ -119,7 +134,7 @@ class FeatureStore:
             "skipped": [{"file": image.file, "reason": image.reason} for image in self.index.skipped],
             "features": {
                 name: {
-                    "recipe": features.recipe,
+                    "recipe": features.provenance.to_json(),
                     "arrays": {key: [len(self), *shape] for key, (shape, _) in features.arrays.items()},
                     "shards": len(features.shards),
                     "compression": features.compression,

@@ -15,6 +15,7 @@ from ...core.limits import MAX_BOXES, too_many_failures
 from ...core.settings import refuse_unknown, setting
 from ...core.store import FeatureStore
 from ...core.store.index import FeatureSet, Index, read_index
+from ...core.store.provenance import Provenance
 from ...core.store.shards import writing_shard
 from ...dataset import Entry, Skipped
 from ...dataset.dataset import Dataset, find_dataset
@@ -53,26 +54,28 @@ def import_features(
     with open_source(Path(source)) as opened, claimed(path, "import") as old, index_lock(path):
         index = _index_of(path, dataset, opened, old, settings) if dataset else old
         assert index is not None
-        recipe = {
-            "kind": "objects",
-            "model": settings.name,
-            "imported": opened.layout,
-            "source": opened.fingerprint,
-            "objects": settings.objects or max(map(opened.count, opened.keys())),
-            "channels": opened.channels,
-        }
-        name = set_name(settings.name, recipe, old)
+        provenance = Provenance(
+            kind="objects",
+            model=settings.name,
+            imported=opened.layout,
+            source=opened.fingerprint,
+            objects=settings.objects or max(map(opened.count, opened.keys())),
+            channels=opened.channels,
+        )
+        name = set_name(provenance, old)
         others = [features for features in (old.sets.values() if old else ()) if features.name != name]
         if dataset:
             others = [imported_set(path, index, features) for features in others]
-        wanted = FeatureSet(name=name, recipe=recipe, compression=settings.compress, origin=str(Path(source).resolve()))
+        wanted = FeatureSet(
+            name=name, provenance=provenance, compression=settings.compress, origin=str(Path(source).resolve())
+        )
         return commit(path, index, [*others, imported_set(path, index, wanted, opened)])
 
 
 def imported_set(path: Path, index: Index, features: FeatureSet, source: FeatureSource | None = None) -> FeatureSet:
     """`features` for the index's images: the shards that are missing or out of date are read from the source."""
     plan = _plan_of(path, index)
-    stems = {number: plan.stem(features.name, features.recipe, number) for number in plan.shards}
+    stems = {number: plan.stem(features.name, features.provenance, number) for number in plan.shards}
     missing = {stem: plan.shards[number] for number, stem in stems.items() if not finished(stem, verify=True)}
     if missing and source:
         _fill(missing, source, features, len(index.files))
@@ -84,7 +87,7 @@ def imported_set(path: Path, index: Index, features: FeatureSet, source: Feature
         )
         require(origin.exists(), lost)
         with open_source(origin) as reopened:
-            require(reopened.fingerprint == features.recipe["source"], lost)
+            require(reopened.fingerprint == features.provenance.source, lost)
             _fill(missing, reopened, features, len(index.files))
     return features.over(found for stem in stems.values() if (found := finished(stem)))
 
@@ -140,7 +143,7 @@ def _keys(images: Sequence[Entry], source: FeatureSource, total: int) -> dict[st
 
 
 def _fill(missing: dict[Path, list[Entry]], source: FeatureSource, features: FeatureSet, total: int) -> None:
-    images, most = [image for members in missing.values() for image in members], features.recipe["objects"]
+    images, most = [image for members in missing.values() for image in members], features.provenance.objects
     keys = _keys(images, source, total)
     boxes = sum(min(source.count(key), most) for key in keys.values() if key)
     require_space(next(iter(missing)).parent, 2 * source.channels * boxes)

@@ -109,7 +109,9 @@ def drop(store: str | Path, name: str) -> int:
         assert index is not None
         files = {file: match["set"] for file in shard_folder(path).iterdir() if (match := STORE_FILE.match(file.name))}
         known = sorted({*index.sets, *files.values()})
-        by_model = [key for key, each in index.sets.items() if each.kind != "concepts" and each.recipe["model"] == name]
+        by_model = [
+            key for key, each in index.sets.items() if each.kind != "concepts" and each.provenance.model == name
+        ]
         matches = [name] if name in known else by_model
         require(len(matches) == 1, f"{path}: {name} is not one feature set. Give one of {some(matches or known, 20)}.")
         doomed = {matches[0], f"concepts-{matches[0]}"}

@@ -1,7 +1,7 @@
 """Which images go into which shard, and what the shards are called.
 
 The plan follows from the data set and the index alone, so every process arrives at the same one. A shard's name
-holds a hash of its recipe and its photographs, so a shard is up to date exactly when a file of that name exists.
+holds a hash of its provenance and its photographs, so a shard is up to date exactly when a file of that name exists.
 """
 
 import math
@@ -16,6 +16,7 @@ from ...core.errors import require, some
 from ...core.files import digest
 from ...core.limits import too_many_failures
 from ...core.store.index import Index, shard_folder
+from ...core.store.provenance import Provenance
 from ...core.store.shards import is_intact
 from ...dataset import Entry
 from ...dataset.dataset import Dataset
@@ -37,12 +38,12 @@ class Plan:
     def folder(self) -> Path:
         return shard_folder(self.path)
 
-    def stem(self, name: str, recipe: Mapping[str, Any], number: int) -> Path:
+    def stem(self, name: str, provenance: Provenance, number: int) -> Path:
         """A shard's path, up to its checksum."""
         content: list[Any] = [self.checksums[image.file] for image in self.shards[number]]
-        if "imported" in recipe:
+        if provenance.imported:
             content += [image.file if image.id is None else image.id for image in self.shards[number]]
-        return self.folder / f"{self.id}-{name}-{number:04}-{digest([recipe, content])}"
+        return self.folder / f"{self.id}-{name}-{number:04}-{digest([provenance.to_json(), content])}"
 
 
 def finished(stem: Path, *, verify: bool = False) -> Path | None:
@@ -88,14 +89,14 @@ def slug(model: str) -> str:
     return re.sub(r"[^A-Za-z0-9._]+", "-", model)[-60:].strip("-.") or "features"
 
 
-def set_name(model: str, recipe: Mapping[str, Any], index: Index | None) -> str:
-    """The name of the set with this recipe: the one it has, else the model's, made unique."""
+def set_name(provenance: Provenance, index: Index | None) -> str:
+    """The name of the set of this provenance: the one it has, else the model's, made unique."""
     sets = index.sets if index else {}
     for features in sets.values():
-        if features.recipe == recipe:
+        if features.provenance == provenance:
             return features.name
-    name = slug(model)
-    return f"{name}-{digest(recipe, 4)}" if name in sets else name
+    name = slug(provenance.model)
+    return f"{name}-{provenance.fingerprint(4)}" if name in sets else name
 
 
 def _homes(index: Index | None) -> dict[Any, int]:

@@ -1,12 +1,12 @@
 """Writing a caption again, word by word, to note what the decoder attends to."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from ...core.store.loader import Features
-from ...core.text.vocabulary import END
 from ...models.fast.session import precision_scope
 from ...trained.decoding import Caption, Ensemble
 from ...trained.run import Run
@@ -18,12 +18,14 @@ def trace(
     ensemble: Ensemble, run: Run, features: Features, captions: Sequence[Caption], objects: Mapping[str, np.ndarray]
 ) -> list[Explanation]:
     """Explains each image's caption by the ensemble's first member, `run`. `objects` are the detector's arrays."""
-    member, vocabulary = ensemble.members[0], ensemble.vocabulary
+    member, tokenizer, special = ensemble.members[0], ensemble.tokenizer, ensemble.tokenizer.special
     features, longest = member.complete(features), max(len(caption.tokens) for caption in captions)
-    previous = [[END, *caption.tokens] + [END] * (longest - len(caption.tokens)) for caption in captions]
+    previous = [
+        [special.start, *caption.tokens] + [special.end] * (longest - len(caption.tokens)) for caption in captions
+    ]
     steps = []
     with precision_scope(ensemble.device, ensemble.precision):
-        memory = member.decoder.encode_images(features)
+        memory = replace(member.decoder.encode_images(features), explaining=True)
         state = member.decoder.start(memory)
         for words in torch.tensor(previous, device=ensemble.device).T[:longest]:
             _, state = member.decoder.step(memory, state, words)
@@ -32,15 +34,15 @@ def trace(
 
     explanations = []
     for image, caption in enumerate(captions):
-        found = Explanation(caption.text, [vocabulary.decode([token]) or "␣" for token in caption.tokens])
+        found = Explanation(caption.text, [tokenizer.decode([token]) or "␣" for token in caption.tokens])
         own = {name: values[image, : len(caption.tokens)] for name, values in shown.items()}
         found.patches, found.gate = own.get("patches"), own.get("gate")
         if "objects" in own and (count := int(objects["count"][image])):
-            names = run.config["features"]["objects"]["labels"]
+            names = run.config.features["objects"].labels
             found.objects, found.boxes = own["objects"][:, :count], objects["boxes"][image, :count]
             found.labels = [names[label] for label in objects["labels"][image, :count]] if names else []
-        if "concepts" in own and member.predictor and features.concepts is not None:
+        if "concepts" in own and features.concepts is not None:
             found.concepts = own["concepts"]
-            found.concept_words = [member.predictor.words[number] for number in features.concepts[image].tolist()]
+            found.concept_words = member.derived["concepts"].labels(features.concepts[image])
         explanations.append(found)
     return explanations

@@ -1,1 +1,9 @@
-"""Inputs that are derived from an image's features by something fitted on the training split."""
+"""Inputs that follow from an image's global feature. Each is one file and one line in `DERIVED`."""
+
+from .base import DerivedInput
+from .concepts import Concepts
+
+__all__ = ["DERIVED", "DerivedInput"]
+
+# By the field of `Features` that each fills.
+DERIVED: dict[str, type[DerivedInput]] = {"concepts": Concepts}

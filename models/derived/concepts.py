@@ -1,16 +1,21 @@
 """HAN's text predictor (Figure 3): from the global feature to the words that captions would use."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from ...core.errors import CapError
+from ...core.store import FeatureStore
+from ...core.store.index import FeatureSet
+from ...core.text.tokenizers import END, Tokenizer
+from .base import DerivedInput
 
 HIDDEN, EMBEDDING = 1024, 512
 
@@ -54,9 +59,46 @@ class ConceptPredictor(nn.Module):
         try:
             with safetensors.safe_open(path, "pt") as file:
                 words = json.loads(file.metadata()["words"])
-            tensors = safetensors.torch.load(path.read_bytes())
+                tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
             predictor = cls(len(tensors["centre"]), words)
             predictor.load_state_dict(tensors)
         except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
             raise CapError(f"{path}: the concept predictor cannot be read ({error}). Restore the file.") from error
         return predictor.eval()
+
+
+class Concepts(DerivedInput):
+    """The numbers of an image's likeliest words. A store's own may have been refitted since a run, or never fitted."""
+
+    stored = True
+
+    def __init__(self, predictor: ConceptPredictor, count: int) -> None:
+        super().__init__()
+        self.predictor, self.count = predictor, count
+
+    @classmethod
+    def fit(cls, store: FeatureStore, sets: Mapping[str, FeatureSet], tokenizer: Tokenizer) -> tuple[Self, np.ndarray]:
+        """Extraction has given each training image the concepts of a predictor that never saw it."""
+        found = sets["concepts"]
+        assert found.predictor
+        numbers = store.read(found.name, "concepts", range(len(store)))
+        return cls.load(store.located(found.predictor), numbers.shape[1]), numbers
+
+    def forward(self, mean: Tensor) -> Tensor:
+        return self.predictor.top(mean, self.count)[1]
+
+    def to_bytes(self) -> bytes:
+        return self.predictor.to_bytes()
+
+    @classmethod
+    def load(cls, path: Path, count: int) -> Self:
+        return cls(ConceptPredictor.load(path), count)
+
+    def shapes(self, tokenizer: Tokenizer) -> dict[str, Tensor]:
+        spelled = [tokenizer.encode(word) for word in self.predictor.words]
+        longest = max(1, *map(len, spelled))
+        tokens = torch.tensor([ids + [END] * (longest - len(ids)) for ids in spelled])
+        return {"concept_tokens": tokens, "concept_embeddings": self.predictor.embeddings.half().float().cpu()}
+
+    def labels(self, values: Tensor) -> list[str]:
+        return [self.predictor.words[number] for number in values.tolist()]

@@ -39,11 +39,13 @@ def _to_c(value: Tensor | int | float) -> object:
 
 
 @functools.cache
-def load_kernels(dtype: torch.dtype) -> Kernels | None:
-    # Only on Linux does the library share PyTorch's own OpenMP threads.
+def load_kernels(dtype: torch.dtype) -> Kernels | str:
+    """The kernels, or why there are none."""
     compiler = shutil.which(os.environ.get("CC", "cc"))
-    if sys.platform != "linux" or not compiler or dtype not in _TYPE_FLAGS:
-        return None
+    if sys.platform != "linux" or not compiler:  # only on Linux does the library share PyTorch's OpenMP threads
+        return "they need Linux and a C compiler"
+    if dtype not in _TYPE_FLAGS:
+        return "they need fp32 or bf16"
     flags = _FLAGS + _TYPE_FLAGS[dtype] + (["-mprefer-vector-width=512"] if platform.machine() == "x86_64" else [])
     try:
         # A cluster's machines share a home folder, but not an instruction set.
@@ -58,5 +60,7 @@ def load_kernels(dtype: torch.dtype) -> Kernels | None:
                 subprocess.run(command, check=True, capture_output=True, timeout=120)
                 os.replace(built, path)
         return Kernels(ctypes.CDLL(str(path)))
-    except (OSError, subprocess.SubprocessError):
-        return None
+    except subprocess.CalledProcessError as error:
+        return f"{compiler} failed: {error.stderr.decode(errors='replace').strip()[-500:]}"
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return str(error)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ...core.device import DTYPES, autocast
+from ...core.errors import require
 from .kernels import Kernels, load_kernels
 
 P = ParamSpec("P")
@@ -37,17 +38,23 @@ _current: ContextVar[Session | None] = ContextVar("session", default=None)
 
 
 def choose_fast_path(name: str, device: torch.device, precision: str) -> str:
-    """Turns `auto` or `kernels` into `kernels` where they compile, and into `torch` elsewhere."""
+    """Turns `auto` into `kernels` where they compile, and into `torch` elsewhere. Asked for by name, they must."""
     if name in ("torch", "none"):
         return name
-    return "kernels" if device.type == "cpu" and load_kernels(DTYPES[precision]) else "torch"
+    kernels = load_kernels(DTYPES[precision]) if device.type == "cpu" else "they are for the CPU"
+    if isinstance(kernels, Kernels):
+        return "kernels"
+    require(name == "auto", f"--fast kernels: there are none here: {kernels}. Use --fast auto.")
+    return "torch"
 
 
 @contextmanager
 def precision_scope(device: torch.device, precision: str, fast: str = "auto") -> Generator[None]:
     """Runs decoders at this precision and through the fast paths. Weights must not change inside the block."""
     fast, dtype = choose_fast_path(fast, device, precision), DTYPES[precision]
-    token = _current.set(None if fast == "none" else Session(dtype, load_kernels(dtype) if fast == "kernels" else None))
+    kernels = load_kernels(dtype) if fast == "kernels" else None
+    assert not isinstance(kernels, str)
+    token = _current.set(None if fast == "none" else Session(dtype, kernels))
     try:
         with autocast(device, precision):
             yield

@@ -11,10 +11,10 @@ from ...core.errors import require
 from ...core.settings import setting
 from ...core.store.loader import Features
 from ..captions import Captions
-from ..decoder import Decoder, Shapes, State, unroll
+from ..decoder import Shapes, State, unroll
 from ..layers import AdditiveAttention, Dropout, Embedding, Linear, lstm_cell, word_output
 from ..memory import Memory
-from ..pyramid import LARGE, SHOWN_AS, Pyramid, PyramidOptions
+from ..pyramid import LARGE, SHOWN_AS, Pyramid, PyramidDecoder, PyramidOptions
 from ..recipes import BEST, HAN_PAPER
 from .fusion import FUSIONS, Fusion
 
@@ -22,7 +22,7 @@ from .fusion import FUSIONS, Fusion
 @dataclass(frozen=True, kw_only=True)
 class HanOptions(PyramidOptions):
     fusion: str | None = setting(
-        None, "How the levels are joined. Default: pmrm for three, concat for two.", choices=FUSIONS
+        None, "How the levels are joined. Default: pmrm for three, concat for two.", choices=FUSIONS, follows="levels"
     )
 
     def __post_init__(self) -> None:
@@ -36,7 +36,7 @@ class HanOptions(PyramidOptions):
         object.__setattr__(self, "fusion", self.fusion or {2: "concat", 3: "pmrm"}.get(levels))
 
 
-class Han(Decoder):
+class Han(PyramidDecoder):
     """A visual LSTM guides attention over each level, and a language LSTM reads what their fusion gives."""
 
     Options = HanOptions
@@ -62,10 +62,6 @@ class Han(Decoder):
     def defaults(cls, images: int) -> Mapping[str, Any]:
         return {} if images >= LARGE else {"width": 256, "dropout": 0.3}
 
-    @classmethod
-    def reads(cls, options: PyramidOptions) -> set[str]:
-        return options.reads()
-
     def encode(self, features: Features) -> dict[str, Tensor]:
         pyramid = self.pyramid(features, self.embedding)  # eq. 1
         keys = {f"{level} keys": self.attention[level].get_submodule("key")(pyramid[level]) for level in self.levels}
@@ -77,20 +73,21 @@ class Han(Decoder):
         return hidden, cell, hidden, cell
 
     def step(self, memory: Memory, state: State, words: Tensor) -> tuple[Tensor, State]:
-        return self._advance(memory, state, self._known_gates(memory, words))
+        return self._advance(memory, state, self._input_gates(memory, words))
 
     def forward(self, memory: Memory, captions: Captions) -> Tensor:
-        known = self._known_gates(memory.select(captions.step_rows), captions.step_words)
-        return unroll(self._advance, self.start(memory), memory, captions, known)
+        input_gates = self._input_gates(memory.select(captions.step_rows), captions.step_words)
+        return unroll(self._advance, self.start(memory), memory, captions, input_gates)
 
-    def _known_gates(self, memory: Memory, words: Tensor) -> Tensor:
-        """The terms of eq. 2 that depend on no state."""
+    def _input_gates(self, memory: Memory, words: Tensor) -> Tensor:
+        """The terms of eq. 2 for the word and the global feature. They need no state, so all steps' come at once."""
         return self.visual_word(self.dropout(self.embedding(words))) + memory.rows("image")
 
-    def _advance(self, memory: Memory, state: State, known: Tensor) -> tuple[Tensor, State]:
+    def _advance(self, memory: Memory, state: State, input_gates: Tensor) -> tuple[Tensor, State]:
         visual, visual_cell, language, language_cell = state
-        gates = known + self.visual_states(torch.cat([language, visual], dim=-1))
-        visual, visual_cell = lstm_cell(gates, visual_cell)  # eq. 2
+        # eq. 2: visual = LSTM([language, global feature, word], visual)
+        gates = input_gates + self.visual_states(torch.cat([language, visual], dim=-1))
+        visual, visual_cell = lstm_cell(gates, visual_cell)
         attended = [self._attend(level, memory, visual, language) for level in self.levels]  # eq. 3
         fused = self.fusion(attended, visual, memory)  # eq. 4
         gates = self.language(torch.cat([fused, visual, language], dim=-1))

@@ -112,7 +112,7 @@ def test_vgg_and_cnn(tiny_coco, cap):
     cap("extract", "--backbone", "vgg16", "--detector", "none", "--concepts", 0)
     toys.make_store("data/coco", "data/coco.h5", detector="none")
     cap("train", "cnn", "--features", "data/coco.h5", "--epochs", 2, "--scst-epochs", 0)
-    assert {key: Run("runs/cnn").recipes["grid"][key] for key in ("model", "cells", "channels")} == {
+    assert {key: getattr(Run("runs/cnn").config.networks["grid"], key) for key in ("model", "cells", "channels")} == {
         "model": "vgg16",
         "cells": 196,
         "channels": 512,

@@ -38,7 +38,7 @@ def huge_png():
         ("x", b"", "eval --run RUN --split val --max-words 2001", "2,000"),
         ("x", b"", "extract SCENES --image-size 5000", "4096"),
         ("a.json", b"[" * 100_000, "extract SCENES --annotations a.json", "64"),
-        ("a.json", limits.MAX_ANNOTATION_BYTES + 1, "extract SCENES --annotations a.json", "a.json"),
+        ("a.json", limits.MAX_ANNOTATION_BYTES + 1, "extract SCENES --annotations a.json", "limit"),
         (
             "a.jsonl",
             json.dumps({"file_name": "00001.png", "text": "a " * 5001}).encode(),

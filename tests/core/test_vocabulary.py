@@ -6,27 +6,28 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cap.core.tables import render
-from cap.core.text.vocabulary import END, UNKNOWN, Vocabulary, lacks_spaces
+from cap.core.text.tokenizers import END, TOKENIZERS, UNKNOWN, Subwords, Words, tokenizer_from_json
+from cap.core.text.vocabulary import lacks_spaces
 
 TEXT = st.text(st.characters(categories=["L", "N", "P", "S", "Zs"], exclude_characters="▁"), min_size=1, max_size=30)
 
 
 def test_words_are_ranked_counted_and_capped():
     captions = ["A dog runs.", "A dog's ball (red).", "The dog"]
-    assert Vocabulary.fit(captions, min_count=2).tokens[2:] == ["dog", "a"]
-    vocabulary = Vocabulary.fit(captions)
+    assert Words.fit(captions, min_count=2).tokens[2:] == ["dog", "a"]
+    vocabulary = Words.fit(captions)
     assert vocabulary.decode(vocabulary.encode(captions[1])) == "a dog's ball red"
-    assert Vocabulary.fit(captions, size=3).encode("a dog") == [UNKNOWN, 2]
+    assert Words.fit(captions, size=3).encode("a dog") == [UNKNOWN, 2]
 
 
 def test_sentence_ends_survive_as_a_token():
     paragraph = "A 2.5 m wall. It is red!  Is it? Yes"
-    vocabulary = Vocabulary.fit([paragraph], sentences=True)
+    vocabulary = Words.fit([paragraph], sentences=True)
     assert vocabulary.decode(vocabulary.encode(paragraph)) == "a 2.5 m wall. it is red. is it. yes."
 
 
 def test_subwords_keep_case_punctuation_brands_and_sizes():
-    vocabulary = Vocabulary.fit(["Levi's 501® jeans, W32/L34 (32\").", "iPhone 15 Pro, 256GB."], tokenizer="subword")
+    vocabulary = Subwords.fit(["Levi's 501® jeans, W32/L34 (32\").", "iPhone 15 Pro, 256GB."])
     unseen = "Levi's iPhone, W34/L32 (15GB)."
     assert vocabulary.decode(vocabulary.encode(unseen)) == unseen
 
@@ -34,8 +35,8 @@ def test_subwords_keep_case_punctuation_brands_and_sizes():
 @pytest.mark.parametrize("tokenizer", ["chars", "subword"])
 @given(captions=st.lists(TEXT | st.just("the <end> of it"), min_size=1, max_size=4))
 def test_captions_come_back_as_written(tokenizer, captions):
-    vocabulary = Vocabulary.fit(captions, tokenizer=tokenizer)
-    saved = Vocabulary.from_json(json.loads(json.dumps(vocabulary.to_json())))
+    vocabulary = TOKENIZERS[tokenizer].fit(captions)
+    saved = tokenizer_from_json(json.loads(json.dumps(vocabulary.to_json())))
     for caption in captions:
         ids = saved.encode(caption)
         assert not {END, UNKNOWN} & set(ids)
@@ -44,7 +45,7 @@ def test_captions_come_back_as_written(tokenizer, captions):
 
 @pytest.mark.parametrize("caption", ["собака бежит по траве", "कुत्ता घास पर दौड़ता है", "كلب يجري", "개가 달린다"])
 def test_other_scripts_survive_as_words(caption):
-    vocabulary = Vocabulary.fit([caption])
+    vocabulary = Words.fit([caption])
     assert vocabulary.decode(vocabulary.encode(caption)) == caption
     assert not lacks_spaces([caption])
 

@@ -23,9 +23,9 @@ def test_eval_equals_scoring_its_predictions(tiny_run, tiny_scenes, cap):
     found = cap("eval", "--run", tiny_run, "--split", "karpathy-val", "--predictions", "out/p.json", *QUICK).json
     assert found["scores"] == score("out/p.json", tiny_scenes / "captions.json", metrics=QUICK[1]).scores
     settings, _, reward = found["signature"].rpartition("|reward:")
-    assert settings.endswith("beam:3|length_penalty:0.7|split:karpathy-val")
-    kept = [record for record in Run(tiny_run).log if record["kept"]][-1]
-    assert reward == {"xe": "none", "scst": "cider-d+end"}[kept["phase"]]
+    assert settings.endswith("beam:3|length_penalty:0.7|max_words:6|split:karpathy-val")
+    kept = [record for record in Run(tiny_run).log if record.kept][-1]
+    assert reward == {"xe": "none", "scst": "cider-d+end"}[kept.phase]
     assert (found["images"], found["skipped"]) == (6, {})
 
 
@@ -107,6 +107,8 @@ def test_ablations_resume_and_print_beside_the_paper(tiny_store, cap):
     trained = Path("runs/ablations/han-concat/model.safetensors").stat().st_mtime_ns
     assert r"114.8 \\" in cap("ablate", "han-fusion", *options, "--rows", "concat,pmrm", "--format", "latex").out
     assert Path("runs/ablations/han-concat/model.safetensors").stat().st_mtime_ns == trained
+    cap("ablate", "han-fusion", *options[:2], *options[4:], "--rows", "concat")  # at the default width
+    assert [Run(f"runs/ablations/han-concat{end}").config.options["width"] for end in ("", "-2")] == [8, 256]
     assert cap("ablate", "cnn-shape", *options, "--rows", "deep", "--format", "csv").out.strip().endswith(",83.8")
     assert "--kernel" in cap("ablate", "cnn-shape", *options, "--kernel", 2, fails=True).err
 

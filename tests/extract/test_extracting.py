@@ -29,7 +29,7 @@ def test_rows_hold_their_own_photographs_features_whatever_the_shapes(scenes, tm
         Image.open(path).resize((96, 48)).save(path)
     store = toys.make_store(scenes, tmp_path / "s.h5")
     for name in ("toy-a", "toy"):
-        network = job.load_network(store.sets[name].recipe, device=torch.device("cpu"))
+        network = job.load_network(store.sets[name].provenance, device=torch.device("cpu"))
         for row, file in enumerate(store.index.files):
             image = Image.open(scenes / file)
             for array, values in network.extract(network.prepare(image)[None], [image.size]).items():
@@ -54,7 +54,7 @@ def test_extracting_again_redoes_nothing_and_adds_what_is_missing(tiny_scenes, s
 
 def test_other_settings_make_a_set_of_their_own(tiny_scenes, store_copy, cap):
     store = toys.make_store(tiny_scenes, store_copy, grid=2)
-    cells = {name: features.recipe["cells"] for name, features in store.sets.items() if features.kind == "grid"}
+    cells = {name: features.provenance.cells for name, features in store.sets.items() if features.kind == "grid"}
     assert sorted(cells.values()) == [4, 9]
     message = cap("train", "nic", "--features", store_copy, "--backbone", "toy:a", fails=True).err
     assert all(name in message for name in cells)

@@ -17,6 +17,7 @@ from cap.core.store import FeatureStore, index
 from cap.extract import concepts
 from cap.infer import Captioner
 from cap.train import train
+from cap.trained import config
 from cap.trained import run as runs
 
 HERE = Path(__file__).parent
@@ -45,7 +46,7 @@ def observe(folder):
 
 
 def test_the_current_versions_have_an_archive():
-    assert (HERE / f"store-{index.FORMAT_VERSION}-run-{runs.FORMAT_VERSION}.zip").exists()
+    assert (HERE / f"store-{index.FORMAT_VERSION}-run-{config.FORMAT_VERSION}.zip").exists()
 
 
 @pytest.mark.parametrize("archive", sorted(HERE.glob("*.zip")), ids=lambda path: path.stem)
@@ -75,7 +76,7 @@ def write_archive(folder):
         run = train(name, store.path, out=folder / name, **toys.TRAIN | options | {"width": 4, "precision": "fp32"})
         shutil.rmtree(run / "tensorboard", ignore_errors=True)
     (folder / "expected.json").write_text(json.dumps(observe(folder)))
-    shutil.make_archive(str(HERE / f"store-{index.FORMAT_VERSION}-run-{runs.FORMAT_VERSION}"), "zip", folder)
+    shutil.make_archive(str(HERE / f"store-{index.FORMAT_VERSION}-run-{config.FORMAT_VERSION}"), "zip", folder)
 
 
 if __name__ == "__main__":

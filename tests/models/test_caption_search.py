@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from cap.core.text.vocabulary import END, UNKNOWN
+from cap.core.text.tokenizers import END, UNKNOWN
 from cap.models import Decoder, Memory, Shapes
 from cap.models.captions import Captions
 from cap.models.search import Sampler, SearchState, beam_search, hypotheses, sample

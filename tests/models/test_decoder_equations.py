@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from cap.core.text.vocabulary import END
+from cap.core.text.tokenizers import END
 from cap.models import Shapes, check_decoder
 from cap.models.captions import Captions
 from cap.models.checks import random_inputs

@@ -2,12 +2,15 @@
 
 import gc
 import math
+import shutil
+import sys
 import weakref
 
 import pytest
 import torch
 
 from cap.core.device import DTYPES
+from cap.core.errors import CapError
 from cap.models import Memory, layers
 from cap.models.fast.kernels import load_kernels
 from cap.models.fast.session import choose_fast_path, precision_scope
@@ -19,7 +22,7 @@ precisions = pytest.mark.parametrize("precision", ["fp32", "bf16"])
 
 
 def need(fast, precision):
-    if fast == "kernels" and not load_kernels(DTYPES[precision]):
+    if fast == "kernels" and not (sys.platform == "linux" and shutil.which("cc")):
         pytest.skip("the kernels need Linux and a C compiler")
 
 
@@ -220,8 +223,10 @@ def test_without_kernels_the_plain_functions_run(fault, tmp_path, monkeypatch):
     call = calls(8, torch.float32)["scores"]
     load_kernels.cache_clear()
     try:
-        assert choose_fast_path("kernels", CPU, "fp32") == "torch"
-        found = outputs_and_gradients(*call, "fp32", "kernels")
+        with pytest.raises(CapError, match="--fast kernels: there are none here"):
+            choose_fast_path("kernels", CPU, "fp32")
+        assert choose_fast_path("auto", CPU, "fp32") == "torch"
+        found = outputs_and_gradients(*call, "fp32", "auto")
     finally:
         load_kernels.cache_clear()
     torch.testing.assert_close(found, outputs_and_gradients(*call, "fp32", "none"), atol=0, rtol=0)

@@ -7,15 +7,16 @@ import toys
 from cap.core.ranks import Ranks
 from cap.core.store import FeatureStore
 from cap.core.store.loader import Loader
-from cap.core.text.vocabulary import Vocabulary
 from cap.infer import Captioner
 from cap.models.registry import DECODERS
-from cap.train import inputs, train
+from cap.train import train
 from cap.train.data import Corpus
 from cap.train.graphs import Graphs
+from cap.train.inputs import Inputs
 from cap.train.loop import Phase
-from cap.train.settings import TrainSettings
-from cap.trained.run import Run, shapes_of
+from cap.trained.loading import build_decoder
+from cap.trained.run import Run
+from cap.trained.settings import TrainSettings
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 
@@ -24,13 +25,11 @@ def steps(name, path, device, **settings):
     """A phase, and a function that takes an epoch's steps and returns their losses."""
     store, kind, device = FeatureStore(path), DECODERS[name], torch.device(device)
     settings, options = TrainSettings(batch_size=7, **settings), kind.Options(width=16, dropout=0)
-    reads, sets = inputs.choose_sets(store, kind, options, settings)
-    vocabulary = Vocabulary.fit(store.index.caption_texts)
-    torch.manual_seed(0)
-    model = kind(shapes_of(vocabulary, inputs.describe_sets(sets), inputs.predictor_of(store, sets)), options).to(
-        device
-    )
-    corpus, loader = Corpus(store, "train", vocabulary, None), Loader(store, sets, reads, device)
+    inputs = Inputs.choose(store, kind, options, settings)
+    derived, values = inputs.fit_derived()
+    model = build_decoder(kind, options, inputs.feature_records(), inputs.tokenizer, derived).to(device)
+    corpus = Corpus(store, "train", inputs.tokenizer, None)
+    loader = Loader(store, inputs.sets, inputs.reads, device, derived=values)
     phase, batches = Phase("xe", model, corpus, settings, Ranks()), corpus.batches(7, Ranks())
 
     def epoch():
@@ -66,7 +65,7 @@ def test_a_step_never_waits_for_the_device(precision, tiny_store):
 def test_both_phases_resume_and_caption_on_either_device(name, precision, tiny_store, tiny_scenes, tmp_path):
     train(name, tiny_store, out=tmp_path / "run", device="cuda", precision=precision, **toys.TRAIN)
     run = Run(train(name, tiny_store, out=tmp_path / "run", resume=True, scst_epochs=2))
-    assert [math.isfinite(record["val_loss"]) for record in run.log] == [True] * 4
+    assert [math.isfinite(record.val_loss) for record in run.log] == [True] * 4
     path = tiny_scenes / "images/00001.png"
     found = [
         Captioner.load(run.folder, device=device, precision="fp32").candidates([path]) for device in ("cuda", "cpu")

@@ -5,7 +5,7 @@ import toys
 from safetensors.torch import load_file
 
 from cap.core.store.loader import Features
-from cap.core.text.vocabulary import END, UNKNOWN
+from cap.core.text.tokenizers import END, UNKNOWN
 from cap.models.captions import Captions
 from cap.models.decoder import Shapes
 from cap.models.fast.session import precision_scope

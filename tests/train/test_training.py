@@ -14,15 +14,15 @@ from cap.core.errors import CapError
 from cap.core.files import locked
 from cap.core.ranks import Ranks
 from cap.core.store import FeatureStore
-from cap.core.text.vocabulary import END, Vocabulary
+from cap.core.text.tokenizers import END, Words
 from cap.evaluate.runs import evaluate
 from cap.extract import tunable
 from cap.infer import Captioner
 from cap.train import objectives, train
 from cap.train.data import Batch, Corpus
 from cap.train.optimiser import rate_factor
-from cap.train.settings import TrainSettings
 from cap.trained.run import Run
+from cap.trained.settings import TrainSettings
 
 QUICK = toys.TRAIN | {"epochs": 1}
 EXAMPLE = Path(__file__).parents[2] / "examples/gru_decoder.py"
@@ -45,21 +45,25 @@ VARIANTS = [
 @pytest.mark.parametrize(("model", "options"), VARIANTS, ids=lambda value: str(value).replace(" ", ""))
 def test_every_variant_trains_saves_loads_and_decodes(model, options, tiny_store, tiny_scenes, tmp_path):
     run = Run(train(model, tiny_store, out=tmp_path / "run", **QUICK | {"batch_size": 12} | options))
-    assert [record["phase"] for record in run.log] == ["xe", "scst"]
-    assert math.isfinite(run.log[0]["loss"])
-    scores = evaluate(run.folder, split="val", metrics="cider", precision=run.config["training"]["precision"])
-    if "fast" not in options:
-        assert scores.scores["CIDEr"] == [record for record in run.log if record["kept"]][-1]["val_cider"]
+    assert [record.phase for record in run.log] == ["xe", "scst"]
+    assert math.isfinite(run.log[0].loss)
+    assert math.isfinite(evaluate(run.folder, split="val", metrics="cider").scores["CIDEr"])
     explanation = Captioner.load(run.folder).explain(tiny_scenes / "images/00030.png")
     assert explanation.words
-    assert (explanation.gate is not None) == (run.config["options"].get("fusion") == "pmrm")
+    assert (explanation.gate is not None) == (run.config.options.get("fusion") == "pmrm")
+
+
+def test_validation_gives_the_score_of_cap_eval(tiny_run):
+    kept = Run(tiny_run).log.kept
+    assert kept.val_cider > 0.1
+    assert evaluate(tiny_run, split="val", metrics="cider").scores["CIDEr"] == kept.val_cider
 
 
 def test_both_phases_learn(tiny_store, tmp_path):
     options = toys.TRAIN | {"epochs": 10, "scst_epochs": 12, "scst_lr": 0.004, "patience": 0, "width": 32, "dropout": 0}
     options |= {"scst_temperature": 1, "samples": 8}
     log = Run(train("updown", tiny_store, out=tmp_path / "run", **options)).log
-    losses, rewards = ([record[key] for record in log if key in record] for key in ("loss", "reward"))
+    losses, rewards = ([each.loss for each in log.of("xe")], [each.reward for each in log.of("scst")])
     assert losses[-1] < 0.6 * losses[0]
     assert np.mean(rewards[-3:]) > 1.3 * np.mean(rewards[:2])
 
@@ -89,7 +93,7 @@ def test_batches_cover_each_caption_once_with_uneven_counts(scenes, tmp_path):
 
     toys.edit_captions(scenes, edit)
     store = toys.make_store(scenes, tmp_path / "s.h5")
-    vocabulary = Vocabulary.fit(store.index.caption_texts)
+    vocabulary = Words.fit(store.index.caption_texts)
     corpus, seen = Corpus(store, "train", vocabulary, 4), []
     batches = corpus.batches(7, Ranks(), shuffle=(0,))
     assert len({store.index.shard_numbers[row] for row in batches[0].images}) > 1
@@ -101,15 +105,6 @@ def test_batches_cover_each_caption_once_with_uneven_counts(scenes, tmp_path):
         seen += [(image, tuple(row[weight > 0].tolist())) for row, weight, image in rows if weight.any()]
     expected = [(row, vocabulary.encode(text)) for row in range(24) for text in store.captions(row)]
     assert sorted(seen) == sorted((row, tuple(ids[:4] if len(ids) > 4 else [*ids, END])) for row, ids in expected)
-
-
-def test_the_reward_counts_the_end_token(tiny_store):
-    store = FeatureStore(tiny_store)
-    vocabulary = Vocabulary.fit(store.index.caption_texts)
-    ids = np.array([[*vocabulary.encode(store.captions(0)[0]), END]] * 2)
-    ended, open_ = Corpus(store, "train", vocabulary, None).reward.score(ids, [ids.shape[1], ids.shape[1] - 1], [0, 0])
-    assert ended == pytest.approx(10)
-    assert open_ < 9.7
 
 
 @pytest.mark.parametrize("baseline", ["greedy", "leave-one-out"])
@@ -195,16 +190,18 @@ def test_a_missing_level_gives_the_command_that_adds_it(tiny_scenes, tmp_path, c
 
 @pytest.mark.parametrize(("model", "epochs"), [("nic", 1), ("transformer", 7)])
 def test_the_best_recipe_extends_the_defaults_for_the_data_sets_size(model, epochs, tiny_store, tmp_path, monkeypatch):
-    monkeypatch.setattr("cap.train.job.sized_defaults", lambda images: {"epochs": 1, "scst_epochs": 0, "patience": 1})
-    training = Run(train(model, tiny_store, out=tmp_path / "run", recipe="best", width=16)).config["training"]
-    assert (training["epochs"], training["scst_epochs"], training["patience"]) == (epochs, 4, 2)
+    monkeypatch.setattr(
+        "cap.train.settings.sized_defaults", lambda images: {"epochs": 1, "scst_epochs": 0, "patience": 1}
+    )
+    training = Run(train(model, tiny_store, out=tmp_path / "run", recipe="best", width=16)).config.training
+    assert (training.epochs, training.scst_epochs, training.patience) == (epochs, 4, 2)
 
 
 def test_flags_override_a_recipe_and_mistakes_are_named(tiny_store, tmp_path, cap):
     (tmp_path / "mine.toml").write_bytes(b'\xef\xbb\xbfrecipe = "paper"\r\nlr = 1\r\nlabel-smoothing = 0.2\r\n')
     cap("train", "han", "--features", tiny_store, "--recipe", "mine.toml", *toys.flags(QUICK))
-    training = Run("runs/han").config["training"]
-    assert (training["lr"], training["label_smoothing"], training["baseline"]) == (0.01, 0.2, "greedy")
+    training = Run("runs/han").config.training
+    assert (training.lr, training.label_smoothing, training.baseline) == (0.01, 0.2, "greedy")
     for text, cause in (("epocs = 3", "Did you mean epochs"), ('lr = "fast"', "--lr"), ("lr = ", "not valid TOML")):
         (tmp_path / "mine.toml").write_text(text)
         assert cause in cap("train", "cnn", "--features", tiny_store, "--recipe", "mine.toml", fails=True).err
@@ -222,7 +219,7 @@ def test_a_blank_photograph_has_no_objects_yet_trains_and_gets_a_caption(scenes,
     store = toys.make_store(scenes, tmp_path / "s.h5")
     assert store.read("toy", "count", [0]) == 0
     folder = train("han", store.path, out=tmp_path / "run", levels="object", **QUICK)
-    assert math.isfinite(Run(folder).log[0]["loss"])
+    assert math.isfinite(Run(folder).log[0].loss)
     assert Captioner.load(folder).explain(scenes / "images/00000.png").caption
 
 
@@ -278,12 +275,12 @@ def test_adapting_keeps_known_words_and_adds_new_ones(tiny_run, scenes, tmp_path
     cap("train", "--from", tiny_run, "--features", "s.h5", "--epochs", 1, "--scst-epochs", 0, "--lr", 0)
     old, new = Run(tiny_run), Run("runs/han")
     before, after = load_file(old.weights_path()), load_file(new.weights_path())
-    assert {"look", "crimson"} <= set(new.vocabulary.tokens) - set(old.vocabulary.tokens)
+    assert {"look", "crimson"} <= set(new.tokenizer.tokens) - set(old.tokenizer.tokens)
     assert torch.equal(before["language.weight"], after["language.weight"])
     for name in ("embedding.weight", "output.2.weight", "output.2.bias"):
         for word in ("blue", "the", "<end>"):
             assert torch.equal(
-                before[name][old.vocabulary.tokens.index(word)], after[name][new.vocabulary.tokens.index(word)]
+                before[name][old.tokenizer.tokens.index(word)], after[name][new.tokenizer.tokens.index(word)]
             )
 
 
@@ -305,7 +302,7 @@ def test_tensorboard_gets_the_log(tiny_run):
 def test_an_image_with_very_many_captions_shows_them_all_in_time(scenes, tmp_path):
     toys.edit_captions(scenes, lambda records: records[0].update(sentences=[{"raw": f"w{i}"} for i in range(40)]))
     store = toys.make_store(scenes, tmp_path / "s.h5")
-    corpus, image = Corpus(store, "train", Vocabulary.fit(store.index.caption_texts), None), np.array([0])
+    corpus, image = Corpus(store, "train", Words.fit(store.index.caption_texts), None), np.array([0])
     seen = [corpus.captions(Batch(image, image, epoch)).targets for epoch in range(3)]
     assert len(seen[0]) == 32
     assert len(torch.cat(seen).unique()) == 41

@@ -119,7 +119,7 @@ def test_towers_drop_their_prefix_tokens(kind, prefix, size, tmp_path):
     options = {} if kind == "registers" else {"interpolate_pos_encoding": True}
     tokens = library(normalised(backbone, image, [0.4, 0.5, 0.6], [0.3, 0.2, 0.1]), **options).last_hidden_state
     assert_near(run(backbone, image)["grid"], tokens[:, prefix:])
-    assert backbone.recipe["cells"] == ((size or 32) // 8) ** 2
+    assert backbone.provenance.cells == ((size or 32) // 8) ** 2
     assert_repeatable_and_alone(backbone)
     assert_exports(backbone, tmp_path / "export")
 

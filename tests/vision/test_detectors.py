@@ -88,7 +88,7 @@ def test_batches_export_and_estimate(name, request, tmp_path):
     assert_exports(detector, tmp_path)
     found = run(detector, photograph(0))
     found["objects"] = found["objects"].half()
-    estimate = estimate_detector(name, 100, detector.recipe["objects"])
+    estimate = estimate_detector(name, 100, detector.provenance.objects)
     assert estimate.exact and estimate.bytes_per_image == sum(values.nbytes for values in found.values())
 
 

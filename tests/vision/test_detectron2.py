@@ -65,7 +65,7 @@ def test_regions_are_the_librarys_own(seeded):
         labels=instances.pred_classes,
     )
     assert detector.label_names[:2] == ["person", "bicycle"]
-    estimate = estimate_detector(detector.recipe["model"], 100, 8)
+    estimate = estimate_detector(detector.provenance.model, 100, 8)
     assert estimate.bytes_per_image == 8 * (2 * seen["features"].shape[1] + 24) + 4
 
 
@@ -76,7 +76,7 @@ def test_batches_and_export(seeded, tmp_path):
 
 def test_bfloat16_finds_like_scores(seeded):
     detector = seeded[1]
-    lowered = load_detector(detector.recipe["model"], size=100, objects=8, device=detector.device, precision="bf16")
+    lowered = load_detector(detector.provenance.model, size=100, objects=8, device=detector.device, precision="bf16")
     scores = [run(network, photograph(0))["scores"] for network in (lowered, detector)]
     torch.testing.assert_close(*scores, rtol=0.2, atol=0)
 
@@ -87,7 +87,11 @@ def test_zoo_name_fetches_the_zoos_file_and_leaves_out_masks(tmp_path):
     files = {zoo.get_checkpoint_url(MASK + ".yaml"): str(tmp_path / "model_final.pkl")}
     with mock.patch.object(file_io.PathManager, "get_local_path", lambda path: files.get(path) or local(path)):
         detector = load_detector(f"detectron2:{MASK}", **CPU)
-    assert (detector.recipe["size"], detector.recipe["longest"], detector.recipe["channels"]) == (800, 1333, 1024)
+    assert (detector.provenance.size, detector.provenance.details["longest"], detector.provenance.channels) == (
+        800,
+        1333,
+        1024,
+    )
 
 
 def test_failed_download_names_the_flag():

@@ -56,13 +56,13 @@ def test_cached_files_do_not_ask_the_hub():
 
 
 def test_the_hash_follows_the_tensors_not_the_file(state, tmp_path):
-    recipe = load_saved(state, tmp_path / "plain.pth").recipe
+    provenance = load_saved(state, tmp_path / "plain.pth").provenance
     wrapped = {"epoch": 3, "state_dict": {f"module.{key}": value for key, value in state.items()}}
-    assert load_saved(wrapped, tmp_path / "wrapped.pth").recipe == recipe
+    assert load_saved(wrapped, tmp_path / "wrapped.pth").provenance == provenance
     state["bn1.bias"][0] += 1
-    other = load_saved(state, tmp_path / "other.pth").recipe["weights"]
-    with pytest.raises(CapError, match=f"weights is {other}, not {recipe['weights']}.*--weights"):
-        load_network(recipe, weights=tmp_path / "other.pth", device=CPU["device"])
+    other = load_saved(state, tmp_path / "other.pth").provenance.weights
+    with pytest.raises(CapError, match=f"weights is {other}, not {provenance.weights}.*--weights"):
+        load_network(provenance, weights=tmp_path / "other.pth", device=CPU["device"])
 
 
 @pytest.mark.parametrize(

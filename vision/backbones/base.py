@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ...core.device import DTYPES
 from ...core.errors import require
+from ...core.store.provenance import Provenance
 from ..fast.attention import fast_attention
 from ..fast.folding import accelerate
 from ..networks import Network, Normalise, choose_batch_size, resize
@@ -70,20 +71,22 @@ class Backbone(Network):
             _, channels, _, side = body(torch.zeros(1, 3, size, size, device=device, dtype=dtype)).shape
         grid = choose_grid(model, grid, side)
         self._fast = GridNetwork(body, Normalise(pretrained.mean, pretrained.std).to(device), grid, dtype)
-        self.recipe = {
-            "kind": "grid",
-            "model": model,
-            "weights": pretrained.weights,
-            "precision": precision,
-            "size": size,
-            "resize": "squash",
-            "interpolation": pretrained.interpolation,
-            "mean": [float(value) for value in pretrained.mean],
-            "std": [float(value) for value in pretrained.std],
-            "grid": grid,
-            "cells": grid * grid,
-            "channels": channels,
-        }
+        self.provenance = Provenance(
+            kind="grid",
+            model=model,
+            weights=pretrained.weights,
+            precision=precision,
+            size=size,
+            grid=grid,
+            cells=grid * grid,
+            channels=channels,
+            details={
+                "resize": "squash",
+                "interpolation": pretrained.interpolation,
+                "mean": [float(value) for value in pretrained.mean],
+                "std": [float(value) for value in pretrained.std],
+            },
+        )
 
     def prepare(self, image: Image.Image) -> Tensor:
         return resize(image, self._pretrained.size, self._pretrained.size, self._pretrained.interpolation)
@@ -101,7 +104,7 @@ class Backbone(Network):
         """A new, unfolded float32 copy on the device, in eval mode: uint8 pixels to the grid, with gradients."""
         body = copy.deepcopy(self._pretrained.body).requires_grad_(True)
         normalise = Normalise(self._pretrained.mean, self._pretrained.std)
-        return GridNetwork(body, normalise, self.recipe["grid"], torch.float32).to(self.device).eval()
+        return GridNetwork(body, normalise, self.provenance.grid, torch.float32).to(self.device).eval()
 
 
 def choose_grid(model: str, grid: int | None, side: int) -> int:

@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from ...core.store.provenance import Provenance
 from ..networks import MIN_IMAGE_SIZE, Network, choose_batch_size, resize
 from ..weights import WeightsSource
 
@@ -39,22 +40,20 @@ class Regions(NamedTuple):
 class Detector(Network):
     """Gives `objects`, `boxes`, `scores` and `labels` for each image's best regions, and their `count`."""
 
-    def __init__(self, request: Request, *, weights: str, size: int, channels: int, **recipe: Any) -> None:
+    def __init__(self, request: Request, *, weights: str, size: int, channels: int, **details: Any) -> None:
         self.device = request.device
         self.batch_size = choose_batch_size(request.device, size * size * 4 // 3)
-        self.recipe = {
-            "kind": "objects",
-            "model": request.source.model,
-            "weights": weights,
-            "precision": request.precision,
-            "size": size,
-            "longest": size * 1333 // USUAL_SIZE,
-            "resize": "shorter side",
-            "interpolation": "bilinear",
-            **recipe,
-            "objects": request.objects,
-            "channels": channels,
-        }
+        resizing = {"longest": size * 1333 // USUAL_SIZE, "resize": "shorter side", "interpolation": "bilinear"}
+        self.provenance = Provenance(
+            kind="objects",
+            model=request.source.model,
+            weights=weights,
+            precision=request.precision,
+            size=size,
+            objects=request.objects,
+            channels=channels,
+            details=resizing | details,
+        )
 
     @abstractmethod
     def _detect(self, pixels: Tensor) -> list[Regions]:
@@ -62,16 +61,16 @@ class Detector(Network):
 
     def prepare(self, image: Image.Image) -> Tensor:
         short, long = sorted(image.size)
-        scale = min(self.recipe["size"] / short, self.recipe["longest"] / long)
+        scale = min(self.provenance.size / short, self.provenance.details["longest"] / long)
         short, long = (max(side, MIN_IMAGE_SIZE) for side in (round(short * scale), int(long * scale + 1e-6)))
         width, height = (long, short) if image.width > image.height else (short, long)
-        return resize(image, width, height, self.recipe["interpolation"])
+        return resize(image, width, height, self.provenance.details["interpolation"])
 
     @torch.no_grad()
     def extract(self, pixels: Tensor, sizes: Sequence[tuple[int, int]]) -> dict[str, Tensor]:
-        rows = (len(pixels), self.recipe["objects"])
+        rows = (len(pixels), self.provenance.objects)
         packed = {
-            "objects": torch.zeros(*rows, self.recipe["channels"]),
+            "objects": torch.zeros(*rows, self.provenance.channels),
             "boxes": torch.zeros(*rows, 4),
             "scores": torch.zeros(rows),
             "labels": torch.full(rows, -1, dtype=torch.int32),

@@ -63,7 +63,7 @@ class Detectron(Detector):
 
     def _detect(self, pixels: Tensor) -> list[Regions]:
         height, width = pixels.shape[2:]
-        pixels = pixels.flip(1) if self.recipe["colours"] == "BGR" else pixels
+        pixels = pixels.flip(1) if self.provenance.details["colours"] == "BGR" else pixels
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "torch.meshgrid")
             images = self._fast.preprocess_image([{"image": image} for image in pixels])
@@ -81,8 +81,8 @@ class Detectron(Detector):
                 predictor.predict_boxes(predictions, [candidates])[0].unflatten(1, (-1, 4)),
                 predictor.predict_probs(predictions, [candidates])[0][:, :-1],  # The last class is the background.
                 size=(width, height),
-                overlap=self.recipe["overlap"],
-                most=self.recipe["objects"],
+                overlap=self.provenance.details["overlap"],
+                most=self.provenance.objects,
             )
             found.append(regions)
         return found

@@ -53,12 +53,12 @@ class Detr(Detector):
         lower_linears(self._fast.model.decoder, device, dtype)
 
     def _detect(self, pixels: Tensor) -> list[Regions]:
-        with fast_attention(self.device, DTYPES[self.recipe["precision"]]):
+        with fast_attention(self.device, DTYPES[self.provenance.precision]):
             output = self._fast(pixel_values=self._normalise(pixels))
         scores, labels = output.logits.softmax(-1)[..., :-1].max(-1)  # The last class is "no object".
         centres, extents = output.pred_boxes.split(2, dim=-1)
         boxes = torch.cat([centres - extents / 2, centres + extents / 2], dim=-1)
-        best = scores.argsort(dim=1, descending=True, stable=True)[:, : self.recipe["objects"]]
+        best = scores.argsort(dim=1, descending=True, stable=True)[:, : self.provenance.objects]
         images = torch.arange(len(best), device=best.device)[:, None]
         fields = (values[images, best].cpu() for values in (output.last_hidden_state, boxes, scores, labels))
         return [Regions(*image) for image in zip(*fields, strict=True)]

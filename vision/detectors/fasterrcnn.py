@@ -62,7 +62,7 @@ class FasterRcnn(Detector):
                 logits.softmax(-1)[:, 1:],
                 size=(width, height),
                 overlap=heads.nms_thresh,
-                most=self.recipe["objects"],
+                most=self.provenance.objects,
             )
             found.append(regions._replace(labels=regions.labels + 1))
         return found

@@ -1,8 +1,8 @@
 """`cap export`: one folder that captions with no download and no cache."""
 
-import copy
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from ...core.store import FeatureStore
 from ...core.tables import render
 from ...evaluate import Scores
 from ...evaluate.runs import evaluate
-from ...trained.run import BEST, CONCEPTS, CONFIG, LOG, REFERENCES, VOCABULARY, Run
+from ...trained.run import BEST, CONFIG, FITTED, LOG, REFERENCES, Run
 from ...vision.recorded_network import load_network
 
 
@@ -30,27 +30,28 @@ def export(
 ) -> None:
     """The card's scores are on `split`, by default test, or val where test has no captions."""
     run = Run(folder)
-    run.decoder_class(decoder)
+    run.decoder_class([decoder] if decoder else [])
     best = run.weights_path()
     empty = not out.exists() or (out.is_dir() and not any(out.iterdir()))
     require(empty, f"{out}: already exists. Remove it, or choose another --out.")
-    given, config, licences = {"grid": weights, "objects": detector_weights}, copy.deepcopy(run.config), {}
+    given, features, licences = {"grid": weights, "objects": detector_weights}, dict(run.config.features), {}
     draft = out.resolve().with_name(out.resolve().name + PARTIAL)
     shutil.rmtree(draft, ignore_errors=True)
     try:
         with writing(draft / CONFIG):
-            for kind, recipe in run.recipes.items():
-                network = load_network(recipe, weights=given[kind] or run.origin(kind), device=torch.device("cpu"))
-                origin = config["features"][kind]["origin"] = {"grid": "backbone", "objects": "detector"}[kind]
+            for kind, provenance in run.config.networks.items():
+                network = load_network(provenance, weights=given[kind] or run.origin(kind), device=torch.device("cpu"))
+                origin = {"grid": "backbone", "objects": "detector"}[kind]
+                features[kind] = replace(features[kind], origin=origin)
                 network.save(draft / origin)
-                licences[origin] = recipe["model"], network.licence
-            for name in (VOCABULARY, CONCEPTS, REFERENCES, LOG):
+                licences[origin] = provenance.model, network.licence
+            for name in (*FITTED, LOG):
                 if (run.folder / name).exists():
                     shutil.copyfile(run.folder / name, draft / name)
             shutil.copyfile(best, draft / BEST)
-            store = Path(config["store"]["path"]).name  # an export is handed on, so it names none of the user's folders
-            config |= {"parent": None, "store": config["store"] | {"path": store, "relative": store}}
-            write_json(draft / CONFIG, config)
+            name = Path(run.config.store.path).name  # an export is handed on, so it names none of the user's folders
+            store = replace(run.config.store, path=name, relative=name)
+            write_json(draft / CONFIG, replace(run.config, features=features, parent=None, store=store).to_json())
             write_bytes(draft / "README.md", _card(run, licences, *_measure(run, split, decoder, weights)).encode())
             if out.exists():
                 out.rmdir()
@@ -76,26 +77,24 @@ def _measure(
 
 
 def _card(run: Run, licences: dict[str, tuple[str, str]], data: dict[str, Any], scores: Scores | None) -> str:
-    config, name = run.config, run.config["model"]
-    own = f', decoder="FILE.py:{name}"' if config["own_code"] else ""
+    config, name = run.config, run.config.model
+    own = f', decoder="FILE.py:{name}"' if config.own_code else ""
     counts = ", ".join(f"{count:,} {split}" for split, count in data.get("splits", {}).items())
     held = f", which holds {data['images']:,} images ({counts}) and {data['captions']:,} captions" if data else ""
-    kept = [record for record in run.log if record["kept"] and "val_cider" in record][-1:]
-    measured = [
-        f"Validation CIDEr ×100 after {record['phase']} epoch {record['epoch']}: {100 * record['val_cider']:.1f}."
-        for record in kept
-    ]
+    kept, measured = run.log.kept, []
+    if kept and kept.val_cider is not None:
+        measured.append(f"Validation CIDEr ×100 after {kept.phase} epoch {kept.epoch}: {100 * kept.val_cider:.1f}.")
     if scores:
         table = render([list(scores.scores), [f"{100 * value:.1f}" for value in scores.scores.values()]], "markdown")
         measured += [f"On {scores.images:,} images, ×100:", table, f"Signature: `{scores.signature}`"]
     parts = [[f"`{folder}/`", model, licence] for folder, (model, licence) in licences.items()]
     sections = [
         f"# Image captioner: {name}",
-        f"A {name} decoder of {config['parameters']:,} parameters and {len(run.vocabulary):,} tokens, trained with "
+        f"A {name} decoder of {config.parameters:,} parameters and {len(run.tokenizer):,} tokens, trained with "
         "cap. This folder holds all the weights that it needs.",
         f'```python\nfrom cap.infer import Captioner\n\nCaptioner.load("THIS_FOLDER"{own}).caption(["photo.jpg"])\n```',
         "## Data",
-        f"Trained on the training split of `{Path(config['store']['path']).name}`{held}.",
+        f"Trained on the training split of `{Path(config.store.path).name}`{held}.",
         "## Scores",
         *(measured or ["None: the data had no validation captions."]),
         "## Weights and licences",

@@ -13,12 +13,12 @@ from ...core.errors import CapError, require
 from ...core.files import write_bytes
 from ...core.settings import refuse_unknown
 from ...core.store import FeatureStore
-from ...core.store.selection import set_with_recipe
 from ...evaluate.comparison import Compared, compare, differences
-from ...evaluate.runs import EvalSettings, load_for_store, references_of
+from ...evaluate.runs import EvalSettings, references_of
 from ...evaluate.statistics import caption_statistics
 from ...infer.explain.attention_trace import trace
 from ...infer.explain.explanation import Explanation
+from ...trained.loading import ensemble_of, load_for_store
 from ...trained.run import Run
 from .gallery import MOST_IMAGES, Entry
 from .page import Findings, RunFindings, render
@@ -39,7 +39,7 @@ def write_report(runs: Sequence[Run], out: Path, split: str, options: Mapping[st
 
 def gather(compared: Sequence[Compared], options: Mapping[str, Any]) -> Findings:
     first = compared[0]
-    store, settings = first.decoded.store, EvalSettings.for_run(first.run.config["training"], options)
+    store, settings = first.decoded.store, EvalSettings.for_run(first.run.config.training, options)
     references = references_of(store, first.decoded.rows)
     folder = settings.images or store.index.photographs
     return Findings(
@@ -58,9 +58,9 @@ def _run_findings(compared: Compared) -> RunFindings:
     run, predictions = compared.run, compared.decoded.predictions
     return RunFindings(
         name=str(run.folder),
-        model=run.config["model"],
-        parameters=run.config["parameters"],
-        log=run.log,
+        model=run.config.model,
+        parameters=run.config.parameters,
+        log=[record.to_json() for record in run.log],
         estimate=compared.estimate,
         signature=compared.signature,
         statistics=_statistics([predictions[key] for key in compared.estimate.cider], compared),
@@ -102,8 +102,8 @@ def _entries(compared: Sequence[Compared], settings: EvalSettings) -> list[Entry
 def _explain(compared: Compared, places: Sequence[int], settings: EvalSettings) -> dict[int, Explanation]:
     """Traces the captions at these places in the split."""
     run, decoded, device = compared.run, compared.decoded, choose_device(settings.device)
-    trained, loader = load_for_store(run, decoded.store, settings, device)
-    ensemble = settings.ensemble([run], [trained], device)
+    trained, loader = load_for_store(run, decoded.store, settings, device, settings.images)
+    ensemble = ensemble_of([run], [trained], settings, device)
     size = ensemble.batch_size(settings)
     batches = [list(places[start : start + size]) for start in range(0, len(places), size)]
     found = {}
@@ -119,7 +119,7 @@ def _explain(compared: Compared, places: Sequence[int], settings: EvalSettings) 
 
 
 def _objects(run: Run, store: FeatureStore, rows: np.ndarray) -> dict[str, np.ndarray]:
-    if "objects" not in run.recipes:
+    if "objects" not in run.config.networks:
         return {}
-    found = set_with_recipe(store, run.recipes["objects"])
+    found = store.set_with(run.config.networks["objects"])
     return {name: store.read(found.name, name, rows) for name in ("count", "boxes", "labels")}

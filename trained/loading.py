@@ -1,0 +1,109 @@
+"""From a run's folder to a model that captions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..core.device import PRECISIONS, choose_precision, precision_here, seeded
+from ..core.errors import CapError, require
+from ..core.settings import setting
+from ..core.store import FeatureStore
+from ..core.store.loader import Loader
+from ..core.text.cider import Cider
+from ..core.text.tokenizers import Tokenizer
+from ..models.decoder import Decoder, Shapes
+from ..models.derived import DERIVED, DerivedInput
+from ..vision.backbones import Backbone
+from ..vision.tuned_backbone import StoreBackbone
+from .config import FeatureRecord
+from .decoding import DecodeSettings, Ensemble, Trained
+from .log import PHASES
+from .run import CONFIG, Run, derived_file
+from .tensors import load_tensors
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings(DecodeSettings):
+    """How to load a run and decode with it."""
+
+    phase: str | None = setting(None, "Take this phase's best weights, not the best of all.", choices=PHASES)
+    decoder: Sequence[str | type] = setting((), "FILE.py:CLASS, for a run of your own decoder. Repeatable.")
+    weights: Path | None = setting(None, "The backbone's weights, if they are not where they were.")
+    precision: str = setting("auto", "auto is the run's, if this hardware has it.", choices=PRECISIONS)
+    device: str = setting("auto", "auto, cpu, mps, cuda or cuda:N.")
+
+    def precision_for(self, run: Run, device: torch.device) -> str:
+        if self.precision == "auto":
+            return precision_here(run.config.machine.precision, device)
+        return choose_precision(self.precision, device)
+
+
+def build_decoder(
+    kind: type[Decoder],
+    options: Any,
+    features: Mapping[str, FeatureRecord],
+    tokenizer: Tokenizer,
+    derived: Mapping[str, DerivedInput],
+    *,
+    tuned: Backbone | None = None,
+    seed: int = 0,
+) -> Decoder:
+    """A decoder with its initial weights. With `tuned`, it holds a trainable copy of that backbone."""
+    sizes: dict[str, Any] = {}
+    if "grid" in features:
+        sizes |= {"cells": features["grid"].provenance.cells, "channels": features["grid"].provenance.channels}
+    if "objects" in features:
+        sizes |= {"object_channels": features["objects"].provenance.channels}
+    for each in derived.values():
+        sizes |= each.shapes(tokenizer)
+    with seeded(torch.device("cpu"), seed):
+        decoder = kind(Shapes(vocabulary=len(tokenizer), special=tokenizer.special, **sizes), options)
+    decoder.backbone = tuned.trainable() if tuned else None
+    return decoder
+
+
+def load_trained(run: Run, settings: RunSettings, device: torch.device, backbone: Backbone | None = None) -> Trained:
+    """A run whose backbone was tuned needs the published one as `backbone`."""
+    config, kind, path = run.config, run.decoder_class(settings.decoder), run.weights_path(settings.phase)
+    derived = {}
+    for name in DERIVED.keys() & config.reads:
+        count = config.features[name].count if name in config.features else 0
+        derived[name] = DERIVED[name].load(run.folder / derived_file(name), count)
+    tuned = backbone if config.training.finetune else None
+    options = kind.Options.pick(config.options)
+    decoder = build_decoder(kind, options, config.features, run.tokenizer, derived, tuned=tuned)
+    try:
+        decoder.load_state_dict(load_tensors(path)[0])
+    except RuntimeError as error:
+        raise CapError(f"{path}: does not fit the model that {CONFIG} describes. {error}") from error
+    return Trained(decoder.to(device).eval(), {name: each.to(device) for name, each in derived.items()})
+
+
+def load_for_store(
+    run: Run, store: FeatureStore, settings: RunSettings, device: torch.device, images: Path | None = None
+) -> tuple[Trained, Loader]:
+    """The model, and a loader of what it reads. A tuned backbone reads the photographs, from `images` if given."""
+    networks, tuned = run.config.networks, None
+    if run.config.training.finetune:
+        tuned = StoreBackbone(store, networks.pop("grid"), settings.weights or run.origin("grid"), images, device)
+    sets = {kind: store.set_with(provenance) for kind, provenance in networks.items()}
+    loader = Loader(store, sets, run.config.fields, device, pixels=tuned and tuned.pixels)
+    return load_trained(run, settings, device, tuned and tuned.network), loader
+
+
+def ensemble_of(
+    runs: Sequence[Run], members: Sequence[Trained], settings: RunSettings, device: torch.device
+) -> Ensemble:
+    first = runs[0]
+    for run in runs[1:]:
+        require(
+            run.tokenizer == first.tokenizer,
+            f"{run.folder}: its vocabulary differs from that of {first.folder}, so they cannot be an ensemble.",
+        )
+    frequencies = None
+    if settings.consensus:
+        frequencies = Cider.from_arrays(**first.references(), end=first.tokenizer.special.end)
+    return Ensemble(members, first.tokenizer, device, settings.precision_for(first, device), frequencies=frequencies)
