@@ -1,5 +1,11 @@
 """Limits on input, each well above what real data needs. `docs/formats.md` lists them."""
 
+import shutil
+from pathlib import Path
+
+from .console import size
+from .errors import require
+
 MAX_PIXELS = 250_000_000
 MAX_IMAGE_SIZE = 4096  # --image-size and --detector-size
 MAX_CAPTION_CHARACTERS = 10_000
@@ -16,3 +22,15 @@ MAX_TOKENS = 2_000  # a generated caption
 def too_many_failures(failed: int, total: int) -> bool:
     """Whether so many files failed that the folder, not the files, is probably wrong."""
     return failed > 10 and failed > 0.05 * total
+
+
+def free_space(folder: Path) -> int:
+    """On the disk that holds `folder`, which need not exist yet."""
+    return shutil.disk_usage(next(place for place in (folder, *folder.parents) if place.exists())).free
+
+
+def require_space(
+    folder: Path, needed: float, purpose: str, remedy: str = "Make room or choose another --out."
+) -> None:
+    free = free_space(folder)
+    require(needed <= free, f"{folder}: {purpose} needs {size(needed)}, but the disk has {size(free)} free. {remedy}")

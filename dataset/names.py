@@ -1,10 +1,11 @@
-"""What the names of photographs, splits and annotation files say."""
+"""What the names of photographs, splits and annotation files say, and which photograph a name means."""
 
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
+from typing import Any
 from urllib.parse import unquote
 
 PHOTOGRAPH_SUFFIXES = frozenset(
@@ -17,7 +18,9 @@ _SPLITS = {
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "development", "eval"), "val"),
     **dict.fromkeys(("test", "testing", "testdev"), "test"),
 }
+_MOST_FOLDERS = 32  # the last parts of a path that are compared
 _COCO_NAME = re.compile(r"(?i:coco_[a-z]+20\d\d_)(\d{12})(?:\.\w+)?$")
+_COCO_NUMBER = re.compile(r"(?<!\d)(\d{12})(?:\.\w+)?$")
 
 
 @lru_cache(maxsize=1024)
@@ -70,55 +73,90 @@ def coco_id(name: str) -> int | None:
     return int(match[1]) if match else None
 
 
-def number_in(name: str) -> int | None:
-    """The number that is all a file's name says, apart from leading zeros and COCO's prefix."""
-    stem = without_suffix(name.rpartition("/")[2])
-    return int(stem) if stem.isdecimal() and len(stem) < 19 else coco_id(stem)
+def whole_number(value: object) -> int | None:
+    """42 for `42`, `42.0` and `"42"`; None for anything else, or past 64 bits."""
+    match = re.fullmatch(r"\s*(\d{1,18})(?:\.0+)?\s*", str(value))
+    return int(match[1]) if match else None
 
 
-def endings(path: str) -> list[str]:
+def match_names(
+    names: Sequence[str | int], files: Sequence[str], ids: Sequence[int | str | None] = ()
+) -> list[list[int]]:
+    """For each name, the positions of the `files` that fit it best: none if it is unknown, several if it is ambiguous.
+
+    A name is an image's id, or its path, or either is the end of the other, whatever the case, with or without the
+    extension. A number stands for a file name only where that image has no id.
+    """
+    index, tidied = _Index(files, ids), [tidy(str(name)) for name in names]
+    uses = Counter(ending for name in set(tidied) for ending in _endings(name))
+    return [index.exact.get(name) or index.find(path, uses) for name, path in zip(names, tidied, strict=True)]
+
+
+class _Index:
+    def __init__(self, files: Sequence[str], ids: Sequence[int | str | None]) -> None:
+        self.files = files
+        self.ids = {row: id for row, id in enumerate(ids) if id is not None}
+        self.exact = _grouped((file, row) for row, file in enumerate(files))
+        self.exact |= _grouped((id_key(id), row) for row, id in self.ids.items())
+
+    def find(self, name: str, uses: Counter[str]) -> list[int]:
+        if rows := self.exact.get(id_key(name)) or self.exact.get(name):
+            return rows
+        if (number := whole_number(name)) is not None:
+            rows = self._ending_in(name) or self._by_number.get(number, [])  # a spreadsheet drops leading zeros
+            return [row for row in rows if not isinstance(self.ids.get(row), int)]
+        if rows := self._ending_in(name):
+            return rows
+        # The folders may be those of another machine. But `a/1.jpg` is not `b/1.jpg` if there is an `a` here too.
+        for folder, ending in zip(name.split("/"), _endings(name)[1:], strict=False):
+            foreign = folded(folder) not in self._folders or ("/" in ending and ending in self.exact)
+            if foreign and uses[ending] == 1 and (rows := self._ending_in(ending)):
+                return rows
+        # COCO 2017 renamed the photographs of 2014 after their ids.
+        rows = self._by_number.get(int(match[1]), []) if (match := _COCO_NUMBER.search(name)) else []
+        return [row for row in rows if _COCO_NUMBER.search(self.files[row])]
+
+    def _ending_in(self, name: str) -> list[int]:
+        rows = self._by_ending.get(folded(name))
+        if rows is None and is_photograph(name):  # `1.png` may be the file `1`, but not `1.jpg`
+            rows = self._by_ending.get(folded(without_suffix(name)))
+        elif rows is None:
+            rows = self._by_stem.get(folded(name))
+        return [row for row in rows or () if f"/{self.files[row]}".endswith(f"/{name}")] or rows or []
+
+    @cached_property
+    def _by_ending(self) -> dict[str, list[int]]:
+        return _grouped((end, row) for row, file in enumerate(self.files) for end in _endings(folded(tidy(file))))
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[int]]:
+        stems = (folded(without_suffix(file)) for file in self.files)
+        return _grouped((ending, row) for row, stem in enumerate(stems) for ending in _endings(stem))
+
+    @cached_property
+    def _by_number(self) -> dict[int | None, list[int]]:
+        stems = (without_suffix(file.rpartition("/")[2]) for file in self.files)
+        return _grouped((coco_id(stem) or whole_number(stem), row) for row, stem in enumerate(stems))
+
+    @cached_property
+    def _folders(self) -> set[str]:
+        return {folded(folder) for file in self.files for folder in file.split("/")[:-1]}
+
+
+def id_key(id: object) -> int | str:
+    """Equal for the spellings of one id."""
+    number = whole_number(id)
+    return str(id) if number is None else number
+
+
+def _endings(path: str) -> list[str]:
     """`a/b/c`, `b/c`, `c`."""
-    found = [path]
-    while "/" in found[-1]:
-        found.append(found[-1].partition("/")[2])
-    return found
+    parts = path.split("/")[-_MOST_FOLDERS:]
+    return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
-class NameIndex:
-    """Finds paths by their last parts, whatever the case, with or without the extension, in constant time."""
-
-    def __init__(self, paths: Iterable[str]) -> None:
-        self.paths = dict.fromkeys(paths)
-
-    def find(self, name: str) -> list[str]:
-        key = folded(name)
-        found = self._by_ending.get(key) or ([] if is_photograph(name) else self._by_stem.get(key, []))
-        if len(found) > 1:
-            return [path for path in found if f"/{path}".endswith(f"/{name}")] or found
-        return found
-
-    def numbered(self, number: int | None) -> list[str]:
-        return [] if number is None else self._by_number.get(number, [])
-
-    @cached_property
-    def _by_ending(self) -> dict[str, list[str]]:
-        return self._index((folded(path), path) for path in self.paths)
-
-    @cached_property
-    def _by_stem(self) -> dict[str, list[str]]:
-        return self._index((folded(without_suffix(path)), path) for path in self.paths)
-
-    @cached_property
-    def _by_number(self) -> dict[int | None, list[str]]:
-        index = defaultdict(list)
-        for path in self.paths:
-            index[number_in(path)].append(path)
-        return index
-
-    @staticmethod
-    def _index(keyed: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
-        index = defaultdict(list)
-        for key, path in keyed:
-            for ending in endings(key):
-                index[ending].append(path)
-        return index
+def _grouped(pairs: Iterable[tuple[Any, int]]) -> dict[Any, list[int]]:
+    groups = defaultdict(list)
+    for key, row in pairs:
+        groups[key].append(row)
+    return dict(groups)

@@ -2,88 +2,148 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Container
+from collections.abc import Container, Sequence
+from dataclasses import replace
 
-from ..core.errors import require, some
-from .entries import Entry, counted
-from .names import split_of_folder
+from ..core.errors import CapError, require, some
+from ..core.files import digest
+from .entries import Annotations, Entry, Part, counted
+from .formats import karpathy
+from .names import coco_id, folded, match_names, split_of_folder, whole_number, without_suffix
 
 _SHARE = 0.05  # of val, and of test
+_FLICKR8K_LISTS = {"7da0a3a6093b", "cd71d17d0c06", "c5287ca59d6e"}  # digests of the official lists' sorted names
+
+Splits = dict[str, str]  # by file
+
+
+def decide_splits(
+    parts: Sequence[Part], entries: list[Entry], present: Container[str] | None = None, *, stray_lists: bool = False
+) -> Annotations:
+    """The entries with the splits that the files state. Given the photographs `present`, also decides the others.
+
+    With `stray_lists`, lists that name none of the images are passed over rather than refused.
+    """
+    notices = [notice for part in parts for notice in part.notices]
+    named = [part for part in parts if part.is_list]
+    lists = [part for part in (_resolved(part, entries, notices) for part in named) if part.entries]
+    problem = f"{some(part.path for part in named)}: none of the listed images has captions. Are these the right lists?"
+    require(lists or not named or stray_lists, problem)
+    # A list of the training images outranks file names: Karpathy's split takes most of `captions_val2014.json`.
+    complete = any(entry.split == "train" for part in lists for entry in part.entries)
+    stating = [replace(part, hint=None) if complete else part for part in parts if not part.is_list] + lists
+    stating = [part for part in stating if part.hint or any(entry.split for entry in part.entries)]
+    splits = _stated(stating)
+    if complete and (unlisted := [entry.file for entry in entries if entry.file not in splits]):
+        notices.append(f"Left out {counted(len(unlisted), 'image')} that no split list names: {some(unlisted, 3)}.")
+        entries = [entry for entry in entries if entry.file in splits]
+    elif lists:
+        splits = {entry.file: "train" for entry in entries} | splits
+    if present is not None:
+        splits |= _by_folders([entry for entry in entries if entry.file not in splits], present)
+        captioned = [entry for entry in entries if entry.captions or splits.get(entry.file) == "test"]
+        if any(entry.captions for entry in entries):
+            splits |= _by_hash(captioned, _by_groups(captioned, splits), present, notices)
+        else:
+            splits = {entry.file: "test" for entry in entries} | splits
+    official = {part.path for part in parts if _is_karpathys(part)}
+    entries = [replace(entry, split=splits.get(entry.file)) for entry in entries]
+    return Annotations(entries, bool(stating) and all(part.path in official for part in stating), notices)
+
+
+def _is_karpathys(part: Part) -> bool:
+    if part.is_list:
+        return digest(sorted(entry.file for entry in part.entries)) in _FLICKR8K_LISTS
+    return part.format == karpathy.NAME and all(entry.split for entry in part.entries)
+
+
+def _resolved(part: Part, entries: list[Entry], notices: list[str]) -> Part:
+    """A list with the captioned images that it names, under their names there."""
+    names, files = [entry.file for entry in part.entries], [entry.file for entry in entries]
+    ids = [entry.id for entry in entries]
+    if set(ids).isdisjoint({coco_id(name) or whole_number(name) for name in names} - {None}):
+        ids = []  # then its numbers are file names, as Flickr30k's are
+    found, unknown = [], []
+    for entry, rows in zip(part.entries, match_names([coco_id(n) or n for n in names], files, ids), strict=True):
+        meant = [files[row] for row in rows]
+        meant = [file for file in meant if split_of_folder(file) == entry.split] or meant
+        if len(meant) > 1:
+            raise CapError(f"{part.path}: {entry.file} could mean {some(meant)}. Write its folder and extension.")
+        found += [replace(entry, file=file) for file in meant]
+        unknown += [] if meant else [entry.file]
+    if unknown:
+        notices.append(f"{part.path.name}: no captions for {counted(len(unknown), 'image')}: {some(unknown, 3)}.")
+    return replace(part, entries=tuple(found))
+
+
+def _stated(parts: list[Part]) -> Splits:
+    splits: Splits = {}
+    torn = {}
+    for part in parts:
+        for entry in part.entries:
+            split = entry.split or part.hint
+            if split and splits.setdefault(entry.file, split) != split:
+                torn[entry.file] = f"{entry.file} ({splits[entry.file]}, and {split} in {part.path.name})"
+    require(not torn, f"{counted(len(torn), 'image')} in two splits: {some(torn.values())}. Keep each in one split.")
+    return splits
+
+
+def _by_folders(entries: list[Entry], present: Container[str]) -> Splits:
+    """Only if every photograph's folder names a split: beside `bus/` and `car/`, `train/` is none."""
+    splits = {entry.file: split for entry in entries if (split := split_of_folder(entry.file))}
+    here = [entry.file for entry in entries if entry.file in present]
+    return splits if here and all(file in splits for file in here) else {}
+
+
+def _by_groups(entries: list[Entry], splits: Splits) -> Splits:
+    """The entries' splits, where an image without one follows its group."""
+    groups: dict[str | None, set[str]] = defaultdict(set)
+    for entry in entries:
+        if entry.group and entry.file in splits:
+            groups[entry.group].add(splits[entry.file])
+    torn = [f"{group} ({' and '.join(sorted(names))})" for group, names in groups.items() if len(names) > 1]
+    require(not torn, f"{counted(len(torn), 'group')} in two splits: {some(torn)}. Keep each group in one split.")
+    own = {entry.file: splits[entry.file] for entry in entries if entry.file in splits}
+    return own | {entry.file: split for entry in entries for split in groups.get(entry.group, ())}
+
+
+def _by_hash(entries: list[Entry], stated: Splits, present: Container[str], notices: list[str]) -> Splits:
+    """Sets the splits that are missing, and makes sure that training has something to validate on."""
+    if len(stated) == len(entries) and "val" in stated.values():
+        return stated
+    keys = (f"group {entry.group}" if entry.group else folded(without_suffix(entry.written)) for entry in entries)
+    place = {entry.file: _fraction(key) for entry, key in zip(entries, keys, strict=True)}
+    basis = "groups" if any(entry.group for entry in entries) else "file names"
+    splits = dict.fromkeys(place, "train") | stated
+
+    def usable(split: str) -> set[float]:
+        return {at for file, at in place.items() if splits[file] == split and file in present}
+
+    if not stated:
+        splits = {file: "val" if at < _SHARE else "test" if at < 2 * _SHARE else "train" for file, at in place.items()}
+        notices.append(f"The data has no split, so its {basis} decide: 90% train, 5% val, 5% test.")
+        if len(usable("train")) < (1 if usable("val") else 2):  # too few to spare any
+            splits = dict.fromkeys(place, "train")
+    elif unsplit := [file for file in place if file not in stated]:
+        notices.append(f"{counted(len(unsplit), 'image')} without a split went to train: {some(unsplit, 3)}.")
+    if "val" in stated.values():
+        return splits
+    train = [file for file in place if splits[file] == "train"]
+    carved = [file for file in train if place[file] < _SHARE]
+    if stated and carved and max(usable("train"), default=0) >= _SHARE:
+        splits |= dict.fromkeys(carved, "val")
+        notices.append(f"The data has no val split, so 5% of train, chosen by {basis}, became val.")
+    if not usable("val") and len(usable("train")) > 1:
+        lowest = min(usable("train"))
+        lent = [file for file in train if place[file] == lowest]
+        splits |= dict.fromkeys(lent, "val")
+        notices.append(f"Nothing fell to val, so it takes {some(lent, 3)} from train until it has images of its own.")
+    return splits
 
 
 def _fraction(key: str) -> float:
     """A number in [0, 1) that depends on nothing but `key`."""
     return int.from_bytes(hashlib.sha256(key.encode(errors="replace")).digest()[:6]) / (1 << 48)
-
-
-def split_by_folders(entries: list[Entry], present: Container[str]) -> None:
-    """Reads splits from folders, if every photograph has one: beside `bus/` and `car/`, `train/` is no split."""
-    unsplit = [entry for entry in entries if not entry.split]
-    folders = {entry.file.rpartition("/")[0] for entry in unsplit if entry.file in present}
-    named = {folder: split_of_folder(f"{folder}/") for folder in folders}
-    if all(named.values()):
-        for entry in unsplit:
-            entry.split = named.get(entry.file.rpartition("/")[0])
-
-
-def fill_splits(entries: list[Entry], name_of: Callable[[Entry], str], present: Container[str]) -> list[str]:
-    """Sets the splits that are missing, and makes sure that training has something to validate on. Returns notices."""
-    _split_by_groups(entries)
-    notices = []
-
-    def place(entry: Entry) -> float:
-        return _fraction(f"group {entry.group}" if entry.group else name_of(entry))
-
-    def usable(split: str) -> list[Entry]:
-        return [entry for entry in entries if entry.split == split and entry.file in present]
-
-    basis = "groups" if any(entry.group for entry in entries) else "file names"
-    has_val = any(entry.split == "val" for entry in entries)
-    unsplit = [entry for entry in entries if not entry.split]
-    if len(unsplit) == len(entries):
-        for entry in entries:
-            at = place(entry)
-            entry.split = "val" if at < _SHARE else "test" if at < 2 * _SHARE else "train"
-        notices.append(f"The data has no split, so its {basis} decide: 90% train, 5% val, 5% test.")
-        if len(set(map(place, usable("train")))) < (1 if usable("val") else 2):  # too few to spare any
-            for entry in entries:
-                entry.split = "train"
-    else:
-        for entry in unsplit:
-            entry.split = "train"
-        if unsplit:
-            names = some((entry.file for entry in unsplit), 3)
-            notices.append(f"{counted(len(unsplit), 'image')} without a split went to train: {names}.")
-        if usable("train") and not has_val:
-            carved = [entry for entry in entries if entry.split == "train" and place(entry) < _SHARE]
-            if 0 < len(carved) < len(usable("train")):
-                for entry in carved:
-                    entry.split = "val"
-                notices.append(f"The data has no val split, so 5% of train, chosen by {basis}, became val.")
-
-    if not has_val and not usable("val"):
-        places = {place(entry) for entry in usable("train")}
-        if len(places) > 1:
-            lowest = min(places)
-            lent = [entry for entry in entries if entry.split == "train" and place(entry) == lowest]
-            for entry in lent:
-                entry.split = "val"
-            names = some((entry.file for entry in lent), 3)
-            notices.append(f"Nothing fell to val, so it takes {names} from train until it has images of its own.")
-    return notices
-
-
-def _split_by_groups(entries: list[Entry]) -> None:
-    """An image without a split follows its group."""
-    splits: dict[str, set[str]] = defaultdict(set)
-    for entry in entries:
-        if entry.group and entry.split:
-            splits[entry.group].add(entry.split)
-    torn = [f"{group} ({' and '.join(sorted(names))})" for group, names in splits.items() if len(names) > 1]
-    require(not torn, f"{counted(len(torn), 'group')} in two splits: {some(torn)}. Keep each group in one split.")
-    for entry in entries:
-        if entry.group in splits:
-            (entry.split,) = splits[entry.group]
 
 
 def spread(entries: list[Entry], count: int) -> list[Entry]:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 from ..core.errors import require, require_choice, some
 from ..core.files import digest
 from ..core.text import ptb
+from ..dataset import match_names
 from .predictions import ImageId, Predictions, read_predictions, source_name
-from .references import Finder, Image, References, read_references
+from .references import Image, References, read_references
 
 if TYPE_CHECKING:
     from ..core.store import FeatureStore
@@ -92,11 +93,11 @@ def _tokenized(caption: str, tokenizer: str) -> str:
 
 def _match(predicted: list[tuple[ImageId, str]], images: list[Image], name: str, source: str) -> dict[int, str]:
     """Each prediction under its image's row."""
-    finder = Finder(images)
+    ids = [None if image.id == image.file else image.id for image in images]
+    matches = match_names([image for image, _ in predicted], [image.file for image in images], ids)
     captions: dict[int, str] = {}
     unknown, ambiguous, repeated = [], [], []
-    for image, caption in predicted:
-        rows = finder.find(image)
+    for (image, caption), rows in zip(predicted, matches, strict=True):
         if len(rows) != 1:
             (ambiguous if rows else unknown).append(image)
         elif rows[0] in captions:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..core.errors import CapError, require
 from ..core.limits import MAX_CAPTION_CHARACTERS
-from ..core.text.files import parse_json, read_text, split_lines
+from ..core.text.files import parse_json, read_text
 
 ImageId = int | str
 Predictions = str | os.PathLike[str] | Sequence[Mapping[str, Any]] | Mapping[Any, str]
@@ -79,7 +79,7 @@ def _read(path: Path) -> Iterator[tuple[str, object]]:
     """A file's records with their places. The content tells JSON from JSON Lines, whatever the name."""
     text = read_text(path)
     if text.lstrip().startswith("{"):
-        lines = [(number, line) for number, line in enumerate(split_lines(text), 1) if line.strip()]
+        lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
         if lines[0][1].rstrip().endswith("}"):
             return ((f"line {number}", parse_json(line, path, number)) for number, line in lines)
     content = parse_json(text, path)

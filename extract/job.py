@@ -116,9 +116,9 @@ def _begin(
     )
     found = find_dataset(
         folder,
+        settings,
         annotations=[Path(file) for file in annotations],
         images=settings.images,
-        columns=settings.columns,
         limit=settings.limit,
     )
     return Path(out or Path("data") / f"{folder.resolve().name}.h5"), found, settings

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from ..core.device import PRECISIONS
-from ..core.settings import Settings, setting
+from ..core.settings import setting
 from ..core.store.codecs import COMPRESSIONS
-from ..dataset import Columns
+from ..dataset import ReadSettings
 
 PRESETS: dict[str, dict[str, Any]] = {
     "laptop": {"backbone": "timm:resnet50.a1_in1k", "image_size": 224, "detector": "detr", "detector_size": 320},
@@ -15,22 +15,12 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class StoreSettings(Settings):
+class StoreSettings(ReadSettings):
     """What extracting and importing share."""
 
-    image_column: str | None = setting(None, "A spreadsheet's column of file names.")
-    caption_column: str | None = setting(None, "A spreadsheet's column of captions.")
-    split_column: str | None = setting(None, "A spreadsheet's column of train, val and test.")
-    group_column: str | None = setting(None, "Rows that agree in this column stay in one split.")
     shard_size: int | None = setting(None, "Images in a shard. Default: 256, or enough for 200 shards.", low=1)
     compress: str = setting("auto", "Lossless; auto is gzip for sparse features only.", choices=COMPRESSIONS)
     prune: bool = setting(False, "Let many of the store's images go when the data set no longer has them.")
-
-    @property
-    def columns(self) -> Columns:
-        return Columns(
-            image=self.image_column, caption=self.caption_column, split=self.split_column, group=self.group_column
-        )
 
 
 @dataclass(frozen=True, kw_only=True)

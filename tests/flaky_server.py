@@ -12,7 +12,7 @@ from unittest import mock
 class Server(ThreadingHTTPServer):
     drop_after = None  # bytes of each answer's body
     stall = False  # whether to fall silent there instead of closing
-    ranges = if_range = tags = True
+    ranges = tags = True
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -31,10 +31,12 @@ class Handler(BaseHTTPRequestHandler):
             return self.send_error(server.statuses.pop(0) if server.statuses else 404)
         tag = f'"{hashlib.sha256(content).hexdigest()}"'
         start = 0
-        if server.ranges and (not server.if_range or self.headers.get("If-Range", tag) == tag):
+        if server.ranges:
             start = int(self.headers.get("Range", "bytes=0-")[6:-1])
         if start >= len(content):
-            return self.send_error(416)
+            self.send_response(416)
+            self.send_header("Content-Range", f"bytes */{len(content)}")
+            return self.end_headers()
         self.send_response(206 if start else 200)
         if start:
             self.send_header("Content-Range", f"bytes {start}-{len(content) - 1}/{len(content)}")

@@ -8,8 +8,9 @@ from pathlib import Path
 from ...core.console import notice, size
 from ...core.errors import CapError, require, require_choice, some
 from ...core.files import PARTIAL, locked, write_json
+from ...core.limits import require_space
 from .archives import DamagedArchive, unpack
-from .transfer import download, require_space
+from .transfer import download
 
 _RECEIPTS = ".downloaded"  # a folder with, for each unpacked archive, the list of its files
 
@@ -21,63 +22,34 @@ class _Archive:
     packed: int  # bytes
     unpacked: int
     members: tuple[str, ...]  # patterns, each of which must match something
-    sha256: str | None = None
-    photographs: bool = False
+
+    @property
+    def photographs(self) -> bool:
+        return self.members[0].endswith(".jpg")
 
 
 _COCO = "http://images.cocodataset.org/zips"  # COCO's own address; the checksums stand in for TLS
 _KARPATHY = "https://cs.stanford.edu/people/karpathy/deepimagesent"
 _FLICKR8K = "https://github.com/jbrownlee/Datasets/releases/download/Flickr8k"
+_FLICKR8K_TEXTS = ("Flickr8k.token.txt", *(f"Flickr_8k.{split}Images.txt" for split in ("train", "dev", "test")))
 
 # Captions come first, so that a wrong address or folder shows within seconds.
-# The checksums are those that TensorFlow Datasets records for coco_captions. Flickr8k's archives, of which
-# several copies circulate, rest on TLS and their own CRCs.
 _DATASETS = {
     "coco": (
-        _Archive(
-            _KARPATHY,
-            "caption_datasets.zip",
-            packed=36_745_453,
-            unpacked=144_186_139,
-            members=("dataset_coco.json",),
-            sha256="4cfd70132527b80933105e5829dc9034eaab9573482e2e680abbab6130244817",
-        ),
-        _Archive(
-            _COCO,
-            "train2014.zip",
-            packed=13_510_573_713,
-            unpacked=13_800_000_000,
-            members=("train2014/*.jpg",),
-            sha256="ede4087e640bddba550e090eae701092534b554b42b05ac33f0300b984b31775",
-            photographs=True,
-        ),
-        _Archive(
-            _COCO,
-            "val2014.zip",
-            packed=6_645_013_297,
-            unpacked=6_800_000_000,
-            members=("val2014/*.jpg",),
-            sha256="fe9be816052049c34717e077d9e34aa60814a55679f804cd043e3cbee3b9fde0",
-            photographs=True,
-        ),
+        _Archive(_KARPATHY, "caption_datasets.zip", 36_745_453, 144_186_139, ("dataset_coco.json",)),
+        _Archive(_COCO, "train2014.zip", 13_510_573_713, 13_800_000_000, ("train2014/*.jpg",)),
+        _Archive(_COCO, "val2014.zip", 6_645_013_297, 6_800_000_000, ("val2014/*.jpg",)),
     ),
     "flickr8k": (
-        _Archive(
-            _FLICKR8K,
-            "Flickr8k_text.zip",
-            packed=2_340_801,
-            unpacked=4_000_000,
-            members=("Flickr8k.token.txt", *(f"Flickr_8k.{split}Images.txt" for split in ("train", "dev", "test"))),
-        ),
-        _Archive(
-            _FLICKR8K,
-            "Flickr8k_Dataset.zip",
-            packed=1_115_419_746,
-            unpacked=1_150_000_000,
-            members=("Flicker8k_Dataset/*.jpg",),  # spelled so in the archive
-            photographs=True,
-        ),
+        _Archive(_FLICKR8K, "Flickr8k_text.zip", 2_340_801, 4_000_000, _FLICKR8K_TEXTS),
+        _Archive(_FLICKR8K, "Flickr8k_Dataset.zip", 1_115_419_746, 1_150_000_000, ("Flicker8k_Dataset/*.jpg",)),  # sic
     ),
+}
+# As TensorFlow Datasets records them. Flickr8k's archives, of which several copies circulate, rest on their own CRCs.
+_SHA256 = {
+    "caption_datasets.zip": "4cfd70132527b80933105e5829dc9034eaab9573482e2e680abbab6130244817",
+    "train2014.zip": "ede4087e640bddba550e090eae701092534b554b42b05ac33f0300b984b31775",
+    "val2014.zip": "fe9be816052049c34717e077d9e34aa60814a55679f804cd043e3cbee3b9fde0",
 }
 
 
@@ -128,7 +100,7 @@ def _fetch(archive: _Archive, folder: Path, base: str) -> None:
     url, path = f"{base}/{archive.name}", folder / archive.name
     was_there = path.exists()
     notice(f"Using {path}" if was_there else f"Fetching {url} ({size(archive.packed)})")
-    download(url, path, sha256=archive.sha256)
+    download(url, path, sha256=_SHA256.get(archive.name))
     try:
         files = unpack(path, folder, members=lambda name: any(fnmatchcase(name, kind) for kind in archive.members))
     except DamagedArchive as error:

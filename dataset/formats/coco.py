@@ -1,59 +1,55 @@
 """COCO's captions and image lists, and the sets that follow them: VizWiz and nocaps."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
-from ...core.errors import some
-from ...core.text.files import read_json
-from ..entries import Columns, Part, counted, whole_number
-from .sample import Sample, objects
+from ...core.errors import require, some
+from ..entries import Note, Record, counted
+from ..names import id_key
+from ..parsing.file import AnnotationFile, Fit
 
+NAME: str = "COCO's JSON"
 _CANNED = "Quality issues are too severe to recognize visual content."
+_OBJECTS = ("bbox", "segmentation", "keypoints", "segments_info")
 
 
-def recognises(sample: Sample, columns: Columns) -> bool:
-    if not sample.start.startswith("{") or not sample.has("images", "annotations"):
-        return False
-    if sample.has("image_id"):
-        return sample.has("caption") and sample.has("images", "file_name", "id")
-    return sample.has("file_name") and sample.has("id") and not sample.has("caption", "captions", "text", "bbox")
+def fit(file: AnnotationFile) -> Fit:
+    if not file.sample.startswith("{") or not file.has("images", "annotations"):
+        return Fit.NO
+    if file.has("image_id") and file.has("caption") and file.has("images", "file_name", "id"):
+        return Fit.YES
+    if file.has("file_name") and file.has("id") and not file.has("image_id", "caption", "captions", "text", *_OBJECTS):
+        return Fit.YES
+    return Fit.NEAR if file.has("images") and file.has("annotations", *_OBJECTS) else Fit.NO
 
 
-def read(part: Part, columns: Columns) -> None:
-    content = read_json(part.path)
-    images = objects(part, content, "images")
-    annotations = objects(part, content, "annotations") if content.get("annotations") else []
+def read(file: AnnotationFile) -> Iterator[Record | Note]:
+    problem = f"{file.path}: holds objects, not captions. COCO's captions are in captions_*.json."
+    require(file.has("caption") or not file.has(*_OBJECTS), problem)
+    content = file.json()
     captions: dict[Any, list[Any]] = defaultdict(list)
     refused = 0
-    for number, annotation in enumerate(annotations, 1):
+    for number, annotation in enumerate(file.objects(content.get("annotations") or [], '"annotations"'), 1):
         if "caption" not in annotation or "image_id" not in annotation:
-            raise part.error(f"annotation {number}", 'no "caption" or no "image_id". Fill it in or remove it.')
+            raise file.error(f"annotation {number}", 'no "caption" or no "image_id". Fill it in or remove it.')
         if annotation.get("is_rejected") or annotation.get("is_precanned") or annotation["caption"] == _CANNED:
             refused += 1
         else:
-            captions[_key(annotation["image_id"])].append(annotation["caption"])
+            captions[id_key(annotation["image_id"])].append(annotation["caption"])
 
     names: dict[Any, Any] = {}
-    for number, image in enumerate(images, 1):
+    for number, image in enumerate(file.objects(content.get("images"), '"images"'), 1):
         if image.get("id") is None:
-            raise part.error(f"image {number}", 'no "id". Fill it in or remove the image.')
-        id = _key(image["id"])
+            raise file.error(f"image {number}", 'no "id". Fill it in or remove the image.')
+        id = id_key(image["id"])
         name = image.get("file_name") or image.get("filename") or image.get("coco_url") or str(id)
-        if id not in names:
-            names[id] = name
-            part.add(f"image id {id}", name, captions.pop(id, ()), id=id, split=image.get("split"))
-        elif names[id] != name:
-            raise part.error(f"image id {id}", f"one id for {names[id]} and {name}. Give each its own.")
+        if names.setdefault(id, name) != name:
+            raise file.error(f"image id {id}", f"one id for {names[id]} and {name}. Give each its own.")
+        yield Record(f"image id {id}", name, captions.pop(id, ()), id=id, split=image.get("split"))
 
     if refused:
-        part.notices.append(f"{part.path.name}: dropped {counted(refused, 'rejected or canned caption')}.")
+        yield Note(f"dropped {counted(refused, 'rejected or canned caption')}.")
     if captions:
         lost = counted(sum(map(len, captions.values())), "caption")
-        part.notices.append(f'{part.path.name}: dropped {lost} whose image_id is not under "images": {some(captions)}.')
-    if not annotations:
-        part.hint = "test"
-
-
-def _key(id: Any) -> int | str:
-    number = whole_number(id)
-    return str(id) if number is None else number
+        yield Note(f'dropped {lost} whose image_id is not under "images": {some(captions)}.')

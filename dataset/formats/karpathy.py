@@ -1,26 +1,28 @@
 """Karpathy's `dataset_coco.json`, `dataset_flickr8k.json` and `dataset_flickr30k.json`."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from ...core.text.files import read_json
-from ..entries import Columns, Part
-from .sample import Sample, objects
+from ..entries import Record
+from ..parsing.file import AnnotationFile, Fit
+
+NAME: str = "Karpathy's JSON"
 
 
-def recognises(sample: Sample, columns: Columns) -> bool:
-    return sample.start.startswith("{") and sample.has("images") and sample.has("sentences")
+def fit(file: AnnotationFile) -> Fit:
+    return Fit.YES if file.sample.startswith("{") and file.has("images") and file.has("sentences") else Fit.NO
 
 
-def read(part: Part, columns: Columns) -> None:
-    for number, image in enumerate(objects(part, read_json(part.path, _sentence), "images"), 1):
+def read(file: AnnotationFile) -> Iterator[Record]:
+    content = file.json(object_hook=_sentence)
+    for number, image in enumerate(file.objects(isinstance(content, dict) and content.get("images"), '"images"'), 1):
         where, name = f"image {number}", image.get("filename") or image.get("file_name")
         sentences = image.get("sentences") or []
         if not isinstance(sentences, list):
-            raise part.error(where, '"sentences" is not a list. Is it the right file?')
+            raise file.error(where, '"sentences" is not a list. Is it the right file?')
         if name and image.get("filepath"):
             name = f"{image['filepath']}/{name}"
-        part.add(where, name, sentences, id=image.get("cocoid"), split=image.get("split"))
-    part.karpathy = all(entry.split for entry in part.entries)
+        yield Record(where, name, sentences, id=image.get("cocoid"), split=image.get("split"))
 
 
 def _sentence(value: dict[str, Any]) -> Any:

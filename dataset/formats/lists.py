@@ -1,44 +1,36 @@
 """A split's file names or ids, one a line or as a JSON list. The list's own name says which split."""
 
 import re
+from collections.abc import Iterator
 
-from ...core.errors import CapError
-from ...core.files import digest
-from ...core.text.files import parse_json, read_text, split_lines
-from ..entries import Columns, Part
+from ...core.errors import require
+from ..entries import Record
 from ..names import is_photograph, split_in
-from .sample import Sample
+from ..parsing.file import AnnotationFile, Fit
 
-_FLICKR8K_NAME = re.compile(r"(?i)flickr_?8k\W(train|dev|test)images")
-_FLICKR8K_DIGESTS = {"7da0a3a6093b", "cd71d17d0c06", "c5287ca59d6e"}  # of the sorted names, for renamed copies
+NAME: str = "a split list"
 _HEADERS = ("image", "images", "file", "filename", "file_name", "id", "image_id", "name")
 
 
-def recognises(sample: Sample, columns: Columns) -> bool:
-    if sample.is_json:
-        return bool(re.match(r'\[\s*[\d"]', sample.start)) and not sample.keys
-    names = [_name(line) for line in sample.lines]
-    return bool(names) and all(
-        not re.search(r"[\t,;|]", name) and (is_photograph(name) or " " not in name) for name in names
+def fit(file: AnnotationFile) -> Fit:
+    names = [_name(line) for line in file.first_lines]
+    fits = names and all(not re.search(r"[\t,;|]", name) and (is_photograph(name) or " " not in name) for name in names)
+    if fits or (file.is_json and re.match(r'\[\s*[\d"]', file.sample) and not file.keys):
+        return Fit.YES if split_in(file.path.stem) else Fit.NEAR
+    return Fit.NO
+
+
+def read(file: AnnotationFile) -> Iterator[Record]:
+    split = split_in(file.path.stem)
+    require(
+        split, f"{file.path}: holds names but no captions. If it lists a split, put train, val or test in its name."
     )
-
-
-def read(part: Part, columns: Columns) -> None:
-    part.lists = split_in(part.path.stem)
-    if part.lists is None:
-        raise CapError(
-            f"{part.path}: holds names but no captions. If it lists a split, put train, val or test in its name."
-        )
-    text = read_text(part.path)
-    if text.lstrip().startswith("["):
-        for number, name in enumerate(parse_json(text, part.path), 1):
-            part.add(f"item {number}", name, ())
-    else:
-        for number, name in enumerate(map(_name, split_lines(text)), 1):
-            if name and (part.entries or name.lower() not in _HEADERS):
-                part.add(f"line {number}", name, ())
-    names = sorted(entry.file for entry in part.entries)
-    part.karpathy = bool(_FLICKR8K_NAME.search(part.path.name)) or digest(names) in _FLICKR8K_DIGESTS
+    if file.is_json:
+        yield from (Record(f"item {number}", name, None, split=split) for number, name in enumerate(file.json(), 1))
+        return
+    for number, line in file.lines():
+        if _name(line) and _name(line).lower() not in _HEADERS:
+            yield Record(f"line {number}", _name(line), None, split=split)
 
 
 def _name(line: str) -> str:

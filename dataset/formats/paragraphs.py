@@ -1,17 +1,19 @@
 """The paragraph set's `paragraphs_v1.json`. Its photographs are Visual Genome's, which are named after their ids."""
 
-from ...core.text.files import read_json
-from ..entries import Columns, Part
-from .sample import Sample, objects
+from collections.abc import Iterator
+
+from ..entries import Record
+from ..parsing.file import AnnotationFile, Fit
+
+NAME: str = "the paragraph set's JSON"
 
 
-def recognises(sample: Sample, columns: Columns) -> bool:
-    return (
-        columns == Columns() and sample.start.startswith("[") and all(map(sample.has, ("url", "image_id", "paragraph")))
-    )
+def fit(file: AnnotationFile) -> Fit:
+    fits = file.sample.startswith("[") and all(map(file.has, ("url", "image_id", "paragraph")))
+    return Fit.YES if fits and not file.settings.names_columns else Fit.NO
 
 
-def read(part: Part, columns: Columns) -> None:
-    for number, record in enumerate(objects(part, {"paragraphs": read_json(part.path)}, "paragraphs"), 1):
+def read(file: AnnotationFile) -> Iterator[Record]:
+    for number, record in enumerate(file.objects(file.json(), "the list"), 1):
         name = str(record.get("url") or "").rpartition("/")[2] or record.get("image_id")
-        part.add(f"record {number}", name, [record.get("paragraph")], id=record.get("image_id"))
+        yield Record(f"record {number}", name, [record.get("paragraph")], id=record.get("image_id"))

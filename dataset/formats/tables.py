@@ -1,87 +1,59 @@
 """Text tables with commas, tabs, semicolons or pipes between their cells: Kaggle's, Hugging Face's, anyone's."""
 
+import csv
 import re
-from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice, tee
 
-from ...core.errors import CapError
-from ...core.text.files import read_text
-from ..entries import Columns, Part
+from ...core.errors import require
+from ..entries import Record
 from ..names import SUFFIX_PATTERN
-from .rows import FIRST_ROWS, Layout, add_rows, guessed_layout, named_layout, no_layout
-from .sample import Sample
+from ..parsing.file import AnnotationFile, Fit
+from ..parsing.rows import FIRST_ROWS, Layout, find_layout, read_rows
 
-_DELIMITERS = "\t,;|"
-_FIRST_CHARACTERS = 1 << 16
-
-
-def recognises(sample: Sample, columns: Columns) -> bool:
-    return sample.is_text and _layout(sample.start, columns, named_layout) is not None
+NAME: str = "a table"
 
 
-def guesses(sample: Sample, columns: Columns) -> bool:
-    return sample.is_text and _layout(sample.start, columns, guessed_layout) is not None
+def fit(file: AnnotationFile) -> Fit:
+    return _layout(file)[1].fit if file.is_text else Fit.NO
 
 
-def read(part: Part, columns: Columns) -> None:
-    text = read_text(part.path)
-    start = text[:_FIRST_CHARACTERS]
-    found = _layout(start, columns, named_layout) or _layout(start, columns, guessed_layout)
-    if found is None:
-        rows = _first_rows(start, max(_DELIMITERS, key=start[:2000].count))
-        if all(len(row) < 2 for row in rows):
-            raise CapError(
-                f"{part.path}: no captions found. A table needs a column of file names and a column of captions; "
-                "docs/datasets.md lists the other formats."
-            )
-        raise no_layout(part.path, rows, columns)
-    delimiter, layout = found
-    add_rows(part, layout, islice(_rows(text, delimiter), layout.start, None), columns, delimiter)
+def read(file: AnnotationFile) -> Iterator[Record]:
+    delimiter, layout = _layout(file)
+    require(layout.header, f"{file.path}: no captions found. docs/datasets.md lists the formats that are read.")
+    return read_rows(file.path, layout, _rows(file.lines(), delimiter), delimiter)
 
 
-def _layout(
-    start: str, columns: Columns, find: Callable[[Sequence[list[str]], Columns], Layout | None]
-) -> tuple[str, Layout] | None:
-    found = [
-        (delimiter, find(_first_rows(start, delimiter), columns)) for delimiter in _DELIMITERS if delimiter in start
-    ]
-    return min(
-        ((delimiter, layout) for delimiter, layout in found if layout), key=lambda pair: pair[1].start, default=None
-    )
+def _layout(file: AnnotationFile) -> tuple[str, Layout]:
+    """The delimiter under which the first rows make most sense."""
+    layouts = {}
+    for delimiter in [mark for mark in "\t,;|" if mark in file.sample] or ",":
+        rows = islice(_rows(enumerate(re.findall(".*\n?", file.sample)), delimiter), FIRST_ROWS)
+        layouts[delimiter] = find_layout([cells for _, cells in rows], file.settings)
+    return max(layouts.items(), key=lambda item: (item[1].fit, bool(item[1].header), -item[1].start))
 
 
-def _first_rows(start: str, delimiter: str) -> list[list[str]]:
-    return [cells for _, cells in islice(_rows(start, delimiter), FIRST_ROWS)]
+def _rows(lines: Iterable[tuple[int, str]], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not blank, with its line's number.
 
-
-def _rows(text: str, delimiter: str) -> Iterator[tuple[str, list[str]]]:
-    """Yields each row that is not blank, with its line.
-
-    The csv module takes any opening quotation mark for quoting, and so swallows the rows after a caption that merely
-    starts with one. Here a cell is quoted only if the marks close at its end and enclose no other row.
+    In a table typed without quoting, a caption may merely start with a quotation mark. So a line is split as it stands
+    unless its marks are valid CSV and enclose no other row.
     """
-    text = text.replace("\r\n", "\n").replace("\r", "\n") + "\n"
     mark = re.escape(delimiter)
-    quoted = re.compile(rf' *+"((?:[^"]++|"")*+)" *+(?=[{mark}\n])')
-    bare = re.compile(rf"[^{mark}\n]*+")
-    other_row = re.compile(rf"{SUFFIX_PATTERN} *{mark}")
-    position, number = 0, 1
-    while position < len(text):
-        start, end = position, text.index("\n", position)
-        line = text[start:end]
-        if '"' not in line:
-            cells, position = line.split(delimiter), end + 1
-        else:
-            cells = []
-            while position == start or text[position - 1] != "\n":
-                match = quoted.match(text, position)
-                if match and not ("\n" in match[1] and other_row.search(match[1])):
-                    cells.append(match[1].replace('""', '"'))
-                elif match := bare.match(text, position):
-                    cells.append(match[0])
-                position = match.end() + 1 if match else len(text)
-            if len(cells) == 1 and delimiter in cells[0]:  # a spreadsheet took the whole line for one cell
-                cells = cells[0].split(delimiter)
+    opening, other_row = re.compile(rf'(?:^|{mark}) *"'), re.compile(rf"\n.*{SUFFIX_PATTERN} *{mark}")
+    padding = re.compile(rf'(?<!")("(?:"")*) +(?={mark}|$)')  # after a closing mark
+    lines = iter(lines)
+    while numbered := next(lines, None):
+        number, line = numbered
+        cells = line.removesuffix("\n").split(delimiter)
+        if opening.search(line):
+            lines, ahead = tee(lines)
+            texts = (padding.sub(r"\1", text) for _, text in chain([numbered], ahead))
+            with suppress(csv.Error):
+                quoted = next(csv.reader(texts, delimiter=delimiter, skipinitialspace=True, strict=True))
+                if not any(map(other_row.search, quoted)):
+                    # A spreadsheet may have taken the whole line for one cell.
+                    cells, lines = quoted[0].split(delimiter) if len(quoted) == 1 else quoted, ahead
         if any(map(str.strip, cells)):
-            yield f"line {number}", cells
-        number += text.count("\n", start, position)
+            yield number, cells

@@ -50,7 +50,7 @@ def import_features(
     files = [Path(file) for file in annotations]
     dataset = None
     if files:
-        dataset = find_dataset(files[0].parent, annotations=files, columns=settings.columns, need_photographs=False)
+        dataset = find_dataset(files[0].parent, settings, annotations=files, need_photographs=False)
     with open_source(Path(source)) as opened, claimed(path, "import") as old, index_lock(path):
         index = _index_of(path, dataset, opened, old, settings) if dataset else old
         assert index is not None

@@ -11,8 +11,8 @@ import pytest
 
 from cap.core import limits
 from cap.core.errors import CapError
-from cap.core.text.files import read_json, read_text
-from cap.dataset import Columns, Entry, read_annotations
+from cap.core.text.files import parse_json, read_text
+from cap.dataset import Entry, ReadSettings, read_annotations
 
 RED, CAFE, GREY = "A red ball, next to a post.", "A ball by a café.", "A grey ball on a lawn."
 CLEAN = {"a.jpg": [RED, CAFE], "b.jpg": [GREY]}
@@ -31,7 +31,12 @@ def save(tmp_path):
 
 
 def captions(*paths, **columns):
-    return {entry.file: entry.captions for entry in read_annotations(paths, Columns(**columns)).entries}
+    settings = ReadSettings(**{f"{role}_column": name for role, name in columns.items()})
+    return {entry.file: list(entry.captions) for entry in read_annotations(paths, settings).entries}
+
+
+def read_json(path):
+    return parse_json(read_text(path), path)
 
 
 def splits(*paths):
@@ -77,7 +82,7 @@ TEXTS = {
     "lists in cells": f'raw,filename\n"{[RED, CAFE]}",a.jpg\n"[""{GREY}""]",b.jpg\n',
     "name is not the file": f"name,bild,description\nBall,a.jpg,{RED}\nBall,a.jpg,{CAFE}\nLawn,b.jpg,{GREY}\n",
     "other language": f"Bild;Beschreibung\na.jpg;{RED}\na.jpg;{CAFE}\nb.jpg;{GREY}\n",
-    "no header": f"a.jpg,{RED}\na.jpg,{CAFE}\nb.jpg,{GREY}\n",
+    "--caption-column: column 1, column 2, column 3": f"a.jpg,{RED}\na.jpg,{CAFE}\nb.jpg,{GREY}\n",
     "no header, tabs": f"a.jpg\t{RED}\na.jpg\t{CAFE}\nb.jpg\t{GREY}\n",
     "lines": f"a.jpg\xa0{RED}\na.jpg: {CAFE}\nb.jpg - {GREY}\n",
     "tokens": f"a.jpg#0\t{RED}\na.jpg#1\t{CAFE}\n\nb.jpg#2\t{GREY}\n",
@@ -118,7 +123,7 @@ def test_names_become_posix_paths(save):
 def test_line_breaks_stay_and_wordless_captions_are_counted(save):
     broken = "A red ball,\rnext to\u2028a post.\n"
     found = read_annotations([save(coco([(7, "a.jpg"), (9, "b.jpg")], [(7, broken), (9, GREY), (9, "..."), (5, RED)]))])
-    assert found.entries == [Entry("a.jpg", 7, None, [broken]), Entry("b.jpg", 9, None, [GREY])]
+    assert found.entries == [Entry("a.jpg", 7, None, (broken,)), Entry("b.jpg", 9, None, (GREY,))]
     assert "1 caption without words" in found.notices[1]
     assert "image_id" in found.notices[0]
 
@@ -137,9 +142,9 @@ def test_karpathy(save):
     )
     assert found.karpathy
     assert found.entries == [
-        Entry("a.jpg", None, "train", [RED]),
-        Entry("val2014/b.jpg", 42, "test", [RED]),
-        Entry("c.jpg", None, "val", ["only tokens"]),
+        Entry("a.jpg", None, "train", (RED,)),
+        Entry("val2014/b.jpg", 42, "test", (RED,)),
+        Entry("c.jpg", None, "val", ("only tokens",)),
     ]
 
 
@@ -147,7 +152,7 @@ def test_vizwiz_loses_its_rejected_and_canned_captions(save):
     content = coco([(0, "a.jpg")], [(0, RED), (0, "spam"), (0, "Quality issues")])
     content["annotations"][1]["is_rejected"] = content["annotations"][2]["is_precanned"] = True
     found = read_annotations([save(content, "val.json")])
-    assert found.entries == [Entry("a.jpg", 0, "val", [RED])]
+    assert found.entries == [Entry("a.jpg", 0, "val", (RED,))]
     assert "2 rejected or canned" in found.notices[0]
 
 
@@ -159,7 +164,7 @@ def test_image_info_is_a_test_split_with_ids(save):
 def test_blip_takes_ids_from_coco_names_and_splits_from_its_own(save):
     name = "val2014/COCO_val2014_000000000042.jpg"
     path = save([{"caption": RED, "image": name, "image_id": "coco_42"}], "coco_karpathy_train.json")
-    assert read_annotations([path]).entries == [Entry(name, 42, "train", [RED])]
+    assert read_annotations([path]).entries == [Entry(name, 42, "train", (RED,))]
 
 
 def test_paragraphs_with_id_lists(save):
@@ -177,7 +182,7 @@ def test_lists(save):
     tokens = save("".join(f"{name}.jpg#0\t{RED}\n" for name in (1, 2, 3)))
     official = [save("1.jpg\n", "Flickr_8k.trainImages.txt"), save("x/2.JPG\r\n", "Flickr_8k.devImages.txt")]
     assert splits(tokens, official[0]) == {"1.jpg": "train"}
-    assert read_annotations([tokens, official[0]]).karpathy
+    assert not read_annotations([tokens, official[0]]).karpathy  # its name is official, but not its content
     assert splits(tokens, official[1]) == {"1.jpg": "train", "2.jpg": "val", "3.jpg": "train"}
     entities = [tokens, save("1\n3\n", "train.txt"), save("2\n", "test.txt")]
     assert splits(*entities) == {"1.jpg": "train", "2.jpg": "test", "3.jpg": "train"}
@@ -208,9 +213,9 @@ def test_workbook(save):
     rows = [["Catalogue"], [], ["Photo", "Caption 1", "Caption 2"], [1234.0, RED, CAFE], [None], ["b", GREY, "#N/A"]]
     found = read_annotations([save(workbook(Notes=[["Read me"]], Train=rows, Test=[rows[2], [7, GREY]]), "x.xlsx")])
     assert found.entries == [
-        Entry("1234", None, "train", [RED, CAFE]),
-        Entry("b", None, "train", [GREY]),
-        Entry("7", None, "test", [GREY]),
+        Entry("1234", None, "train", (RED, CAFE)),
+        Entry("b", None, "train", (GREY,)),
+        Entry("7", None, "test", (GREY,)),
     ]
 
 
@@ -222,8 +227,8 @@ ROWS = [["SKU", "Copy EN", "Copy DE", "Fold", "Product"], ["a", GREY, "Ein graue
 )
 def test_named_columns(save, content):
     path = save(content)
-    columns = Columns("sku", "Copy EN", "fold", "Product")
-    assert read_annotations([path], columns).entries == [Entry("a", None, "val", [GREY], "P1")]
+    columns = ReadSettings(image_column="sku", caption_column="Copy EN", split_column="fold", group_column="Product")
+    assert read_annotations([path], columns).entries == [Entry("a", None, "val", (GREY,), "P1")]
     assert captions(path, image="SKU", caption="Copy EN,Copy DE") == {"a": ROWS[1][1:3]}
     with pytest.raises(CapError, match=r"--image-column.*SKU"):
         captions(path)
@@ -244,11 +249,9 @@ REFUSED = {
     "line 2: a spreadsheet rounded": f"image,caption\n4.00638E+12,{GREY}\n",
     "line 2: not `photo.jpg#0`": "a.jpg#0\tA caption that\ngoes on below\na.jpg#1\tOne more\n",
     "--caption-column: Bild, Titel, Inhalt": f"Bild;Titel;Inhalt\na.jpg;{GREY};{CAFE}\n",
-    "no header": f"a.jpg\t{GREY}\t{CAFE}\n",
+    "--caption-column: column 1, column 2, column 3": f"a.jpg\t{GREY}\t{CAFE}\n",
     "Swap the columns": f"{GREY}\ta.jpg#0\n{CAFE}\ta.jpg#1\n",
-    "line 2: not UTF-8": "image,caption\na.jpg,Красный мяч\n".encode("cp1251"),
-    "line 3: not UTF-8": "image,caption\na.jpg,A ball\na.jpg,A café\n".encode("mac-roman"),
-    "line 4: not UTF-8": "image,caption\na.jpg,Café\na.jpg,Café\n".encode() + b"a.jpg,Caf\xe9\n",
+    "line 3: not Windows-1252": "image,caption\na.jpg,A ball\na.jpg,Šťastný kůň\n".encode("cp1250"),
     "line 2: a NUL": "image,caption\na.jpg,A ball\0\0\nb.jpg,A dog and its ball, on a long and very green lawn\n",
     "line 1: not valid JSON": "```json\n" + TEXTS["blip"] + "\n```",
     "line 2: not valid JSON": TEXTS["metadata"][:-3],
@@ -315,7 +318,7 @@ def test_workbooks_that_are_cut_short_or_unpack_hugely(save):
 
 
 def test_reading_does_not_import_torch():
-    code = "import sys, cap.extract.dataset, cap.extract.images; sys.exit('torch' in sys.modules)"
+    code = "import sys, cap.dataset.dataset; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

@@ -89,7 +89,7 @@ def test_captions_come_back_as_written(tmp_path, format, data):
     if format in ONE_LINE:
         data = {name: [f"An old {' '.join(text.split())}" for text in texts] for name, texts in data.items()}
     (path := tmp_path / "captions").write_bytes(as_bytes(WRITERS[format](data)))
-    assert {entry.file: entry.captions for entry in read_annotations([path]).entries} == data
+    assert {entry.file: list(entry.captions) for entry in read_annotations([path]).entries} == data
 
 
 def outcome(path, content):

@@ -56,7 +56,6 @@ def test_resuming_writes_only_what_is_missing_or_emptied(run, tmp_path):
     run(FILES)
     before = (tmp_path / "out/a.txt").stat()
     (tmp_path / "out/deep/b.txt").write_bytes(b"")
-    (tmp_path / "out/deep/b.txt.partial").write_bytes(b"tw")
     assert run(FILES) == FILES
     assert (tmp_path / "out/a.txt").stat().st_ino == before.st_ino
 

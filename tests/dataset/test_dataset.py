@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from cap.core.errors import CapError
-from cap.dataset import Columns, Entry, Skipped
+from cap.dataset import Entry, ReadSettings, Skipped
 from cap.dataset.dataset import find_dataset, list_photographs
 
 TEXT = "A dog runs on grass."
@@ -82,7 +82,7 @@ def test_karpathys_file_wins_for_coco(make, pattern):
     folder = make(COCO_FILES, *map(pattern.format, KARPATHY))
     dataset = find_dataset(folder)
     assert dataset.images == [
-        Entry(pattern.format(id), id, split, [TEXT]) for id, split in enumerate(["train", "val", "test"], 1)
+        Entry(pattern.format(id), id, split, (TEXT,)) for id, split in enumerate(["train", "val", "test"], 1)
     ]
     assert (dataset.root, dataset.karpathy, dataset.sources) == (folder, True, [folder / "dataset_coco.json"])
 
@@ -126,10 +126,10 @@ HIS = {"dataset.json": karpathy({"filename": n, "split": s} for n, s in zip(FLIC
 def test_flickr8k(make, files):
     dataset = find_dataset(make(files, *(f"Images/{name}" for name in FLICKR)))
     assert dataset.images == [
-        Entry(f"Images/{name}", None, split, [TEXT])
+        Entry(f"Images/{name}", None, split, (TEXT,))
         for name, split in zip(FLICKR, ["train", "val", "test"], strict=True)
     ]
-    assert dataset.karpathy
+    assert dataset.karpathy == ("dataset.json" in files)
     assert not dataset.skipped
     assert said(dataset, "2 images that no split list names") == (ARCHIVE.keys() <= files.keys())
 
@@ -138,7 +138,7 @@ def test_kaggles_flickr30k_holds_everything_twice(make):
     results = "image_name| comment_number| comment\n" + "".join(f"{name}| 0| {TEXT}\n" for name in numbered(3))
     files = {"f/results.csv": results, "f/f/results.csv": results}
     dataset = find_dataset(make(files, *(f"{folder}/{name}" for folder in ("f/f", "f/f/f") for name in numbered(3))))
-    assert [(image.file, image.captions) for image in dataset.images] == [(f"f/f/{n}", [TEXT]) for n in numbered(3)]
+    assert [(image.file, image.captions) for image in dataset.images] == [(f"f/f/{n}", (TEXT,)) for n in numbered(3)]
 
 
 def test_hugging_face_folders(make):
@@ -167,13 +167,13 @@ def test_sidecars(make):
     files = {"train/a.txt": "One dog.\r\n\r\nTwo dogs.", "train/train.txt": "Locomotive", "val/B.png.TXT": TEXT}
     dataset = find_dataset(make(files, "train/a.jpg", "train/train.jpg", "val/b.png", "val/c.jpg", "val/c.txt"))
     assert dataset.images == [
-        Entry("train/a.jpg", None, "train", ["One dog.", "Two dogs."]),
-        Entry("train/train.jpg", None, "train", ["Locomotive"]),
-        Entry("val/b.png", None, "val", [TEXT]),
+        Entry("train/a.jpg", None, "train", ("One dog.", "Two dogs.")),
+        Entry("train/train.jpg", None, "train", ("Locomotive",)),
+        Entry("val/b.png", None, "val", (TEXT,)),
     ]
     assert dataset.skipped == [Skipped("val/c.jpg", "no caption", "val")]
     apart = find_dataset(make({"texts/a.txt": TEXT}, "images/a.jpg", folder="apart"))
-    assert apart.images == [Entry("images/a.jpg", None, "train", [TEXT])]
+    assert apart.images == [Entry("images/a.jpg", None, "train", (TEXT,))]
 
 
 def test_photographs_alone_are_a_test_split(make):
@@ -191,7 +191,7 @@ def test_strays_do_not_disturb_captions(make):
         "old.csv.bak": table(["0.jpg"]),
     }
     dataset = find_dataset(make(strays, {"captions.dat.txt": table(numbered(3))}, *numbered(3)))
-    assert [image.captions for image in dataset.images] == [[TEXT]] * 3
+    assert [image.captions for image in dataset.images] == [(TEXT,)] * 3
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs links, pipes and names of any bytes")
@@ -318,7 +318,7 @@ def test_small_sets_can_train_and_validate(make):
 
 def test_groups_stay_together(make):
     rows = "image,caption,product\n" + "".join(f"{index}.jpg,{TEXT},P{index // 4}\n" for index in range(400))
-    options = {"columns": Columns(group="product"), "need_photographs": False}
+    options = {"settings": ReadSettings(group_column="product"), "need_photographs": False}
     images = find_dataset(make({"captions.csv": rows}), **options).images
     assert len({(image.group, image.split) for image in images}) == 100
     assert {image.split for image in images} == {"train", "val", "test"}

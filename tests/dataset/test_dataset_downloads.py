@@ -1,5 +1,4 @@
 import hashlib
-from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -24,7 +23,7 @@ ARCHIVES = {
 @pytest.fixture(autouse=True)
 def disk(monkeypatch):
     disk = SimpleNamespace(free=10**12)
-    monkeypatch.setattr("cap.dataset.download.transfer.disk_usage", lambda _: disk)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: disk)
     return disk
 
 
@@ -44,8 +43,7 @@ def test_coco_lands_in_data_with_only_its_own_split(server, tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     with pytest.raises(CapError, match="SHA-256"):
         download_dataset("coco", mirror=server.url)
-    small = [replace(a, sha256=hashlib.sha256(server.files[a.name]).hexdigest()) for a in downloads._DATASETS["coco"]]
-    monkeypatch.setitem(downloads._DATASETS, "coco", small)
+    monkeypatch.setattr(downloads, "_SHA256", {name: hashlib.sha256(z).hexdigest() for name, z in server.files.items()})
     assert download_dataset("coco", mirror=server.url + "/") == Path("data/coco")
     assert visible(tmp_path / "data/coco") == ["dataset_coco.json", "train2014/1.jpg", "val2014/2.jpg"]
 

@@ -30,7 +30,7 @@ def fetch(server, tmp_path):
 def interrupted(server, fetch, tmp_path):
     """Leaves the first 4,000 bytes, as a command that gave up does."""
     server.ranges, server.drop_after = False, 4_000
-    with pytest.raises(CapError, match="closed after 4,000 of 10,000 bytes"):
+    with pytest.raises(CapError, match="4000 bytes read, 6000 more expected"):
         fetch()
     assert not (tmp_path / "a.bin").exists()
     server.ranges, server.drop_after, server.sent = True, None, 0
@@ -59,10 +59,9 @@ def test_a_server_that_ignores_ranges(server, fetch, interrupted):
     assert fetch() == CONTENT
 
 
-@pytest.mark.parametrize("if_range", [True, False])
 @pytest.mark.parametrize("length", [100, 10_000])
-def test_two_versions_are_never_joined(server, fetch, interrupted, if_range, length):
-    server.if_range, server.files["a.bin"] = if_range, b"n" * length
+def test_two_versions_are_never_joined(server, fetch, interrupted, length):
+    server.files["a.bin"] = b"n" * length
     assert fetch() == b"n" * length
 
 
@@ -100,7 +99,7 @@ def test_simultaneous_calls_share_one_transfer(server, fetch):
 
 
 def test_a_small_disk_is_refused(fetch, monkeypatch):
-    monkeypatch.setattr("cap.dataset.download.transfer.disk_usage", lambda _: SimpleNamespace(free=2_000))
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=2_000))
     with pytest.raises(CapError, match="needs 10 kB, but the disk has 2 kB"):
         fetch()
 

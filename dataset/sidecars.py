@@ -2,12 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
 
-from ...core.text.files import read_text, split_lines
-from ..entries import Part
-from ..names import folded, is_photograph, without_suffix
+from ..core.text.files import TextFile
+from .entries import Note, Record
+from .names import folded, is_photograph, without_suffix
 
 _BOX = re.compile(r"\d+(?: +[\d.e-]+){4,}")  # YOLO keeps its labels in files of the same names
 
@@ -18,7 +18,7 @@ def subject(file: str) -> str:
     return without_suffix(name.rpartition(".")[0] or name)
 
 
-def pair_sidecars(files: Sequence[str]) -> list[tuple[str, str]]:
+def _pairs(files: Sequence[str]) -> list[tuple[str, str]]:
     """Pairs photographs with their text files: beside them or, where the name is unique, in a folder of their own."""
     texts = [file for file in files if file.lower().endswith((".txt", ".caption"))]
     photographs = list(filter(is_photograph, files)) if texts else []
@@ -33,11 +33,12 @@ def pair_sidecars(files: Sequence[str]) -> list[tuple[str, str]]:
     return [(file, text) for file, text in pairs if text]
 
 
-def read_sidecars(folder: Path, pairs: Iterable[tuple[str, str]]) -> Part:
-    """Reads each (photograph, text file), both relative to `folder`."""
-    part = Part(folder)
-    for photograph, sidecar in pairs:
-        lines = [line.strip() for line in split_lines(read_text(folder / sidecar))]
-        part.add(sidecar, photograph, [line for line in lines if line and not _BOX.fullmatch(line)] or [""])
-        part.entries[-1].file = photograph  # a real path needs no tidying
-    return part.finish()
+def read_sidecars(folder: Path, files: Sequence[str]) -> Iterator[Record | Note]:
+    warned = False
+    for photograph, name in _pairs(files):
+        sidecar = TextFile(folder / name)
+        lines = [line.strip() for _, line in sidecar.lines()]
+        yield Record(name, PurePosixPath(photograph), [line for line in lines if line and not _BOX.fullmatch(line)])
+        if sidecar.warning and not warned:
+            warned = True
+            yield Note(f"{name} was {sidecar.warning}")

@@ -1,0 +1,120 @@
+"""Lists the files under a folder, and finds among them the photographs that annotations mean."""
+
+import os
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from ..core.errors import CapError, require, some
+from .entries import Entry, Part
+from .names import is_photograph, match_names, split_of_folder, tidy
+
+_JUNK = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
+
+
+def list_files(folder: Path) -> list[str]:
+    """Sorted relative POSIX paths, without junk. Links are followed, but no folder is entered twice."""
+    require(folder.is_dir(), f"{folder}: {'not a' if folder.exists() else 'no such'} folder. Check the path.")
+    require(os.access(folder, os.R_OK), f"{folder}: cannot be read. Check its permissions.")
+    top = Path(os.path.realpath(folder))
+    files: list[str] = []
+    seen = {str(parent) for parent in top.parents}
+    # Real folders are walked first, so that one with a link to it as well keeps its own name.
+    waiting, links = [""], []
+    while waiting or links:
+        prefix = waiting.pop() if waiting else links.pop(0)
+        real = os.path.realpath(top / prefix)
+        if real in seen:
+            continue
+        seen.add(real)
+        for item in _items(folder / prefix):
+            if item.name.startswith((".", "~$")) or item.name.lower() in _JUNK:
+                continue
+            if not (os.path.isdir(item) if item.is_symlink() else item.is_dir()):
+                files.append(prefix + item.name)
+            elif not item.name.endswith(".shards"):
+                (links if item.is_symlink() else waiting).append(f"{prefix}{item.name}/")
+    return sorted(files)
+
+
+def _items(folder: Path) -> list[os.DirEntry[str]]:
+    """Without pipes, since opening one would wait for ever."""
+    if not os.access(folder, os.R_OK):
+        return []  # such as lost+found
+    with os.scandir(folder) as items:
+        usual = [item for item in items if item.is_symlink() or item.is_file() or item.is_dir()]
+    return sorted(usual, key=lambda item: item.name)
+
+
+def list_photographs(folder: Path) -> list[str]:
+    """The photographs under `folder`, as sorted relative POSIX paths."""
+    return [file for file in list_files(Path(folder)) if is_photograph(file)]
+
+
+def without_nested_copies(files: list[str]) -> list[str]:
+    """Drops `x/x/` where it only repeats the names in `x/`, as Kaggle's Flickr30k archive does."""
+    names: dict[str, set[str]] = defaultdict(set)
+    for file in filter(is_photograph, files):
+        folder, _, name = file.rpartition("/")
+        names[folder].add(name)
+    copies = set()
+    for folder, held in names.items():
+        parent, _, name = folder.rpartition("/")
+        if folder and name == posixpath.basename(parent) and held == names.get(parent):
+            copies.add(folder)
+    return [file for file in files if file.rpartition("/")[0] not in copies] if copies else files
+
+
+def below(path: Path, base: Path) -> str | None:
+    """`path` relative to `base`, if it lies there. Links are not followed."""
+    path = Path(os.path.abspath(path))
+    return path.relative_to(base).as_posix() if path.is_relative_to(base) else None
+
+
+class Folder:
+    """The files under a root."""
+
+    def __init__(self, root: Path, files: Iterable[str]) -> None:
+        self.root = root
+        self.files = dict.fromkeys(files)
+        self.photographs = list(filter(is_photograph, self.files))
+
+    def count(self, part: Part) -> int:
+        return sum(entry.file in self.files for entry in part.entries)
+
+    def locate(self, part: Part) -> Part:
+        """The part with its photographs' paths for names, wherever the photograph is here."""
+        if part.is_list:
+            return part
+        home = below(part.path.parent, self.root)
+        home = "" if home in (None, ".") else f"{home}/"
+        names, prefix = [entry.file for entry in part.entries], f"{tidy(str(self.root))}/"
+        found = [self._exact(posixpath.normpath(home + name), name, name.removeprefix(prefix)) for name in names]
+        # Annotations that lie among their photographs mean those, and not their namesakes elsewhere.
+        within = home if any(files and files[0].startswith(home) for files in found) else ""
+        # A photograph under a strange name still decodes.
+        for files in (self.photographs, [file for file in self.files if not is_photograph(file)]):
+            if files and not all(found):
+                matches = ([files[row] for row in rows] for rows in match_names(names, files))
+                similar = ([file for file in match if file.startswith(within)] for match in matches)
+                found = [exact or other for exact, other in zip(found, similar, strict=True)]
+        entries = (_located(part, entry, files, home) for entry, files in zip(part.entries, found, strict=True))
+        return replace(part, entries=tuple(entries))
+
+    def _exact(self, *paths: str) -> list[str]:
+        return [path for path in paths if path in self.files][:1]
+
+
+def _located(part: Part, entry: Entry, files: list[str], home: str) -> Entry:
+    if len(files) > 1:
+        split = entry.split or part.hint
+        files = [file for file in files if file.startswith(home)] or files
+        files = [file for file in files if split and split_of_folder(file) == split] or files
+    if len(files) > 1:
+        raise CapError(
+            f"{part.path}: {entry.file} could mean {some(files)}. "
+            "Write its folder and extension in the annotations, or narrow the search with --images."
+        )
+    return replace(entry, file=files[0]) if files else entry

@@ -1,0 +1,124 @@
+"""Rows of cells to records, for text tables and workbooks alike."""
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice, pairwise
+
+from ...core import limits
+from ...core.errors import CapError
+from ..entries import Record
+from ..names import is_photograph
+from ..settings import ReadSettings
+from .columns import Columns, Row, caption_columns, choose_columns, image_column, plain, prose_columns
+from .file import Fit
+
+FIRST_ROWS = 60  # those in which the header is looked for, and by which columns are judged
+_MOST_COLUMNS = 256
+_SPREADSHEET_ERRORS = {"#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#NULL!", "#NUM!"}
+
+
+@dataclass(frozen=True)
+class Layout:
+    fit: Fit
+    start: int  # how many rows, the header included, come before the first record
+    written: list[str]  # the header's cells; empty ones where the table has none
+    header: list[str]  # a name of its own for each column
+    rows: list[Row]  # the first few
+    settings: ReadSettings  # with the caption column, if only its cells tell it
+
+
+def find_layout(rows: Sequence[list[str]], settings: ReadSettings) -> Layout:
+    """Finds a header with the usual names, below any title. Failing that, tells the columns by their cells."""
+
+    def layout(fit: Fit, start: int, cells: list[str]) -> Layout:
+        names = [cell.strip() or f"column {place}" for place, cell in enumerate(cells[:_MOST_COLUMNS], 1)]
+        header = [f"{name} {place + 1}" if name in names[:place] else name for place, name in enumerate(names)]
+        return Layout(
+            fit, start, cells, header, [dict(zip(header, row, strict=False)) for row in rows[start:]], settings
+        )
+
+    first = next((index for index, row in enumerate(rows) if any(is_photograph(cell.strip()) for cell in row)), None)
+    headers = [layout(Fit.YES, index + 1, row) for index, row in enumerate(rows[:first])]
+    for each in headers:
+        if caption_columns(each.header, settings) and image_column(each.header, each.rows, settings):
+            return each
+    headers = [each for each in headers if sum(bool(cell.strip()) for cell in each.written) > 1]
+    if first is None:
+        named = [each for each in headers[:10] if image_column(each.header, [], settings)]
+        return replace((named or headers or [layout(Fit.NEAR, 0, [])])[0], fit=Fit.NEAR)
+    if headers and headers[-1].start == first:
+        guess = headers[-1]
+    else:
+        guess = layout(Fit.NEAR, first, [""] * max(min(map(_width, rows[first:])), _width(rows[first]), 2))
+    image = image_column(guess.header, guess.rows, settings)
+    prose = [name for name in prose_columns(guess.header, guess.rows) if name != image]
+    if not image or not prose or settings.caption_column:
+        return replace(guess, fit=Fit.NEAR)
+    return replace(guess, fit=Fit.MAYBE, settings=replace(settings, caption_column=None if prose[1:] else prose[0]))
+
+
+def _width(row: list[str]) -> int:
+    """The number of cells, less those that read as the rest of a sentence after its comma."""
+    return len(row) - sum(" " in before.strip() and cell.startswith(" ") for before, cell in pairwise(row))
+
+
+def read_rows(
+    place: object, layout: Layout, rows: Iterable[tuple[int, list[str]]], delimiter: str | None = None
+) -> Iterator[Record]:
+    """Takes all numbered rows. With a `delimiter`, captions that it cut apart are joined again."""
+    columns = choose_columns(place, layout.header, layout.rows, layout.settings)
+    counter = next((name for name in layout.header if plain(name).endswith("number")), "")
+    for number, cells in islice(rows, layout.start, None):
+        where = f"line {number}" if delimiter else f"row {number}"
+        if cells == layout.written:
+            continue
+        if delimiter:
+            cells = _mended(f"{place}, {where}", cells, layout, columns, delimiter)
+        row = dict(zip(layout.header, map(str.strip, cells), strict=False))
+        record = columns.record(where, row)
+        if re.fullmatch(r"\d(?:[.,]\d+)?E\+\d+", record.name or ""):
+            problem = f"a spreadsheet rounded the name to {record.name}. Format the column as text and retype it."
+            raise CapError(f"{place}, {where}: {problem}")
+        captions = [caption for cell in record.captions or () if cell for caption in _captions(cell)]
+        # Kaggle's Flickr30k table lacks the delimiter between one caption and its number.
+        captions = captions or re.findall(r"(?s)^\d+\s+(.+)", row.get(counter, ""))
+        if captions or record.name:
+            yield record._replace(captions=captions or [""])
+
+
+def _mended(place: str, cells: list[str], layout: Layout, columns: Columns, delimiter: str) -> list[str]:
+    """A row with as many cells as the header, at most."""
+    if len(cells) == 1 and not is_photograph(cells[0].strip()):
+        raise CapError(f"{place}: no {delimiter!r} between a file name and a caption. Join it to the line above.")
+    header, width = layout.header, len(layout.header)
+    while any(layout.written) and not layout.written[width - 1].strip() and header[width - 1] != columns.image:
+        width -= 1  # a spreadsheet pads the header to its longest row
+    while len(cells) > width and not cells[-1].strip():
+        cells = cells[:-1]
+    if len(cells) <= width or (len(cells) <= len(header) and not cells[width].startswith(" ")):
+        return cells
+    start = header.index(columns.captions[-1])
+    end = start + len(cells) - width + 1
+    mended = [*cells[:start], delimiter.join(cells[start:end]), *cells[end:]]
+    known = (columns.image, columns.split, columns.id, *columns.captions)
+    others = [cell for name, cell in zip(header, mended, strict=False) if name not in known]
+    if len(columns.captions) > 1 or any(" " in cell.strip() for cell in others):
+        raise CapError(f"{place}: {len(cells)} cells under {width} columns. Quote text that holds {delimiter!r}.")
+    return mended
+
+
+def _captions(cell: str) -> list[str]:
+    """One caption, or the several of a list that pandas or Hugging Face wrote into a cell."""
+    if cell.startswith(('["', "['")) and cell.endswith("]") and len(cell) <= 10 * limits.MAX_CAPTION_CHARACTERS:
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                value = parse(cell)
+                if isinstance(value, list) and all(isinstance(item, str) for item in value):
+                    return value
+    return ["" if cell in _SPREADSHEET_ERRORS else cell]
