@@ -18,6 +18,7 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     keep_trailing_newline=True,
 )
+_TEMPLATES.filters |= {"commas": "{:,}".format, "points": lambda score: f"{100 * score:.1f}"}
 
 
 def fill(template: str, **values: Any) -> bytes:

@@ -19,6 +19,7 @@ from cap.evaluate.comparison import SHOWN
 from cap.evaluate.runs import evaluate
 from cap.evaluate.significance import Estimate
 from cap.infer.explain.explanation import Explanation
+from cap.trained.log import EpochRecord, Log
 from cap.trained.run import Run
 from cap.workflows.report.charts import ticks
 from cap.workflows.report.gallery import Entry
@@ -71,7 +72,7 @@ def findings(photographs, count=60, explanation=None):
         name="runs/han",
         model="han",
         parameters=9,
-        log=LOG,
+        log=Log(map(EpochRecord.from_json, LOG)),
         estimate=estimate,
         signature="beam:3",
         statistics=STATISTICS,
@@ -316,7 +317,9 @@ def test_a_photograph_is_turned_upright_and_a_damaged_one_is_named(tmp_path):
 def test_curves_follow_the_log():
     def charts(*logs):
         found = findings(None, 1)
-        return render(replace(found, runs=[replace(found.runs[0], log=log) for log in logs])).decode()
+        return render(
+            replace(found, runs=[replace(found.runs[0], log=Log(map(EpochRecord.from_json, log))) for log in logs])
+        ).decode()
 
     drawn = charts(LOG)
     assert len(re.findall("<figure>", drawn)) == 6

@@ -1,15 +1,15 @@
 """The numbers behind the report's charts. `charts.html` draws them."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from matplotlib.ticker import MaxNLocator
 
-Log = Sequence[Mapping[str, Any]]
+from ...trained.log import Log
 
 _CIDER = ("val_cider", "Validation CIDEr ×100", 100)
-# A key of the log, its title and its factor.
+# A field of an epoch's record, its title and its factor.
 _METRICS = {
     "xe": (("loss", "Training loss", 1), ("val_loss", "Validation loss", 1), _CIDER),
     "scst": (("reward", "Training reward ×100", 100), ("val_bad_endings", "Validation bad endings, %", 100), _CIDER),
@@ -29,10 +29,8 @@ class Axis(NamedTuple):
 class Chart:
     """One metric by epoch, with a line for each run."""
 
-    def __init__(self, logs: Sequence[Log], key: str, title: str, factor: float) -> None:
-        self.title = title
-        self.lines = [{each["epoch"]: factor * each[key] for each in log if _has(each, key)} for log in logs]
-        self.best = [max((each["epoch"] for each in log if each["best"]), default=None) for log in logs]
+    def __init__(self, title: str, lines: list[dict[int, float]], best: list[int | None]) -> None:
+        self.title, self.lines, self.best = title, lines, best
         values = [value for line in self.lines for value in line.values()]
         last = max(epoch for line in self.lines for epoch in line)
         self.levels = ticks(min(values), max(values))
@@ -44,10 +42,11 @@ def curves(logs: Sequence[Log]) -> dict[str, list[Chart]]:
     """Takes each run's log; returns the charts of each phase that any went through."""
     found = {}
     for phase, metrics in _METRICS.items():
-        own = [[record for record in log if record["phase"] == phase] for log in logs]
-        for key, title, factor in metrics:
-            if any(_has(record, key) for log in own for record in log):
-                found.setdefault(phase, []).append(Chart(own, key, title, factor))
+        best = [record.epoch if (record := log.best(phase)) else None for log in logs]
+        for field, title, factor in metrics:
+            lines = [_line(log, phase, field, factor) for log in logs]
+            if any(lines):
+                found.setdefault(phase, []).append(Chart(title, lines, best))
     return found
 
 
@@ -57,5 +56,6 @@ def ticks(low: float, high: float) -> list[float]:
     return list(locator.tick_values(*locator.nonsingular(low, high)))
 
 
-def _has(record: Mapping[str, Any], key: str) -> bool:
-    return math.isfinite(record.get(key, math.nan))
+def _line(log: Log, phase: str, field: str, factor: float) -> dict[int, float]:
+    values = {record.epoch: getattr(record, field) for record in log.of(phase)}
+    return {epoch: factor * value for epoch, value in values.items() if value is not None and math.isfinite(value)}

@@ -60,7 +60,7 @@ def _run_findings(compared: Compared) -> RunFindings:
         name=str(run.folder),
         model=run.config.model,
         parameters=run.config.parameters,
-        log=[record.to_json() for record in run.log],
+        log=run.log,
         estimate=compared.estimate,
         signature=compared.signature,
         statistics=_statistics([predictions[key] for key in compared.estimate.cider], compared),

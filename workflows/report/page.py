@@ -7,6 +7,7 @@ from typing import Any
 
 from ...core.console import notice
 from ...evaluate.significance import Estimate
+from ...trained.log import Log
 from ..templates import fill, inline
 from .charts import Axis, curves
 from .gallery import Entry, Gallery, pack
@@ -20,7 +21,7 @@ class RunFindings:
     name: str
     model: str
     parameters: int
-    log: list[dict[str, Any]]
+    log: Log
     estimate: Estimate
     signature: str
     statistics: dict[str, float]
