@@ -1,8 +1,10 @@
 """Photographs to captions, with a run's folder and no store."""
 
+from collections import defaultdict
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
@@ -46,6 +48,8 @@ class Pipeline:
     def __init__(self, runs: Sequence[Run], settings: CaptionSettings) -> None:
         self.runs, self.settings, device = runs, settings, choose_device(settings.device)
         self._networks: dict[str, Network] = {}  # by their provenance, so an ensemble shares them
+        self._frozen: set[str] = set()  # those whose features some run reads
+        self._tuned: set[str] = set()  # those that some run holds a copy of, which reads the pixels
         members = []
         for run in runs:
             run.decoder_class(settings.decoder)  # the quick refusals come before any network is loaded
@@ -88,7 +92,10 @@ class Pipeline:
         if arrays:
             features = [self._features(run, arrays) for run in self.runs]
             found = self._ensemble.decode(features, self.settings)
-            explained = self._explained(features[0], found, arrays) if explain else [None] * len(found)
+            explained = [None] * len(found)
+            if explain:
+                best, objects = [captions[0] for captions in found], _by_kind(self.runs[0], arrays).get("objects", {})
+                explained = trace(self._ensemble, self.runs[0], features[0], best, objects)
             results += map(Captioned, found, explained)
         for place, failure in failures.items():
             results.insert(place, failure)
@@ -98,49 +105,31 @@ class Pipeline:
         self, photographs: Iterable[Prepared | UnreadableImage]
     ) -> tuple[dict[str, Arrays], dict[int, UnreadableImage]]:
         """Each network's arrays for the readable photographs, rounded as a store would; and the others' places."""
-        rows: dict[str, dict[int, Arrays]] = {key: {} for key in self._networks}
+        rows: dict[str, dict[int, Arrays]] = defaultdict(lambda: defaultdict(dict))  # by network, then by place
 
-        def batcher(which: int, key: str) -> Batcher:
-            def deliver(numbers: list[int], arrays: Arrays) -> None:
-                for place, number in enumerate(numbers):
-                    rows[key][number] |= {name: values[place] for name, values in arrays.items()}
+        def deliver(key: str, places: list[int], arrays: Arrays) -> None:
+            for row, place in enumerate(places):
+                rows[key][place] |= {name: values[row] for name, values in arrays.items()}
 
-            return Batcher(self._networks[key], which, deliver)
-
-        frozen = {key for run in self.runs for key in _frozen_networks(run)}
-        batchers = [batcher(which, key) for which, key in enumerate(self._networks) if key in frozen]
+        keys = list(self._networks)
+        batchers = [Batcher(self._networks[key], keys.index(key), partial(deliver, key)) for key in self._frozen]
         failures: dict[int, UnreadableImage] = {}
         for place, photograph in enumerate(photographs):
             if isinstance(photograph, UnreadableImage):
                 failures[place] = photograph
                 continue
-            for (key, network), pixels in zip(self._networks.items(), photograph.pixels, strict=True):
-                tuned = isinstance(network, Backbone) and any(run.config.training.finetune for run in self.runs)
-                rows[key][place] = {"pixels": pixels.numpy()} if tuned else {}
-            for each in batchers:
-                each.add(place, photograph)
-        for each in batchers:
-            each.flush()
-        stacked = {key: _stack(list(found.values())) for key, found in rows.items() if found}
-        return stacked, failures
+            for key in self._tuned:
+                rows[key][place]["pixels"] = photograph.pixels[keys.index(key)].numpy()
+            for batcher in batchers:
+                batcher.add(place, photograph)
+        for batcher in batchers:
+            batcher.flush()
+        return {key: _stack(found) for key, found in rows.items()}, failures
 
     def _features(self, run: Run, arrays: dict[str, Arrays]) -> Features:
-        by_kind = {kind: arrays[each.fingerprint()] for kind, each in run.config.networks.items()}
-        sources = {name: SOURCES[name] for name in run.config.fields}
-        if run.config.training.finetune:
-            sources = {name: each for name, each in sources.items() if each[0] != "grid"} | {
-                "pixels": ("grid", "pixels")
-            }
-        tensors = {name: torch.from_numpy(by_kind[kind][array]) for name, (kind, array) in sources.items()}
+        by_kind = _by_kind(run, arrays)
+        tensors = {name: torch.from_numpy(by_kind[kind][array]) for name, (kind, array) in sources_of(run).items()}
         return Features(**tensors).to(self._ensemble.device)
-
-    def _explained(
-        self, features: Features, found: list[list[Caption]], arrays: dict[str, Arrays]
-    ) -> list[Explanation]:
-        run = self.runs[0]
-        detector = run.config.networks.get("objects")
-        objects = arrays[detector.fingerprint()] if detector else {}
-        return trace(self._ensemble, run, features, [captions[0] for captions in found], objects)
 
     def _network(self, run: Run, kind: str, device: torch.device) -> Network:
         provenance = run.config.networks[kind]
@@ -153,13 +142,23 @@ class Pipeline:
         if (key := provenance.fingerprint()) not in self._networks:
             given = self.settings.weights if kind == "grid" else self.settings.detector_weights
             self._networks[key] = load_network(provenance, weights=given or run.origin(kind), device=device)
+        users = self._tuned if kind == "grid" and run.config.training.finetune else self._frozen
+        users.add(key)
         return self._networks[key]
 
 
-def _frozen_networks(run: Run) -> list[str]:
-    tuned = "grid" if run.config.training.finetune else None
-    return [each.fingerprint() for kind, each in run.config.networks.items() if kind != tuned]
+def sources_of(run: Run) -> dict[str, tuple[str, str]]:
+    """For each field of `Features` that the run must be given, the kind of network and its array."""
+    sources = {name: SOURCES[name] for name in sorted(run.config.fields)}
+    if not run.config.training.finetune:
+        return sources
+    return {name: source for name, source in sources.items() if source[0] != "grid"} | {"pixels": ("grid", "pixels")}
 
 
-def _stack(rows: list[Arrays]) -> Arrays:
-    return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+def _by_kind(run: Run, arrays: dict[str, Arrays]) -> dict[str, Arrays]:
+    return {kind: arrays[provenance.fingerprint()] for kind, provenance in run.config.networks.items()}
+
+
+def _stack(rows: dict[int, Arrays]) -> Arrays:
+    ordered = [rows[place] for place in sorted(rows)]
+    return {name: np.stack([row[name] for row in ordered]) for name in ordered[0]}
