@@ -1,6 +1,5 @@
 """What an extraction will cost, told before any network is loaded."""
 
-import shutil
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,9 +7,10 @@ from typing import Any
 
 import torch
 
-from ..core.console import Progress, duration, notice, size
+from ..core.console import Progress, duration, notice
 from ..core.device import has_native_bfloat16
-from ..core.errors import require, some
+from ..core.errors import some
+from ..core.limits import free_space, require_space
 from ..core.prefetch import cores
 from ..core.store import codecs
 from ..core.store.index import SPLITS, shard_folder
@@ -30,6 +30,7 @@ _GFLOP_A_SECOND = {True: 150, False: 40}
 _LONG = 1.5 * 3600
 _BEST_COMPRESSION = 0.1
 _SAMPLES = 4
+SPACE_REMEDY = "Make room, choose another --out, or keep less with --grid, --objects or --preset laptop."
 
 
 def estimates(settings: ExtractSettings) -> dict[str, Estimate]:
@@ -38,19 +39,6 @@ def estimates(settings: ExtractSettings) -> dict[str, Estimate]:
     if settings.detector != "none":
         found[settings.detector] = estimate_detector(settings.detector, settings.detector_size, settings.objects)
     return found
-
-
-def free_space(folder: Path) -> int:
-    return shutil.disk_usage(next(place for place in (folder, *folder.parents) if place.exists())).free
-
-
-def require_space(folder: Path, needed: float) -> None:
-    free = free_space(folder)
-    require(
-        needed <= free,
-        f"{folder}: the features need at least {size(needed)} more, and the disk has {size(free)} free. Free some "
-        "space, put the store on another disk, or keep less with --grid, --objects or --preset laptop.",
-    )
 
 
 def concept_bytes(settings: ExtractSettings) -> int:
@@ -63,7 +51,8 @@ def refuse_hopeless(path: Path, dataset: Dataset, settings: ExtractSettings, dev
     begun = {match["set"] for file in folder.glob("*.h5") if (match := STORE_FILE.match(file.name))}
     new = [cost for model, cost in estimates(settings).items() if slug(model) not in begun]
     kept = 1 if settings.compress == "none" else _BEST_COMPRESSION
-    require_space(folder, len(dataset.images) * kept * sum(cost.bytes_per_image for cost in new if cost.exact))
+    least = len(dataset.images) * kept * sum(cost.bytes_per_image for cost in new if cost.exact)
+    require_space(folder, least, "extracting", SPACE_REMEDY)
     if warning := slowness(new, len(dataset.images), settings, device):
         notice(warning)
 

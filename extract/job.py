@@ -11,6 +11,7 @@ from ..core.console import Progress, notice
 from ..core.device import choose_device, choose_precision
 from ..core.errors import CapError, require, require_choice
 from ..core.files import digest
+from ..core.limits import free_space, require_space
 from ..core.ranks import join
 from ..core.settings import parse_part, refuse_unknown
 from ..core.store import FeatureStore
@@ -183,12 +184,12 @@ def _fill(
             progress.advance()
     paths = {number: [plan.dataset.root / image.file for image in plan.shards[number]] for number in work}
     total = sum(map(len, paths.values()))
-    if estimate.free_space(plan.folder) < total * _MOST_BYTES_AN_IMAGE:
+    if free_space(plan.folder) < total * _MOST_BYTES_AN_IMAGE:
         needed = total * estimate.concept_bytes(settings)
         for job in jobs:
             if own := [path for number in work if job in work[number] for path in paths[number]]:
                 needed += len(own) * estimate.stored_bytes(job.loaded(plan, device), own, job.features.compression)
-        estimate.require_space(plan.folder, needed)
+        require_space(plan.folder, needed, "extracting", estimate.SPACE_REMEDY)
     unreadable: list[SkippedImage] = []
     with Progress("extracting", total) as progress:
         for number, pending in work.items():

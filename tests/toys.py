@@ -14,7 +14,8 @@ from cap.cli import main
 from cap.extract import extract
 from cap.vision import backbones, detectors
 from cap.vision.backbones.base import Pretrained, Shape
-from cap.vision.detectors.base import Detector, Regions, Request
+from cap.vision.detectors.base import Detector, Request
+from cap.vision.regions import Regions
 from cap.workflows.demo.scenes import draw_scenes
 
 backbones.FAMILIES["toy:NAME"] = detectors.FAMILIES["toy"] = "toys"

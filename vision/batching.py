@@ -2,19 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from ..core.errors import CapError
 from ..core.prefetch import cores
-from .images import UnreadableImage, load_image
+from .images import Photograph, UnreadableImage, load_image
 from .networks import Network
-
-Photograph = str | Path | bytes | Image.Image
 
 _HALVED = ("grid", "global", "objects")
 BATCHES_WAITING = 4

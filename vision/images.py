@@ -2,34 +2,24 @@
 
 import io
 import os
-import stat
-import struct
 from collections.abc import Generator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image, ImageOps
 
 from ..core import limits
 from ..core.errors import CapError
 
+Photograph = str | Path | bytes | IO[bytes] | np.ndarray | Image.Image
+
 # Named one by one, since Pillow would also hand EPS to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM")
-_HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
 _END_MARKS = {"JPEG": b"\xff\xd9", "PNG": b"IEND"}
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 
 class UnreadableImage(CapError):
@@ -41,56 +31,58 @@ class UnreadableImage(CapError):
         return f"{self.name}: {self.reason}. Replace it or leave it out."
 
 
-def load_image(source: str | Path | bytes | Image.Image) -> Image.Image:
+class _Refused(Exception):
+    """Its message is the reason."""
+
+
+def load_image(source: Photograph) -> Image.Image:
     """The whole first frame at full size, turned upright, with anything transparent laid on white."""
     with _opened(source) as image:
-        image.load()
-        turn = _turn(image)  # after loading, since Pillow turns a TIFF itself
         picture = _rgb(image)
-    picture = picture if turn is None else picture.transpose(turn)
-    picture.info = {}  # or loading the result again would turn it twice
+        picture.info = dict(image.info)
+    with suppress(Exception):  # broken EXIF says nothing about the pixels
+        ImageOps.exif_transpose(picture, in_place=True)
+    picture.info = {}
     return picture
 
 
 def check_image(path: str | Path) -> str | None:
     """Why `load_image` would fail, as far as the file's two ends show; None if it looks sound."""
     try:
-        with _opened(path) as image:
-            if not _ends_whole(path, image.format):
+        with _opened(path) as image, open(path, "rb") as file:
+            file.seek(max(os.path.getsize(path) - 64, 0))
+            if _END_MARKS.get(image.format or "", b"") not in file.read():
                 image.load()  # phones append videos to whole photographs, so only decoding can tell
             return None
     except UnreadableImage as error:
         return error.reason
 
 
-def _ends_whole(path: str | Path, format: str | None) -> bool:
-    with open(path, "rb") as file:
-        file.seek(max(os.path.getsize(path) - 64, 0))
-        return _END_MARKS.get(format or "", b"") in file.read()
-
-
 @contextmanager
-def _opened(source: str | Path | bytes | Image.Image) -> Generator[Image.Image]:
+def _opened(source: Photograph) -> Generator[Image.Image]:
     """Yields the image with only its header read; whatever goes wrong in the block becomes `UnreadableImage`."""
     name = str(source) if isinstance(source, str | os.PathLike) else "The image"
     try:
-        if isinstance(source, Image.Image):
-            yield _within_limit(source, name)
-        else:
-            with _stream(source, name) as file:
-                yield _within_limit(_identify(file, name), name)
-    except UnreadableImage:
-        raise
+        with _open(source) as image:
+            width, height = image.size
+            if width * height > limits.MAX_PIXELS:
+                raise _Refused(f"{width:,} × {height:,} pixels, over the limit of {limits.MAX_PIXELS:,}")
+            if not width * height:
+                raise _Refused("no pixels")
+            yield image
     except Exception as error:  # Pillow's decoders raise nearly every kind
         raise UnreadableImage(name, _reason(error)) from error
 
 
-def _stream(source: str | Path | bytes, name: str) -> IO[bytes]:
-    if isinstance(source, bytes | bytearray | memoryview):
-        return io.BytesIO(source)
-    if not stat.S_ISREG(os.stat(source).st_mode):
-        raise UnreadableImage(name, "not a file")
-    return open(source, "rb")
+def _open(source: Photograph) -> AbstractContextManager[Image.Image]:
+    if isinstance(source, Image.Image):
+        return nullcontext(source)
+    if isinstance(source, np.ndarray):
+        return Image.fromarray(source)
+    if isinstance(source, str | os.PathLike) and not Path(source).stat().st_size:  # which pipes and devices lack too
+        raise _Refused("the file is empty")
+    file = io.BytesIO(source) if isinstance(source, bytes | bytearray | memoryview) else source
+    return Image.open(file, formats=_formats())
 
 
 @cache
@@ -101,49 +93,21 @@ def _formats() -> list[str]:
     return [format for format in _FORMATS if format in Image.OPEN]
 
 
-def _identify(file: IO[bytes], name: str) -> Image.Image:
-    """`Image.open` without its limit on pixels, which is lower than ours and can only be changed for all threads."""
-    start = file.read(16)
-    reason = "not a photograph in a known format" if start else "the file is empty"
-    if start[4:8] == b"ftyp" and start[8:12] in _HEIF_BRANDS and "HEIF" not in _formats():
-        reason = "HEIC needs a decoder (pip install pillow-heif)"
-    for format in _formats() if start else ():
-        factory, accepts = Image.OPEN[format]
-        if accepts and accepts(start) is True:
-            file.seek(0)
-            try:
-                return factory(file, "")
-            except (SyntaxError, IndexError, TypeError, struct.error):
-                reason = reason if "HEIC" in reason else f"a damaged {format} file"
-    raise UnreadableImage(name, reason)
-
-
-def _within_limit(image: Image.Image, name: str) -> Image.Image:
-    width, height = image.size
-    if width * height > limits.MAX_PIXELS:
-        raise UnreadableImage(name, f"{width:,} × {height:,} pixels, over the limit of {limits.MAX_PIXELS:,}")
-    if not width * height:
-        raise UnreadableImage(name, "no pixels")
-    return image
-
-
 def _reason(error: Exception) -> str:
-    if isinstance(error, FileNotFoundError):
-        return "no such file"
-    if isinstance(error, OSError) and error.errno:
-        return f"cannot be read ({os.strerror(error.errno)})"
-    if isinstance(error, Image.DecompressionBombError):
-        return "over the decoder's limit on pixels"
-    if isinstance(error, MemoryError):
-        return "too large for the memory"
+    match error:
+        case _Refused():
+            return str(error)
+        case Image.UnidentifiedImageError():
+            return "not a photograph in a known format (for HEIC, pip install pillow-heif)"
+        case FileNotFoundError():
+            return "no such file"
+        case OSError(errno=int(code)):
+            return f"cannot be read ({os.strerror(code)})"
+        case Image.DecompressionBombError():
+            return "over the decoder's limit on pixels"
+        case MemoryError():
+            return "too large for the memory"
     return "the file is cut short" if "truncated" in str(error).lower() else "the file is damaged"
-
-
-def _turn(image: Image.Image) -> Image.Transpose | None:
-    try:
-        return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # broken EXIF says nothing about the pixels
-        return None
 
 
 def _rgb(image: Image.Image) -> Image.Image:

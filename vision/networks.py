@@ -1,7 +1,7 @@
 """What extraction asks of a backbone or a detector."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,6 +27,7 @@ class Network(ABC):
     label_names: list[str]  # indexed by label; empty for a backbone
     batch_size: int
     device: torch.device
+    save: Callable[[Path], None]  # writes a folder that, given as `weights`, rebuilds this network with no download
 
     @abstractmethod
     def prepare(self, image: Image.Image) -> Tensor:
@@ -35,15 +36,6 @@ class Network(ABC):
     @abstractmethod
     def extract(self, pixels: Tensor, sizes: Sequence[tuple[int, int]]) -> dict[str, Tensor]:
         """Takes uint8 [images, 3, height, width] and each photograph's (width, height); returns CPU tensors."""
-
-    @abstractmethod
-    def save(self, folder: Path) -> None:
-        """Writes a folder that, given as `weights`, rebuilds this network with no download."""
-
-    def _to_device(self, pixels: Tensor) -> Tensor:
-        if self.device.type == "cuda" and pixels.is_cpu:
-            return pixels.pin_memory().to(self.device, non_blocking=True)
-        return pixels.to(self.device)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,9 @@
 """Rebuilding the network that a feature set's provenance describes."""
 
+import os
+import warnings
+from collections.abc import Generator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +17,19 @@ from .detectors import load_detector
 from .networks import Network
 
 
+@contextmanager
+def _sparing_the_host() -> Generator[None]:
+    """Merely importing torchvision or transformers adds warning filters and an environment variable."""
+    known = set(os.environ)
+    try:
+        with warnings.catch_warnings():
+            yield
+    finally:
+        for name in set(os.environ) - known:
+            del os.environ[name]
+
+
+@_sparing_the_host()
 def load_network(provenance: Provenance, *, weights: Path | None = None, device: torch.device) -> Network:
     """Loads the backbone or detector of `provenance`, and refuses one that would give other features."""
     model = provenance.model

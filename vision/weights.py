@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core.errors import CapError, require, some
-from ..core.files import digest, write_bytes
+from ..core.files import digest, write_bytes, writing
 
 WEIGHTS_FILE = "model.safetensors"
 TORCHVISION_LICENCE = "see https://github.com/pytorch/vision#pre-trained-model-license"
@@ -106,10 +106,12 @@ class WeightsSource:
 
 def hub_file(repository: str, name: str) -> Path:
     """A file of the Hugging Face hub. A cached one is used without asking the hub for a newer."""
-    import huggingface_hub
+    from huggingface_hub import hf_hub_download
 
-    cached = huggingface_hub.try_to_load_from_cache(repository, name)
-    return Path(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(repository, name))
+    try:
+        return Path(hf_hub_download(repository, name, local_files_only=True))
+    except FileNotFoundError:
+        return Path(hf_hub_download(repository, name))
 
 
 def read_json(source: WeightsSource, repository: str, name: str) -> dict[str, Any]:
@@ -148,11 +150,11 @@ def load_transformer(source: WeightsSource, repository: str, class_name: str) ->
 
 
 def save_transformer(network: Any, folder: Path) -> None:
-    try:
-        with _quiet_transformers():
+    with writing(folder), _quiet_transformers():
+        try:
             network.save_pretrained(folder)
-    except (OSError, safetensors.SafetensorError) as error:
-        raise CapError(f"{folder}: cannot be written ({error}). Mend that and run the command again.") from error
+        except safetensors.SafetensorError as error:
+            raise OSError(error) from error
 
 
 def save_tensors(network: nn.Module, folder: Path) -> None:
@@ -170,12 +172,11 @@ def hash_weights(network: nn.Module) -> str:
 def _quiet_transformers() -> Generator[None]:
     from transformers.utils import logging
 
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    verbosity = logging.get_verbosity()
+    hook = logging.set_tqdm_hook(lambda bar, arguments, options: bar(*arguments, **options | {"disable": True}))
     logging.set_verbosity_error()
-    logging.disable_progress_bar()
     try:
         yield
     finally:
         logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
+        logging.set_tqdm_hook(hook)

@@ -135,28 +135,26 @@ class ShardReader:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        try:
-            with h5py.File(path, "r", locking=False) as file:
-                self.skipped: dict[int, str] = dict(json.loads(str(file.attrs["skipped"])))
-                self.arrays = {name: _layout(dataset) for name, dataset in file.items()}
-        except FileNotFoundError:
-            raise damaged(path, "this shard is missing") from None
-        except (OSError, KeyError, ValueError, RuntimeError, TypeError, IndexError) as error:
-            raise damaged(path, "this shard cannot be read") from error
+        with _reading(path), h5py.File(path, "r", locking=False) as file:
+            self.skipped: dict[int, str] = dict(json.loads(str(file.attrs["skipped"])))
+            self.arrays = {name: _layout(dataset) for name, dataset in file.items()}
         self.rows = max((len(array.extents) for array in self.arrays.values()), default=0)
 
     def read(self, rows: np.ndarray, outs: Mapping[str, np.ndarray], places: np.ndarray) -> None:
         """Puts each of this shard's `rows` at its place in the arrays `outs`."""
-        try:
-            with open(self.path, "rb") as file:
-                for name, out in outs.items():
-                    flat = out.reshape(len(out), -1).view(np.uint8)
-                    for row, place in zip(rows, places, strict=True):
-                        _read_row(file, self.arrays[name], row, flat[place])
-        except FileNotFoundError:
-            raise damaged(self.path, "this shard is missing") from None
-        except (OSError, KeyError, IndexError, *codecs.DAMAGE) as error:
-            raise damaged(self.path, "this shard cannot be read") from error
+        with _reading(self.path), open(self.path, "rb") as file:
+            for name, out in outs.items():
+                flat = out.reshape(len(out), -1).view(np.uint8)
+                for row, place in zip(rows, places, strict=True):
+                    _read_row(file, self.arrays[name], row, flat[place])
+
+
+@contextmanager
+def _reading(path: Path) -> Generator[None]:
+    try:
+        yield
+    except (OSError, LookupError, RuntimeError, TypeError, *codecs.DAMAGE) as error:
+        raise damaged(path, "this shard cannot be read" if path.exists() else "this shard is missing") from error
 
 
 def _read_row(file: BinaryIO, array: ArrayLayout, row: int, out: np.ndarray) -> None:

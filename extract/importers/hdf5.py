@@ -11,39 +11,28 @@ from ...core import limits
 from ...core.console import Progress
 from ...core.errors import CapError, require
 from ...core.files import digest
-from .source import REMEDY, FeatureSource, Regions, check_table, floats, reading
+from .source import REMEDY, FeatureSource, check_table, floats, reading
 
-_DAMAGE = (KeyError, ValueError, RuntimeError, TypeError, OverflowError)  # h5py's names for HDF5's errors
+DAMAGE = (KeyError, ValueError, RuntimeError, TypeError, OverflowError)  # h5py's names for HDF5's errors
 _SAMPLES = 64  # images whose values enter the fingerprint: the published file is too large to hash
 
 
 class Hdf5Source(FeatureSource):
     layout = "meshed-memory-transformer HDF5"
 
-    def __init__(self, path: Path) -> None:
-        with reading(path, *_DAMAGE):
-            self._file = h5py.File(path, "r")
-            try:
-                super().__init__(path)
-            except BaseException:
-                self._file.close()
-                raise
-
     @staticmethod
     def recognises(path: Path) -> bool:
         return path.is_file() and h5py.is_hdf5(path)
 
-    def _fingerprint(self) -> str:
-        keys, crc = sorted(self._counts), 0
+    def fingerprint(self) -> str:
+        keys, crc = sorted(self.counts), 0
         for key in keys[:: math.ceil(len(keys) / _SAMPLES)]:
-            for values in vars(self._read(key)).values():
-                crc = crc if values is None else zlib.crc32(values.tobytes(), crc)
-        return digest([self._counts, crc], 16)
-
-    def close(self) -> None:
-        self._file.close()
+            for values in self._read(key).values():
+                crc = zlib.crc32(values.tobytes(), crc)
+        return digest([self.counts, crc], 16)
 
     def _scan(self) -> None:
+        self._file = self._stack.enter_context(h5py.File(self.path, "r"))
         names = [name for name in self._file if isinstance(name, str) and name.endswith("_features")]
         require(names, f"{self.path}: has no arrays named <id>_features. Give meshed-memory-transformer's file.")
         with Progress(f"Indexing {self.path.name}", len(names)) as progress:
@@ -51,16 +40,17 @@ class Hdf5Source(FeatureSource):
                 self._add(self._where(name), name.removesuffix("_features"), *self._dataset(name).shape)
                 progress.advance()
 
-    def _read(self, key: str) -> Regions:
-        count = self._counts[key]
-        with reading(self._where(f"image {key}"), *_DAMAGE):
-            features = self._load(f"{key}_features", count, self.channels)
-            boxes = self._load(f"{key}_boxes", count, 4) if f"{key}_boxes" in self._file else None
-            if f"{key}_cls_prob" not in self._file:
-                return Regions(features, boxes)
-            classes = self._load(f"{key}_cls_prob", count)[:, 1:]  # class 0 is the background
-            require(classes.shape[1], f"{self._where(f'{key}_cls_prob')}: has no class but the background. {REMEDY}")
-            return Regions(features, boxes, classes.max(axis=1), classes.argmax(axis=1).astype(np.int64) + 1)
+    def _read(self, key: str) -> dict[str, np.ndarray]:
+        count = self.counts[key]
+        with reading(self._where(f"image {key}"), *DAMAGE):
+            found = {"features": self._load(f"{key}_features", count, self.channels)}
+            if f"{key}_boxes" in self._file:
+                found["boxes"] = self._load(f"{key}_boxes", count, 4)
+            if f"{key}_cls_prob" in self._file:
+                classes = self._load(f"{key}_cls_prob", count)[:, 1:]  # class 0 is the background
+                require(classes.shape[1], f"{self._where(f'{key}_cls_prob')}: has only the background. {REMEDY}")
+                found |= {"scores": classes.max(axis=1), "labels": classes.argmax(axis=1).astype(np.int64) + 1}
+        return found
 
     def _where(self, name: str) -> str:
         return f"{self.path}, {name}"

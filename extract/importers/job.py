@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
-
-import numpy as np
-import torch
 
 from ...core.console import Progress, notice
 from ...core.errors import require, some
-from ...core.limits import MAX_BOXES, too_many_failures
+from ...core.limits import MAX_BOXES, require_space, too_many_failures
 from ...core.settings import refuse_unknown, setting
 from ...core.store import FeatureStore
 from ...core.store.index import FeatureSet, Index, read_index
@@ -19,13 +16,13 @@ from ...core.store.provenance import Provenance
 from ...core.store.shards import writing_shard
 from ...dataset import Entry, Skipped
 from ...dataset.dataset import Dataset, find_dataset
-from ...dataset.names import coco_id
+from ...dataset.names import match_names
 from ...vision.batching import to_float16
-from ..estimate import require_space
+from ...vision.regions import pad_regions
 from ..settings import StoreSettings
 from ..shards.index_update import build_index, claimed, commit, index_lock
 from ..shards.plan import Plan, finished, make_plan, refuse_losses, set_name
-from . import FeatureSource, Regions, open_source
+from . import FeatureSource, open_source
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,8 +55,8 @@ def import_features(
             kind="objects",
             model=settings.name,
             imported=opened.layout,
-            source=opened.fingerprint,
-            objects=settings.objects or max(map(opened.count, opened.keys())),
+            source=opened.fingerprint(),
+            objects=settings.objects or max(opened.counts.values()),
             channels=opened.channels,
         )
         name = set_name(provenance, old)
@@ -83,11 +80,11 @@ def imported_set(path: Path, index: Index, features: FeatureSet, source: Feature
         origin = Path(features.origin or "")
         lost = (
             f"{origin}: the store's images changed, and {features.name} must be imported from here again. "
-            f"Put the same features back, or run: cap drop {path} {features.name}"
+            f"Put the same features back, or run `cap drop {path} {features.name}`."
         )
         require(origin.exists(), lost)
         with open_source(origin) as reopened:
-            require(reopened.fingerprint == features.provenance.source, lost)
+            require(reopened.fingerprint() == features.provenance.source, lost)
             _fill(missing, reopened, features, len(index.files))
     return features.over(found for stem in stems.values() if (found := finished(stem)))
 
@@ -97,10 +94,10 @@ def _index_of(
 ) -> Index:
     """An index of the annotated images that have features."""
     keys = _keys(dataset.images, source, len(dataset.images))
+    images = [image for image in dataset.images if image.file in keys]
     lacking = [
-        Skipped(image.file, "no imported features", image.split) for image in dataset.images if not keys[image.file]
+        Skipped(each.file, "no imported features", each.split) for each in dataset.images if each.file not in keys
     ]
-    images = [image for image in dataset.images if keys[image.file]]
     dataset = replace(dataset, images=images, skipped=dataset.skipped + lacking)
     for text in dataset.notices:
         notice(text)
@@ -121,21 +118,21 @@ def _plan_of(path: Path, index: Index) -> Plan:
     )
 
 
-def _keys(images: Sequence[Entry], source: FeatureSource, total: int) -> dict[str, str | None]:
-    """The source's key for each file. Those without one are named."""
-    known = {key.lstrip("0") or "0": key for key in source.keys()} | {key: key for key in source.keys()}  # noqa: SIM118
+def _keys(images: Sequence[Entry], source: FeatureSource, total: int) -> dict[str, str]:
+    """The source's key for each file that has one. The others are named."""
+    names, files = list(source.counts), [image.file for image in images]
 
-    def key_of(image: Entry) -> str | None:
-        file = PurePosixPath(image.file)
-        names = (image.id, image.file, file.name, file.stem, coco_id(file.name))
-        return next((known[str(name)] for name in names if name is not None and str(name) in known), None)
+    def matched(ids: Sequence[int | str | None]) -> dict[str, str]:
+        found = zip(names, match_names(names, files, ids), strict=True)
+        return {files[rows[0]]: name for name, rows in found if len(rows) == 1}
 
-    keys = {image.file: key_of(image) for image in images}
-    lacking = [file for file, key in keys.items() if key is None]
+    # A source names all its images by id, or all by file: Flickr30k's are numbered like its files, not like its ids.
+    keys = max(matched([image.id for image in images]), matched(()), key=len)
+    lacking = [file for file in files if file not in keys]
     problem = f"{source.path}: has no features for {len(lacking):,} of {total:,} images: {some(lacking)}."
     require(
         len(lacking) < total and not too_many_failures(len(lacking), total),
-        f"{problem} Its ids look like {some(source.keys(), 2)}. Give all its parts in one folder.",
+        f"{problem} Its ids look like {some(names, 2)}. Give all its parts in one folder.",
     )
     if lacking:
         notice(problem)
@@ -145,34 +142,14 @@ def _keys(images: Sequence[Entry], source: FeatureSource, total: int) -> dict[st
 def _fill(missing: dict[Path, list[Entry]], source: FeatureSource, features: FeatureSet, total: int) -> None:
     images, most = [image for members in missing.values() for image in members], features.provenance.objects
     keys = _keys(images, source, total)
-    boxes = sum(min(source.count(key), most) for key in keys.values() if key)
-    require_space(next(iter(missing)).parent, 2 * source.channels * boxes)
-    nothing = Regions(np.zeros((0, source.channels), np.float32))
+    boxes = sum(min(source.counts[key], most) for key in keys.values())
+    require_space(
+        next(iter(missing)).parent, 2 * source.channels * boxes, "importing", "Make room, or lower --objects."
+    )
     with Progress("importing", len(images)) as progress:
         for stem, members in missing.items():
             with writing_shard(stem, len(members), features.compression) as writer:
                 for row, image in enumerate(members):
-                    key = keys[image.file]
-                    arrays = _padded(source.read(key) if key else nothing, most)
-                    writer.put([row], to_float16(arrays, [f"{source.path}, image {key}"]))
+                    arrays = pad_regions([source.read(keys.get(image.file)).best(most)], most)
+                    writer.put([row], to_float16(arrays, [f"{source.path}, image {image.file}"]))
                     progress.advance()
-
-
-def _padded(regions: Regions, most: int) -> dict[str, torch.Tensor]:
-    """A batch of one image, with its best `most` regions. Boxes and scores that the source lacks are zero."""
-    count = len(regions.features)
-    cut = regions.scores is not None and count > most
-    kept = (np.argsort(-np.asarray(regions.scores), kind="stable") if cut else np.arange(count))[:most]
-    arrays = {
-        "objects": np.zeros((1, most, regions.features.shape[1]), np.float32),
-        "boxes": np.zeros((1, most, 4), np.float32),
-        "scores": np.zeros((1, most), np.float32),
-        "labels": np.full((1, most), -1, np.int32),
-    }
-    for array, values in zip(
-        arrays.values(), (regions.features, regions.boxes, regions.scores, regions.labels), strict=True
-    ):
-        if values is not None:
-            array[0, : len(kept)] = values[kept]
-    arrays["count"] = np.array([len(kept)], np.int32)
-    return {name: torch.from_numpy(array) for name, array in arrays.items()}

@@ -1,15 +1,12 @@
 """ImageCaptioning.pytorch's folders: `NAME_att/<id>.npz` with the key `feat`, and `NAME_box/<id>.npy`."""
 
-import io
+import math
 import os
-import warnings
 import zipfile
 import zlib
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
@@ -17,18 +14,10 @@ from numpy.lib import format as npy
 from ...core.console import Progress
 from ...core.errors import require, some
 from ...core.files import digest
-from ...dataset.download.archives import ZIP_ERRORS, ZIP_METHODS
-from .source import REMEDY, FeatureSource, Regions, check_table, floats, reading
+from .source import REMEDY, FeatureSource, check_table, floats, reading
 
-_MEMBER = "feat.npy"
-_HEADER_BYTES = 1024  # a table's header takes 128
-_DAMAGE = (*ZIP_ERRORS, SyntaxError, TokenError, TypeError)
-
-
-class _Header(NamedTuple):
-    shape: tuple[int, int]
-    by_columns: bool
-    dtype: np.dtype
+# What zipfile and NumPy raise on damaged files.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, SyntaxError, TokenError, TypeError)
 
 
 class NpzSource(FeatureSource):
@@ -38,7 +27,7 @@ class NpzSource(FeatureSource):
     def recognises(path: Path) -> bool:
         return path.is_dir() and any(_keys(path))
 
-    def _fingerprint(self) -> str:
+    def fingerprint(self) -> str:
         return digest(self._crcs, 16)
 
     def _scan(self) -> None:
@@ -47,25 +36,35 @@ class NpzSource(FeatureSource):
         keys = sorted(_keys(self.path))
         with Progress(f"Indexing {self.path.name}", len(keys)) as progress:
             for key in keys:
-                path = self.path / f"{key}.npz"
-                with _member(path) as (file, entry):
-                    self._add(path, key, *_header(path, file, entry.file_size).shape)
-                boxes = self._boxes(key)
-                self._crcs[key] = [entry.CRC] if boxes is None else [entry.CRC, zlib.crc32(boxes.tobytes())]
+                self._index(key)
                 progress.advance()
 
-    def _read(self, key: str) -> Regions:
+    def _index(self, key: str) -> None:
+        """Reads the array's header alone, so that its size is checked before anything is unpacked."""
         path = self.path / f"{key}.npz"
-        with _member(path) as (file, entry):
-            features = _load(path, file, entry.file_size)
-        return Regions(floats(path, features, (self._counts[key], self.channels)), self._boxes(key))
+        with reading(path, *_DAMAGE), zipfile.ZipFile(path) as archive:
+            names = [name.removesuffix(".npy") for name in archive.namelist()]
+            require("feat" in names, f"{path}: has no array `feat` (it has {some(names) or 'none'}). {REMEDY}")
+            entry = archive.infolist()[names.index("feat")]
+            with archive.open(entry) as file:
+                npy.read_magic(file)
+                shape, _, dtype = npy.read_array_header_1_0(file)
+                length = file.tell() + math.prod(shape) * dtype.itemsize
+        self._add(path, key, *check_table(path, shape, dtype))
+        require(entry.file_size == length, f"{path}: its length does not fit its shape, {shape}. {REMEDY}")
+        self._crcs[key] = [entry.CRC, *(zlib.crc32(boxes.tobytes()) for boxes in self._boxes(key).values())]
 
-    def _boxes(self, key: str) -> np.ndarray | None:
+    def _read(self, key: str) -> dict[str, np.ndarray]:
+        path = self.path / f"{key}.npz"
+        with reading(path, *_DAMAGE), np.load(path) as archive:
+            return {"features": floats(path, archive["feat"], (self.counts[key], self.channels)), **self._boxes(key)}
+
+    def _boxes(self, key: str) -> dict[str, np.ndarray]:
         if self._box_folder is None:
-            return None
+            return {}
         path = self._box_folder / f"{key}.npy"
-        with reading(path, *_DAMAGE), open(path, "rb") as file:
-            return floats(path, _load(path, file, path.stat().st_size), (self._counts[key], 4))
+        with reading(path, *_DAMAGE):
+            return {"boxes": floats(path, np.load(path, mmap_mode="r"), (self.counts[key], 4))}
 
 
 def _keys(folder: Path) -> Iterator[str]:
@@ -79,36 +78,3 @@ def _box_folder(folder: Path) -> Path | None:
         if sibling.is_dir():
             return sibling
     return None
-
-
-@contextmanager
-def _member(path: Path) -> Generator[tuple[IO[bytes], zipfile.ZipInfo]]:
-    with reading(path, *_DAMAGE), zipfile.ZipFile(path) as archive:
-        names = archive.namelist()
-        found = some(name.removesuffix(".npy") for name in names) or "none"
-        require(_MEMBER in names, f"{path}: has no array `feat` (it has {found}). Save the features under that key.")
-        entry = archive.getinfo(_MEMBER)
-        require(entry.compress_type in ZIP_METHODS, f"{path}: is not packed as NumPy packs. {REMEDY}")
-        with archive.open(entry) as file:
-            yield file, entry
-
-
-def _header(path: Path, file: IO[bytes], length: int) -> _Header:
-    """Checks an .npy stream of `length` bytes and leaves it at its data. np.load would allocate first."""
-    head = io.BytesIO(file.read(_HEADER_BYTES))
-    parse = npy.read_array_header_1_0 if npy.read_magic(head) == (1, 0) else npy.read_array_header_2_0
-    with warnings.catch_warnings(action="ignore"):  # NumPy warns of each file written under Python 2
-        shape, by_columns, dtype = parse(head)
-    rows, columns = check_table(path, shape, dtype)
-    require(
-        length == head.tell() + rows * columns * dtype.itemsize,
-        f"{path}: its length does not fit its shape, {shape}. {REMEDY}",
-    )
-    file.seek(head.tell())
-    return _Header((rows, columns), by_columns, dtype)
-
-
-def _load(path: Path, file: IO[bytes], length: int) -> np.ndarray:
-    header = _header(path, file, length)
-    values = np.frombuffer(file.read(length), header.dtype)
-    return values.reshape(header.shape, order="F" if header.by_columns else "C")

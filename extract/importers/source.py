@@ -2,28 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
+import torch
 
 from ...core import limits
 from ...core.errors import CapError, require
+from ...vision.regions import Regions
 
 REMEDY = "Fetch or export these features again."
-
-
-@dataclass(frozen=True)
-class Regions:
-    """One image's regions, in the source's order. There may be none."""
-
-    features: np.ndarray  # [n, channels] float32
-    boxes: np.ndarray | None = None  # [n, 4] float32, x1 y1 x2 y2
-    scores: np.ndarray | None = None  # [n] float32
-    labels: np.ndarray | None = None  # [n] int64, in the source's own numbering of classes
 
 
 class FeatureSource(ABC):
@@ -31,10 +21,11 @@ class FeatureSource(ABC):
 
     layout: ClassVar[str]
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, stack: ExitStack) -> None:
+        """`stack` closes what the source keeps open."""
+        self.path, self._stack = path, stack
         self.channels = 0
-        self._counts: dict[str, int] = {}
+        self.counts: dict[str, int] = {}  # of each image's boxes
         self._scan()
         require(self.channels, f"{path}: holds no features. {REMEDY}")
 
@@ -43,40 +34,23 @@ class FeatureSource(ABC):
     def recognises(path: Path) -> bool: ...
 
     @abstractmethod
-    def _fingerprint(self) -> str: ...
+    def fingerprint(self) -> str:
+        """A hash of the content, whatever the path and dates."""
 
     @abstractmethod
     def _scan(self) -> None:
         """Calls `_add` for every image."""
 
     @abstractmethod
-    def _read(self, key: str) -> Regions: ...
+    def _read(self, key: str) -> dict[str, np.ndarray]:
+        """Those fields of `Regions` that the source has."""
 
-    @cached_property
-    def fingerprint(self) -> str:
-        """A hash of the content, whatever the path and dates."""
-        return self._fingerprint()
-
-    def keys(self) -> list[str]:
-        return list(self._counts)
-
-    def count(self, key: str) -> int:
-        """How many boxes an image has."""
-        require(key in self._counts, f"{self.path}: has no features for image {key}. Check that it is the right file.")
-        return self._counts[key]
-
-    def read(self, key: str) -> Regions:
-        self.count(key)
-        return self._read(key)
-
-    def close(self) -> None:  # noqa: B027
-        """Most layouts keep no file open."""
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def read(self, key: str | None) -> Regions:
+        """An image's regions in the source's order; none without a key. Absent boxes and scores are zero."""
+        found = self._read(key) if key else {"features": np.zeros((0, self.channels), np.float32)}
+        count = len(found["features"])
+        absent = {"boxes": torch.zeros(count, 4), "scores": torch.zeros(count), "labels": torch.full((count,), -1)}
+        return Regions(**absent | {name: torch.from_numpy(values) for name, values in found.items()})
 
     def _add(self, where: object, key: str, count: int, channels: int) -> None:
         check_size(where, count, channels)
@@ -88,7 +62,7 @@ class FeatureSource(ABC):
                 f"{where}: has {channels:,} channels, but earlier images have {self.channels:,}. "
                 "Import one model's features at a time.",
             )
-        self._counts[key] = count
+        self.counts[key] = count
 
 
 def check_size(where: object, count: int, channels: int) -> None:

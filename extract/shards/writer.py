@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -29,15 +30,12 @@ def fill_shards(
         scribe = stack.enter_context(ThreadPoolExecutor(1))
         writes: deque[Future[None]] = deque()
 
-        def deliver_to(writer: ShardWriter) -> Callable[[list[int], dict[str, np.ndarray]], None]:
-            def deliver(rows: list[int], arrays: dict[str, np.ndarray]) -> None:
-                writes.append(scribe.submit(writer.put, rows, arrays))
-                if len(writes) > BATCHES_WAITING:
-                    writes.popleft().result()
+        def deliver(writer: ShardWriter, rows: list[int], arrays: dict[str, np.ndarray]) -> None:
+            writes.append(scribe.submit(writer.put, rows, arrays))
+            if len(writes) > BATCHES_WAITING:
+                writes.popleft().result()
 
-            return deliver
-
-        batchers = [Batcher(network, i, deliver_to(writers[i])) for i, network in enumerate(chosen)]
+        batchers = [Batcher(network, i, partial(deliver, writers[i])) for i, network in enumerate(chosen)]
         decoded = prefetched(lambda path: prepare(str(path), path, chosen), paths, threads=threads, ahead=ahead)
         for place, photograph in enumerate(stack.enter_context(closing(decoded))):
             if isinstance(photograph, UnreadableImage):

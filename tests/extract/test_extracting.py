@@ -14,8 +14,9 @@ from PIL import Image
 from cap.core.errors import CapError
 from cap.core.store import FeatureStore, shards
 from cap.extract import concepts, drop, estimate, job
-from cap.extract.shards import index_update, writer
+from cap.extract.shards import index_update
 from cap.models.derived.concepts import ConceptPredictor
+from cap.vision import batching
 from cap.vision.backbones import load_backbone
 
 
@@ -37,8 +38,8 @@ def test_rows_hold_their_own_photographs_features_whatever_the_shapes(scenes, tm
 
 
 def test_decoding_runs_beside_the_networks(tiny_scenes, tmp_path, monkeypatch):
-    threads, load = set(), writer.load_image
-    monkeypatch.setattr(writer, "load_image", lambda path: threads.add(threading.current_thread()) or load(path))
+    threads, load = set(), batching.load_image
+    monkeypatch.setattr(batching, "load_image", lambda path: threads.add(threading.current_thread()) or load(path))
     toys.make_store(tiny_scenes, tmp_path / "s.h5")
     assert threads - {threading.current_thread()}
 

@@ -72,12 +72,6 @@ def test_unusual_wiring_survives(wiring):
     compare(vary_norms(Wired(wiring)), torch.randn(2, 4, 6, 6).contiguous(memory_format=torch.channels_last))
 
 
-@pytest.mark.parametrize("pool", [nn.MaxPool2d(3, 2, 1), nn.MaxPool2d(2, 2), nn.MaxPool2d(2, 2, ceil_mode=True)])
-@pytest.mark.parametrize("shape", [(2, 2), (7, 8), (8, 7)])
-def test_pooling_is_exact(pool, shape):
-    compare(nn.Sequential(pool), torch.randn(2, 5, *shape), tolerance=0)
-
-
 @pytest.mark.parametrize("options", [{}, {"scale": 0.5}, {"is_causal": True}, {"attn_mask": torch.eye(9).bool()}])
 def test_plain_attention_equals_the_fused_kernel(options):
     query, key, value = torch.randn(3, 2, 4, 9, 16)

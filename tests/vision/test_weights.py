@@ -1,5 +1,7 @@
 import argparse
 import json
+import os
+import warnings
 from unittest import mock
 from urllib.error import URLError
 
@@ -11,6 +13,7 @@ import transformers
 from network_checks import CPU
 
 from cap.core.errors import CapError
+from cap.core.store.provenance import Provenance
 from cap.vision.backbones import load_backbone
 from cap.vision.detectors import load_detector
 from cap.vision.recorded_network import load_network
@@ -51,7 +54,7 @@ def test_weights_that_cannot_be_had_name_the_flag(load, name, flags, tmp_path, m
 
 def test_cached_files_do_not_ask_the_hub():
     file = hub_file("timm/resnet18.a1_in1k", "config.json")
-    with mock.patch("huggingface_hub.hf_hub_download", side_effect=AssertionError):
+    with mock.patch("huggingface_hub.file_download.get_hf_file_metadata", side_effect=AssertionError):
         assert hub_file("timm/resnet18.a1_in1k", "config.json") == file
 
 
@@ -111,6 +114,22 @@ def test_transformers_may_not_make_up_missing_tensors(tmp_path):
         load_detector("detr", weights=tmp_path, **CPU)
 
 
+def test_loading_a_recorded_network_leaves_the_process_as_it_was(monkeypatch):
+    def meddling(*arguments, **options):
+        os.environ["SET_BY_AN_IMPORT"] = "1"
+        warnings.filterwarnings("ignore", "set by an import")
+        return load_backbone(*arguments, **options)
+
+    def state():
+        bars = transformers.logging.is_progress_bar_enabled()
+        return dict(os.environ), list(warnings.filters), transformers.logging.get_verbosity(), bars
+
+    provenance, before = load_backbone("hf:facebook/dinov2-small", size=56, **CPU).provenance, state()
+    monkeypatch.setattr("cap.vision.recorded_network.load_backbone", meddling)
+    load_network(provenance, device=CPU["device"])
+    assert state() == before
+
+
 def test_imported_features_have_no_network():
     with pytest.raises(CapError, match="not computed by cap extract"):
-        load_network({"kind": "objects", "model": "imported"}, device=CPU["device"])
+        load_network(Provenance(kind="objects", model="imported"), device=CPU["device"])

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ...core.device import DTYPES
 from ...core.errors import require
+from ...core.store.loader import to_device
 from ...core.store.provenance import Provenance
 from ..fast.attention import fast_attention
 from ..fast.folding import accelerate
@@ -65,6 +66,7 @@ class Backbone(Network):
     ) -> None:
         self._pretrained, size, dtype = pretrained, pretrained.size, DTYPES[precision]
         self.device, self.licence, self.label_names = device, pretrained.licence, []
+        self.save = pretrained.save
         self.batch_size = choose_batch_size(device, size * size)
         body = accelerate(pretrained.body, device, dtype)
         with torch.no_grad():
@@ -94,11 +96,8 @@ class Backbone(Network):
     @torch.no_grad()
     def extract(self, pixels: Tensor, sizes: Sequence[tuple[int, int]]) -> dict[str, Tensor]:
         with fast_attention(self.device, self._fast.dtype):
-            grid = self._fast(self._to_device(pixels))
+            grid = self._fast(to_device(pixels, self.device))
         return {"grid": grid.cpu(), "global": grid.mean(1).cpu()}
-
-    def save(self, folder: Path) -> None:
-        self._pretrained.save(folder)
 
     def trainable(self) -> nn.Module:
         """A new, unfolded float32 copy on the device, in eval mode: uint8 pixels to the grid, with gradients."""

@@ -3,14 +3,16 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from PIL import Image
 from torch import Tensor
 
+from ...core.store.loader import to_device
 from ...core.store.provenance import Provenance
 from ..networks import MIN_IMAGE_SIZE, Network, choose_batch_size, resize
+from ..regions import Regions, pad_regions
 from ..weights import WeightsSource
 
 USUAL_SIZE = 800
@@ -26,15 +28,6 @@ class Request:
     objects: int
     device: torch.device
     precision: str
-
-
-class Regions(NamedTuple):
-    """One image's distinct regions, best first."""
-
-    features: Tensor  # [regions, channels]
-    boxes: Tensor  # [regions, 4]: x1 y1 x2 y2 as shares of the width and height
-    scores: Tensor
-    labels: Tensor
 
 
 class Detector(Network):
@@ -57,7 +50,7 @@ class Detector(Network):
 
     @abstractmethod
     def _detect(self, pixels: Tensor) -> list[Regions]:
-        """Takes uint8 [images, 3, height, width] on the device; returns at most `objects` regions an image."""
+        """Each image's best distinct regions, best first, with boxes as shares of its width and height."""
 
     def prepare(self, image: Image.Image) -> Tensor:
         short, long = sorted(image.size)
@@ -68,18 +61,6 @@ class Detector(Network):
 
     @torch.no_grad()
     def extract(self, pixels: Tensor, sizes: Sequence[tuple[int, int]]) -> dict[str, Tensor]:
-        rows = (len(pixels), self.provenance.objects)
-        packed = {
-            "objects": torch.zeros(*rows, self.provenance.channels),
-            "boxes": torch.zeros(*rows, 4),
-            "scores": torch.zeros(rows),
-            "labels": torch.full(rows, -1, dtype=torch.int32),
-            "count": torch.zeros(len(pixels), dtype=torch.int32),
-        }
-        for row, (regions, size) in enumerate(zip(self._detect(self._to_device(pixels)), sizes, strict=True)):
-            packed["count"][row] = count = len(regions.scores)
-            packed["objects"][row, :count] = regions.features
-            packed["boxes"][row, :count] = regions.boxes.cpu().clamp(0, 1) * torch.tensor([*size, *size])
-            packed["scores"][row, :count] = regions.scores
-            packed["labels"][row, :count] = regions.labels
-        return packed
+        arrays = pad_regions(self._detect(to_device(pixels, self.device)), self.provenance.objects)
+        arrays["boxes"] = arrays["boxes"].clamp(0, 1) * torch.tensor(sizes).repeat(1, 2)[:, None]
+        return arrays

@@ -14,8 +14,9 @@ from ...core.device import DTYPES
 from ...core.errors import CapError, require, some
 from ...core.files import write_bytes
 from ..fast.folding import Lowered, accelerate
+from ..regions import Regions
 from ..weights import WeightsSource, hash_weights, save_tensors
-from .base import USUAL_SIZE, Detector, Regions, Request
+from .base import USUAL_SIZE, Detector, Request
 from .proposals import best_regions
 
 _CONFIG_FILE = "config.yaml"
@@ -51,7 +52,7 @@ class Detectron(Detector):
             overlap=config.MODEL.ROI_HEADS.NMS_THRESH_TEST,
         )
         self.licence = "see https://github.com/facebookresearch/detectron2/blob/main/MODEL_ZOO.md"
-        self.label_names = _label_names(config)
+        self.label_names, self.save = _label_names(config), self._save
         self._fast = fast = copy.deepcopy(plain).to(device)
         heads = fast.roi_heads
         if config.MODEL.ROI_HEADS.NAME == _C4:
@@ -87,15 +88,14 @@ class Detectron(Detector):
             found.append(regions)
         return found
 
-    def save(self, folder: Path) -> None:
+    def _save(self, folder: Path) -> None:
         config = self._config.clone()
         config.MODEL.WEIGHTS = ""  # perhaps a path on this machine
         write_bytes(folder / _CONFIG_FILE, config.dump().encode())
         save_tensors(self._plain, folder)
 
 
-def load(request: Request) -> Detector:
-    return Detectron(request)
+load = Detectron
 
 
 def measure(name: str, size: int | None) -> tuple[int, float, bool]:

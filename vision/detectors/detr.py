@@ -1,30 +1,20 @@
 """`detr`: facebook/detr-resnet-50. A region is one query, and its feature is the decoder's output for that query."""
 
 import copy
-from pathlib import Path
+import functools
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ...core.device import DTYPES
 from ..fast.attention import fast_attention
 from ..fast.folding import Lowered, accelerate, lower_linears
 from ..networks import IMAGENET_MEAN, IMAGENET_STD, Normalise
+from ..regions import Regions
 from ..weights import hash_weights, load_transformer, read_json, save_transformer
-from .base import USUAL_SIZE, Detector, Regions, Request
+from .base import USUAL_SIZE, Detector, Request
 
 _REPOSITORY = "facebook/detr-resnet-50"
-
-
-class _LastMap(nn.Module):
-    """DETR reads only the last of its ResNet's maps; without the others, their memory is free for reuse."""
-
-    def __init__(self, resnet: nn.Module) -> None:
-        super().__init__()
-        self.resnet = resnet
-
-    def forward(self, images: Tensor) -> list[Tensor]:
-        return [self.resnet(images)[-1]]
 
 
 class Detr(Detector):
@@ -32,7 +22,7 @@ class Detr(Detector):
         source, device, dtype = request.source, request.device, DTYPES[request.precision]
         if read_json(source, _REPOSITORY, "config.json").get("model_type") != "detr":
             raise source.unfit("config.json describes another kind of model")
-        self._plain = plain = load_transformer(source, _REPOSITORY, "DetrForObjectDetection")
+        plain = load_transformer(source, _REPOSITORY, "DetrForObjectDetection")
         super().__init__(
             request,
             weights=hash_weights(plain),
@@ -41,14 +31,12 @@ class Detr(Detector):
             mean=list(IMAGENET_MEAN),
             std=list(IMAGENET_STD),
         )
-        self.licence = "apache-2.0"
+        self.licence, self.save = "apache-2.0", functools.partial(save_transformer, plain)
         self.label_names = [plain.config.id2label.get(label, "N/A") for label in range(plain.config.num_labels)]
         self._normalise = Normalise(IMAGENET_MEAN, IMAGENET_STD).to(device)
         # Only convolutions and the transformer's products are lowered: positions, sums, norms and heads stay float32.
         self._fast = copy.deepcopy(plain).requires_grad_(False).to(device)
-        self._fast.model.backbone.model = Lowered(
-            accelerate(_LastMap(plain.model.backbone.model), device, dtype), dtype
-        )
+        self._fast.model.backbone.model = Lowered(accelerate(plain.model.backbone.model, device, dtype), dtype)
         lower_linears(self._fast.model.encoder, device, dtype)
         lower_linears(self._fast.model.decoder, device, dtype)
 
@@ -63,12 +51,8 @@ class Detr(Detector):
         fields = (values[images, best].cpu() for values in (output.last_hidden_state, boxes, scores, labels))
         return [Regions(*image) for image in zip(*fields, strict=True)]
 
-    def save(self, folder: Path) -> None:
-        save_transformer(self._plain, folder)
 
-
-def load(request: Request) -> Detector:
-    return Detr(request)
+load = Detr
 
 
 def measure(name: str, size: int | None) -> tuple[int, float, bool]:

@@ -1,7 +1,7 @@
 """`fasterrcnn`: torchvision's fasterrcnn_resnet50_fpn_v2 with COCO weights. A feature is the box head's output."""
 
 import copy
-from pathlib import Path
+import functools
 from typing import Any
 
 import torch.nn.functional as F
@@ -12,8 +12,9 @@ from torchvision.models.detection.image_list import ImageList
 from ...core.device import DTYPES
 from ..fast.folding import Lowered, accelerate
 from ..networks import IMAGENET_MEAN, IMAGENET_STD, Normalise
+from ..regions import Regions
 from ..weights import TORCHVISION_LICENCE, hash_weights, save_tensors
-from .base import USUAL_SIZE, Detector, Regions, Request
+from .base import USUAL_SIZE, Detector, Request
 from .proposals import best_regions
 
 _PUBLISHED = FasterRCNN_ResNet50_FPN_V2_Weights.COCO_V1
@@ -36,9 +37,9 @@ class FasterRcnn(Detector):
             mean=list(IMAGENET_MEAN),
             std=list(IMAGENET_STD),
         )
-        self.licence = TORCHVISION_LICENCE
+        self.licence, self.save = TORCHVISION_LICENCE, functools.partial(save_tensors, plain)
         self.label_names = names if classes == len(names) else [str(label) for label in range(classes)]
-        self._plain, self._normalise = plain, Normalise(IMAGENET_MEAN, IMAGENET_STD).to(device)
+        self._normalise = Normalise(IMAGENET_MEAN, IMAGENET_STD).to(device)
         # The layers that give boxes and scores stay float32.
         self._backbone = Lowered(accelerate(plain.backbone, device, dtype), dtype)
         self._rpn, self._heads = (copy.deepcopy(part).to(device) for part in (plain.rpn, plain.roi_heads))
@@ -67,12 +68,8 @@ class FasterRcnn(Detector):
             found.append(regions._replace(labels=regions.labels + 1))
         return found
 
-    def save(self, folder: Path) -> None:
-        save_tensors(self._plain, folder)
 
-
-def load(request: Request) -> Detector:
-    return FasterRcnn(request)
+load = FasterRcnn
 
 
 def measure(name: str, size: int | None) -> tuple[int, float, bool]:

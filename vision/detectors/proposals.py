@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import batched_nms
 
-from .base import Regions
+from ..regions import Regions
 
 
 def best_regions(

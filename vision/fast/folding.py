@@ -7,9 +7,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, fx, nn
+from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 _onednn: Any = torch.ops.mkldnn
-_HALVING_POOLS = (repr(nn.MaxPool2d(3, 2, 1)), repr(nn.MaxPool2d(2, 2)))
 _RELUS = (F.relu, F.relu_, torch.relu)
 
 
@@ -17,7 +17,7 @@ def accelerate(network: nn.Module, device: torch.device, dtype: torch.dtype) -> 
     """A copy for inference, held in `dtype`, that takes `dtype` inputs and equals `network` up to rounding."""
     fused = has_onednn(device, dtype)
     fast = copy.deepcopy(network).eval().requires_grad_(False)
-    if isinstance(fast, nn.Sequential) or any(_is_norm(m) or type(m) is nn.MaxPool2d for m in fast.modules()):
+    if isinstance(fast, nn.Sequential) or any(map(_is_norm, fast.modules())):
         fast = _fuse_convolutions(fast, fused)
     fast.to(device, dtype)
     if fused:
@@ -41,21 +41,15 @@ class Lowered(nn.Module):
 
 def lower_linears(network: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
     """Makes each linear layer, in place, compute and answer in `dtype` whatever it is given."""
-    for name, child in network.named_children():
-        if type(child) is nn.Linear:
-            setattr(network, name, _Linear(child.to(device, dtype), has_onednn(device, dtype)))
-        else:
-            lower_linears(child, device, dtype)
+    for name, module in list(network.named_modules(remove_duplicate=False)):
+        if type(module) is nn.Linear:
+            network.set_submodule(name, _Linear(module.to(device, dtype), has_onednn(device, dtype)))
 
 
 def has_onednn(device: torch.device, dtype: torch.dtype) -> bool:
-    operators = ("_convolution_pointwise", "_convolution_pointwise_", "_linear_pointwise", "_reorder_linear_weight")
-    if device.type != "cpu" or not torch.backends.mkldnn.is_available():
-        return False
-    # The fused kernels are PyTorch's private ones, and have been checked on x86 alone.
-    if not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
-        return False
-    if not all(hasattr(_onednn, name) for name in operators):
+    """Whether PyTorch has the fused kernels. They are its private ones, and have been checked on x86 alone."""
+    on_x86 = device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    if not on_x86 or not all(hasattr(_onednn, name) for name in ("_convolution_pointwise", "_linear_pointwise")):
         return False
     return dtype == torch.float32 or (dtype == torch.bfloat16 and _onednn._is_mkldnn_bf16_supported())
 
@@ -78,17 +72,15 @@ class _Linear(nn.Module):
 class _Convolution(nn.Module):
     """relu(norm(conv(x)) + residual) as one step; all but the convolution are optional."""
 
-    def __init__(self, conv: nn.Conv2d, norm: Any, *, relu: bool, overwrite: bool, fused: bool) -> None:
+    def __init__(self, conv: nn.Conv2d, norm: Any, *, relu: bool, fused: bool) -> None:
         super().__init__()
-        weight = conv.weight
-        bias = weight.new_zeros(len(weight)) if conv.bias is None else conv.bias
+        self.weight, self.bias = conv.weight, conv.bias
         if norm is not None:
-            scale = norm.weight / (norm.running_var + getattr(norm, "eps", 1e-5)).sqrt()
-            weight, bias = weight * scale.view(-1, 1, 1, 1), (bias - norm.running_mean) * scale + norm.bias
-        self.weight = nn.Parameter(weight.contiguous(memory_format=torch.channels_last), requires_grad=False)
-        self.bias = nn.Parameter(bias, requires_grad=False)
+            statistics = (norm.running_mean, norm.running_var, getattr(norm, "eps", 1e-5))
+            self.weight, self.bias = fuse_conv_bn_weights(conv.weight, conv.bias, *statistics, norm.weight, norm.bias)
+        self.weight.data = self.weight.contiguous(memory_format=torch.channels_last)
         self.geometry: Any = (conv.padding, conv.stride, conv.dilation, conv.groups)
-        self.relu, self.overwrite, self.fused = relu, overwrite, fused
+        self.relu, self.fused = relu, fused
         self.packed: Tensor | None = None
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
@@ -103,35 +95,13 @@ class _Convolution(nn.Module):
         layer = (self.packed, self.bias, *self.geometry)
         if residual is None:
             return _onednn._convolution_pointwise(x, *layer, "relu" if self.relu else "none", [], "")
-        then = ("add", 1.0, "relu" if self.relu else None, [], None)
-        if self.overwrite:
-            return _onednn._convolution_pointwise_.binary(residual, x, *layer, *then)
-        return _onednn._convolution_pointwise.binary(x, residual, *layer, *then)
+        activation = "relu" if self.relu else None
+        return _onednn._convolution_pointwise.binary(x, residual, *layer, "add", 1.0, activation, [], None)
 
     def _output_shape(self, x: Tensor) -> tuple[int, ...]:
         axes = zip(x.shape[2:], self.weight.shape[2:], *self.geometry[:3], strict=True)
         sides = ((n + 2 * pad - dilation * (k - 1) - 1) // stride + 1 for n, k, pad, stride, dilation in axes)
         return len(x), len(self.weight), *sides
-
-
-class _HalvingPool(nn.Module):
-    """MaxPool2d(3, 2, 1) or (2, 2), rows and then columns. PyTorch's CPU kernel also finds indices, at a high cost."""
-
-    def __init__(self, overlapping: bool) -> None:
-        super().__init__()
-        self.overlapping = overlapping
-
-    def forward(self, x: Tensor) -> Tensor:
-        for _ in range(2):
-            even, odd = x[:, :, 0::2], x[:, :, 1::2]
-            if self.overlapping:
-                y = even.clone()
-                y[:, :, : odd.shape[2]].clamp_(min=odd)
-                y[:, :, 1:].clamp_(min=odd[:, :, : y.shape[2] - 1])
-            else:
-                y = even[:, :, : odd.shape[2]].clamp(min=odd)
-            x = y.transpose(2, 3)
-        return x
 
 
 def _is_norm(module: nn.Module | None) -> bool:
@@ -143,13 +113,11 @@ def _is_norm(module: nn.Module | None) -> bool:
 
 def _split_norms(network: nn.Module) -> None:
     """timm joins a batch norm and its activation in one module; apart, each can be fused."""
-    for name, child in network.named_children():
-        if isinstance(child, nn.BatchNorm2d) and type(child).__name__ == "BatchNormAct2d" and child.affine:
-            norm = nn.BatchNorm2d(child.num_features, child.eps).eval().requires_grad_(False)
-            norm.load_state_dict(child.state_dict(), strict=False)
-            setattr(network, name, nn.Sequential(norm, child.get_submodule("act")))
-        else:
-            _split_norms(child)
+    for name, module in list(network.named_modules(remove_duplicate=False)):
+        if isinstance(module, nn.BatchNorm2d) and type(module).__name__ == "BatchNormAct2d" and module.affine:
+            norm = nn.BatchNorm2d(module.num_features, module.eps).eval().requires_grad_(False)
+            norm.load_state_dict(module.state_dict(), strict=False)
+            network.set_submodule(name, nn.Sequential(norm, module.get_submodule("act")))
 
 
 class _Tracer(fx.Tracer):
@@ -165,12 +133,9 @@ def _fuse_convolutions(network: nn.Module, fused: bool) -> nn.Module:
         return network
     graph = traced.graph
     for node in list(graph.nodes):
-        module = _module(node)
-        if type(module) is nn.Identity and node.args and isinstance(node.args[0], fx.Node):
-            node.replace_all_uses_with(node.all_input_nodes[0])
+        if type(_module(node)) is nn.Identity and node.args and isinstance(node.args[0], fx.Node):
+            node.replace_all_uses_with(node.args[0])
             graph.erase_node(node)
-        elif fused and type(module) is nn.MaxPool2d and repr(module) in _HALVING_POOLS:
-            traced.add_submodule(str(node.target), _HalvingPool(overlapping=module.kernel_size == 3))
     for node in list(graph.nodes):
         conv = _module(node)
         if type(conv) is nn.Conv2d and conv.padding_mode == "zeros" and not isinstance(conv.padding, str):
@@ -195,22 +160,12 @@ def _fuse_chain(traced: fx.GraphModule, start: fx.Node, conv: nn.Conv2d, fused: 
     if (user := _only_user(chain[-1])) and (type(_module(user)) is nn.ReLU or user.target in _RELUS):
         relu = True
         chain.append(user)
-    source = start.all_input_nodes[0]
-    overwrite = residual is not None and residual is not source and _is_spent(residual, chain)
     name = f"fused_{start.name}"
-    traced.add_submodule(name, _Convolution(conv, norm, relu=relu, overwrite=overwrite, fused=fused))
+    traced.add_submodule(name, _Convolution(conv, norm, relu=relu, fused=fused))
     with traced.graph.inserting_after(chain[-1]):
-        chain[-1].replace_all_uses_with(traced.graph.call_module(name, (source, residual)))
+        chain[-1].replace_all_uses_with(traced.graph.call_module(name, (start.all_input_nodes[0], residual)))
     for node in reversed(chain):
         traced.graph.erase_node(node)
-
-
-def _is_spent(residual: fx.Node, chain: list[fx.Node]) -> bool:
-    """Whether nothing reads this tensor, or a view of it, after the chain."""
-    others = [user for user in residual.users if user not in chain]
-    return isinstance(_module(residual), _Convolution) and all(
-        isinstance(_module(user), _Convolution) and user.args[1] is None and user < chain[-1] for user in others
-    )
 
 
 def _module(node: fx.Node) -> nn.Module | None:
