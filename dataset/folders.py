@@ -5,6 +5,7 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from ..core.errors import CapError, require, some
@@ -18,34 +19,23 @@ def list_files(folder: Path) -> list[str]:
     """Sorted relative POSIX paths, without junk. Links are followed, but no folder is entered twice."""
     require(folder.is_dir(), f"{folder}: {'not a' if folder.exists() else 'no such'} folder. Check the path.")
     require(os.access(folder, os.R_OK), f"{folder}: cannot be read. Check its permissions.")
-    top = Path(os.path.realpath(folder))
-    files: list[str] = []
-    seen = {str(parent) for parent in top.parents}
-    # Real folders are walked first, so that one with a link to it as well keeps its own name.
-    waiting, links = [""], []
-    while waiting or links:
-        prefix = waiting.pop() if waiting else links.pop(0)
-        real = os.path.realpath(top / prefix)
-        if real in seen:
+    files, starts = [], [str(folder)]
+    seen = set(map(str, folder.resolve().parents))
+    # Links wait their turn in `starts`, so that a folder with a link to it as well keeps its own name.
+    for place, folders, names in chain.from_iterable(map(os.walk, starts)):
+        if (real := os.path.realpath(place)) in seen:
+            folders.clear()
             continue
         seen.add(real)
-        for item in _items(folder / prefix):
-            if item.name.startswith((".", "~$")) or item.name.lower() in _JUNK:
-                continue
-            if not (os.path.isdir(item) if item.is_symlink() else item.is_dir()):
-                files.append(prefix + item.name)
-            elif not item.name.endswith(".shards"):
-                (links if item.is_symlink() else waiting).append(f"{prefix}{item.name}/")
+        folders[:] = sorted(name for name in folders if not is_junk(name) and not name.endswith(".shards"))
+        starts += filter(os.path.islink, (os.path.join(place, name) for name in folders))
+        prefix = f"{Path(place).relative_to(folder).as_posix()}/".removeprefix("./")
+        files += [prefix + name for name in names if not is_junk(name) and not Path(place, name).is_fifo()]
     return sorted(files)
 
 
-def _items(folder: Path) -> list[os.DirEntry[str]]:
-    """Without pipes, since opening one would wait for ever."""
-    if not os.access(folder, os.R_OK):
-        return []  # such as lost+found
-    with os.scandir(folder) as items:
-        usual = [item for item in items if item.is_symlink() or item.is_file() or item.is_dir()]
-    return sorted(usual, key=lambda item: item.name)
+def is_junk(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.lower() in _JUNK
 
 
 def list_photographs(folder: Path) -> list[str]:
