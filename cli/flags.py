@@ -15,6 +15,9 @@ from ..core.settings import Settings, flag
 Command = TypeVar("Command", bound=Callable[..., None])
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace files that cap did not write, or that were edited.")
+]
 Metrics = Annotated[
     str | None, typer.Option(help="Any of bleu, rouge, cider, meteor and spice, with commas. Default: all but spice.")
 ]

@@ -1,0 +1,116 @@
+import errno
+import os
+import shutil
+
+import pytest
+
+from cap.core.errors import CapError
+from cap.core.outputs import check_output, output_file, output_folder, remove_drafts, write_output
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("CAP_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+def contents(folder):
+    return {path.relative_to(folder).as_posix(): path.read_text() for path in folder.rglob("*") if path.is_file()}
+
+
+def fill(folder, files, overwrite=False):
+    with output_folder(folder, overwrite) as draft:
+        for name, text in files.items():
+            (draft / name).parent.mkdir(exist_ok=True)
+            (draft / name).write_text(text)
+
+
+def test_its_own_file_is_replaced_and_nothing_is_left_beside_it(tmp_path):
+    for content in (b"first", b"second"):
+        write_output(tmp_path / "new/out.csv", content, False)
+    assert contents(tmp_path) == {"new/out.csv": "second"}
+
+
+@pytest.mark.parametrize("origin", ["written", "edited", "copied", "linked"])
+def test_any_other_file_needs_overwrite(tmp_path, origin):
+    out, other = tmp_path / "out.csv", tmp_path / "other.csv"
+    if origin == "copied":
+        write_output(other, b"mine", False)
+        shutil.copy(other, out)
+    elif origin == "linked":
+        other.write_text("mine")
+        out.symlink_to(other)
+    else:
+        if origin == "edited":
+            write_output(out, b"ours", False)
+        out.write_text("mine")
+    with pytest.raises(CapError, match=r"out\.csv: already exists.*--overwrite"):
+        write_output(out, b"new", False)
+    assert out.read_text() == "mine"
+    write_output(out, b"new", True)
+    write_output(out, b"newer", False)
+    assert (out.read_text(), out.is_symlink()) == ("newer", origin == "linked")
+
+
+def test_a_file_that_appears_during_the_work_survives(tmp_path):
+    with pytest.raises(CapError, match="already exists"), output_file(tmp_path / "out.csv", False) as draft:
+        draft.write_text("ours")
+        (tmp_path / "out.csv").write_text("mine")
+    assert contents(tmp_path) == {"out.csv": "mine"}
+
+
+def test_a_full_disk_names_the_path_and_keeps_the_old_file(tmp_path):
+    write_output(tmp_path / "out.csv", b"old", False)
+    with (
+        pytest.raises(CapError, match=r"out\.csv: cannot be written \(No space"),
+        output_file(tmp_path / "out.csv", False) as draft,
+    ):
+        draft.write_text("ne")
+        raise OSError(errno.ENOSPC, "full")
+    assert contents(tmp_path) == {"out.csv": "old"}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a named pipe")
+def test_overwrite_replaces_no_folder_or_pipe(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    for path, cause in ((tmp_path, "is a folder"), (tmp_path / "pipe", "no regular file")):
+        with pytest.raises(CapError, match=cause):
+            check_output(path, True)
+
+
+def test_an_unwritable_cache_only_costs_the_receipt(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("CAP_CACHE", str(tmp_path / "file"))
+    write_output(tmp_path / "out.csv", b"ours", False)
+    with pytest.raises(CapError, match="--overwrite"):
+        write_output(tmp_path / "out.csv", b"again", False)
+
+
+def test_drafts_are_unique_and_only_drafts_are_removed(tmp_path):
+    out = tmp_path / ("[long]" * 41 + ".csv")
+    (tmp_path / "out.partial").write_text("mine")
+    with output_file(out, False) as one, output_file(out, False) as other:
+        assert one != other
+        one.write_text("killed")
+        remove_drafts(out)
+        assert contents(tmp_path) == {"out.partial": "mine"}
+        one.write_text("one")
+        other.write_text("other")
+
+
+def test_a_folder_is_replaced_only_when_the_new_one_is_whole(tmp_path):
+    fill(tmp_path / "out", {"a": "1", "deep/b": "1"})
+    with pytest.raises(KeyboardInterrupt), output_folder(tmp_path / "out", False) as draft:
+        (draft / "a").write_text("2")
+        raise KeyboardInterrupt
+    assert contents(tmp_path) == {"out/a": "1", "out/deep/b": "1"}
+    fill(tmp_path / "out", {"a": "2"})
+    assert contents(tmp_path) == {"out/a": "2"}
+
+
+def test_overwriting_a_folder_keeps_the_files_of_other_names(tmp_path):
+    (tmp_path / "a").write_text("mine")
+    (tmp_path / "cat.jpg").write_text("mine")
+    with pytest.raises(CapError, match=r"\(a, cat\.jpg\).*--overwrite"):
+        fill(tmp_path, {"a": "ours"})
+    fill(tmp_path, {"a": "ours"}, overwrite=True)
+    assert contents(tmp_path) == {"a": "ours", "cat.jpg": "mine"}
