@@ -1,7 +1,8 @@
 """The table of commands, and what becomes of errors."""
 
+import inspect
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from importlib import import_module
 from typing import Annotated, NoReturn
 
@@ -9,6 +10,7 @@ import typer
 
 from ..core.console import printable
 from ..core.errors import CapError
+from ..core.settings import flag
 from .flags import add_command, new_app
 from .process import tune_process
 
@@ -30,6 +32,7 @@ COMMANDS = {
     "report": ("workflows", "Make one HTML page of curves, scores and captions."),
 }
 _WITH_MODEL_FLAGS = ("train", "ablate")  # their flags depend on their first argument
+_COSTLY = ("batch_size", "beam", "image_size", "detector_size")  # settings that take memory
 
 
 def _version(asked: bool) -> None:
@@ -58,13 +61,29 @@ def _root(
 def _run(arguments: list[str]) -> None:
     app, asked = new_app(), arguments[0] if arguments else None
     app.callback()(_root)
-    for name, (module, summary) in COMMANDS.items():
-        command = lambda: None  # noqa: E731
-        if name == asked:
-            command = getattr(import_module(f".{module}", __package__), f"{name}_command")
-            command = command(arguments[1:]) if name in _WITH_MODEL_FLAGS else command
-        add_command(app, name, command, summary)
-    app(arguments, prog_name="cap")
+    command = None
+    if asked in COMMANDS:
+        command = getattr(import_module(f".{COMMANDS[asked][0]}", __package__), f"{asked}_command")
+        command = command(arguments[1:]) if asked in _WITH_MODEL_FLAGS else command
+    for name, (_, summary) in COMMANDS.items():
+        add_command(app, name, command if command and name == asked else lambda: None, summary)
+    try:
+        app(arguments, prog_name="cap")
+    except (MemoryError, RuntimeError) as error:
+        exhausted = isinstance(error, MemoryError) or "out of memory" in str(error) or "allocate memory" in str(error)
+        if not (command and exhausted):
+            raise
+        raise CapError(_memory_advice(inspect.signature(command).parameters)) from error
+
+
+def _memory_advice(own: Collection[str]) -> str:
+    """Names only flags that the command has."""
+    remedies = ["Close other programs"]
+    if costly := [flag(name) for name in _COSTLY if name in own]:
+        remedies.append(f"lower {' or '.join(costly)}")
+    if "device" in own:
+        remedies.append("use another --device")
+    return f"Out of memory. {', or '.join(remedies)}."
 
 
 def _fail(message: str) -> NoReturn:
@@ -84,9 +103,3 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
     except KeyboardInterrupt:
         sys.exit(130)
-    except (MemoryError, RuntimeError) as error:
-        if not isinstance(error, MemoryError) and not any(
-            sign in str(error) for sign in ("out of memory", "allocate memory")
-        ):
-            raise
-        _fail("Out of memory. Lower --batch-size, --beam or --image-size, or use another --device.")

@@ -7,12 +7,13 @@ import typer
 
 from ..core.console import notice
 from ..core.errors import require, some
-from ..infer import outputs
-from ..infer.bulk import SIDECARS, Bulk, find_targets
+from ..infer.bulk import SIDECARS, Bulk
+from ..infer.caption_files import NUMBERS, check_file
 from ..infer.pipeline import CaptionSettings, Pipeline
-from ..workflows.export.folder import export
+from ..infer.targets import find_targets
+from ..workflows.export import FORMATS, export
 from .evaluating import Runs
-from .flags import Json, flags_of, given, show, show_json
+from .flags import Json, Overwrite, flags_of, given, show, show_json
 
 
 @flags_of(CaptionSettings)
@@ -22,11 +23,12 @@ def caption_command(
     out: Annotated[
         Path | None, typer.Option(help="A .jsonl, .csv or COCO .json file; `.txt` for one beside each.")
     ] = None,
+    confidence: Annotated[
+        bool, typer.Option("--confidence", help="Add a number from 0 to 1 that is low for doubtful captions.")
+    ] = False,
     explain: Annotated[Path | None, typer.Option(help="Draw what each word attended to, into this folder.")] = None,
     part: Annotated[str | None, typer.Option(metavar="I/N", help="Do the Ith of N shares, counting from 1.")] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace .txt files, or another part's --out.")
-    ] = False,
+    overwrite: Overwrite = False,
     json: Json = False,
     **options: Any,
 ) -> None:
@@ -35,43 +37,54 @@ def caption_command(
     \b
     Examples:
       cap caption cat.jpg --explain attention
-      cap caption photos --run runs/han --out captions.jsonl
+      cap caption photos --run runs/han --confidence --out captions.jsonl
     """
     sidecars = str(out) in SIDECARS
     if out and not sidecars:
-        outputs.check_name(out)
+        check_file(out, overwrite)
     require(not (out and json), "--json prints the captions and --out saves them. Give one.")
-    targets = find_targets(photographs, part)
-    bulk = Bulk(Pipeline.open(runs, given(options)), targets, explain)
+    targets = find_targets(photographs, part, explain)
+    pipeline = Pipeline.open(runs, given(options))
+    bulk = Bulk(pipeline, targets, explain=explain, confidence=confidence, overwrite=overwrite)
     if not runs:
-        notice(f"Captioning with {some(run.folder for run in bulk.pipeline.runs)}.")
-    if out:
-        bulk.to_sidecars(replace=overwrite) if sidecars else bulk.to_file(out, replace=overwrite or not part)
-        show(
-            f"{len(targets) - bulk.skipped:,} captions in {'.txt files' if sidecars else out}; {bulk.skipped:,} skipped"
-        )
+        notice(f"Captioning with {some(run.folder for run in pipeline.runs)}.")
+    if sidecars:
+        bulk.to_sidecars()
+        show(f"{bulk.written:,} captions in .txt files; {bulk.skipped:,} skipped")
+    elif out:
+        bulk.to_file(out, is_part=bool(part))
+        show(f"{bulk.written:,} captions in {out}; {bulk.skipped:,} skipped")
     elif json:
-        show_json([outputs.public(record) for record in bulk.records()])
+        show_json([{"image": target.path, **record} for target, record in bulk.records()])
     else:
-        for record in bulk.records():
+        for target, record in bulk.records():
             for each in record.get("captions", [record]):
-                show(f"{record['image']}\t{each['caption']}" + (f"\t{each['score']:.3f}" if "score" in each else ""))
+                numbers = [f"{each[name]:.3f}" for name in NUMBERS if name in each]
+                show("\t".join([target.path, each["caption"], *numbers]))
 
 
 def export_command(
     run: Annotated[Path, typer.Argument(help="The run's folder.")],
-    out: Annotated[Path, typer.Option(help="A new folder.")],
+    out: Annotated[Path, typer.Option(help="A new folder, or an earlier export's.")],
+    format: Annotated[
+        str,
+        typer.Option(metavar="|".join(FORMATS), help=" ".join(f"{name}: {each.use}" for name, each in FORMATS.items())),
+    ] = "cap",
     split: Annotated[str | None, typer.Option(help="The model card's scores. Default: test, or else val.")] = None,
+    features: Annotated[Path | None, typer.Option(help="The store for those scores, if it moved.")] = None,
     decoder: Annotated[str | None, typer.Option(help="FILE.py:CLASS, for a run of your own decoder.")] = None,
     weights: Annotated[Path | None, typer.Option(help="The backbone's weights, if they moved.")] = None,
     detector_weights: Annotated[Path | None, typer.Option(help="The detector's weights, if they moved.")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
-    """The folder holds the backbone, the detector and a model card, and serves wherever a run does.
+    """The folder's README.md is a model card, which says how to use it.
 
     \b
-    Example:
+    Examples:
       cap export runs/han --out my-captioner
+      cap export runs/han --out my-onnx --format onnx
     """
-    export(run, out, split=split, decoder=decoder, weights=weights, detector_weights=detector_weights)
+    options = {"decoder": decoder and [decoder], "weights": weights, "detector_weights": detector_weights}
+    export(run, out, format=format, split=split, features=features, overwrite=overwrite, **given(options))
     show(str(out))
-    notice(f"Next: cap caption PHOTO --run {out}")
+    notice("Next: " + FORMATS[format].next.format(out=out))

@@ -9,18 +9,20 @@ from ..evaluate.runs import EvalSettings
 from ..trained.run import open_runs
 from ..workflows.demo.job import demo
 from .evaluating import SPLIT_HELP
-from .flags import flags_of, given, show
+from .flags import Overwrite, flags_of, given, show
 
 
-def demo_command(out: Annotated[Path, typer.Option(help="Where its files go.")] = Path("demo")) -> None:
+def demo_command(
+    out: Annotated[Path, typer.Option(help="Where its files go.")] = Path("demo"), overwrite: Overwrite = False
+) -> None:
     """It draws captioned scenes, extracts, trains, scores unseen scenes and saves an attention picture, printing
-    each command that it stands for. The first run downloads about 210 MB of weights.
+    each command that it stands for. The first run downloads about 50 MB of weights.
 
     \b
     Example:
       cap demo --out demo
     """
-    demo(out, show)
+    demo(out, show, overwrite)
 
 
 @flags_of(EvalSettings, without=["captions"])
@@ -28,6 +30,7 @@ def report_command(
     runs: Annotated[list[Path], typer.Argument(help="The gallery shows the first one's attention.")],
     out: Annotated[Path, typer.Option(help="The HTML file.")] = Path("report.html"),
     split: Annotated[str, typer.Option(help=SPLIT_HELP)] = "val",
+    overwrite: Overwrite = False,
     **options: Any,
 ) -> None:
     """The page needs no other file. In its gallery, pointing at a word shows what the model attended to.
@@ -38,5 +41,5 @@ def report_command(
     """
     from ..workflows.report.job import write_report
 
-    write_report(open_runs(runs), out, split, given(options))
+    write_report(open_runs(runs), out, split, given(options), overwrite)
     show(str(out))

@@ -24,8 +24,12 @@ def is_first_process() -> bool:
 
 def notice(text: str) -> None:
     """Tells the user something once, however many processes torchrun started."""
-    if is_first_process():
+    if not is_first_process():
+        return
+    try:
         print(printable(text), file=sys.stderr, flush=True)
+    except BrokenPipeError:  # as in `cap train 2>&1 | head`: the work goes on, and later notices go nowhere
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 def duration(seconds: float) -> str:

@@ -42,7 +42,8 @@ def output_file(path: Path, overwrite: bool) -> Generator[Path]:
         with writing(path):
             yield draft
             check_output(path, overwrite)
-            _publish(draft, path)
+            _leave_receipt(draft, path)
+            os.replace(draft, path.resolve())
     finally:
         with suppress(OSError):
             draft.unlink()
@@ -74,11 +75,12 @@ def output_folder(folder: Path, overwrite: bool) -> Generator[Path]:
             draft.mkdir()
             yield draft
             check_output_folder(folder, overwrite)
-            moves = {folder / path.relative_to(draft): path for path in _files(draft)}
-            stale = [path for path in _files(folder) if path not in moves and is_own(path)]
-            for path, new in moves.items():
-                path.parent.mkdir(parents=True, exist_ok=True)
-                _publish(new, path)
+            stale = [
+                path for path in _files(folder) if is_own(path) and not (draft / path.relative_to(folder)).exists()
+            ]
+            for path in _files(draft):
+                _leave_receipt(path, folder / path.relative_to(draft))
+            _merge(draft, folder.resolve())
             for path in stale:
                 path.unlink()
     finally:
@@ -107,11 +109,19 @@ def _receipt(path: Path, content: Path) -> Path:
     return cache_folder() / "written" / digest([str(path.resolve()), checksum(content)], 32)
 
 
-def _publish(draft: Path, path: Path) -> None:
-    """The receipt comes first, so that a kill never leaves a file without one."""
+def _leave_receipt(draft: Path, path: Path) -> None:
+    """It comes before the renaming, so that a kill never leaves a file without one."""
+    sync(draft)
     receipt = _receipt(path, draft)
     with suppress(OSError):  # without a receipt, the next command only asks for --overwrite
         receipt.parent.mkdir(parents=True, exist_ok=True)
         receipt.touch()
-    sync(draft)
-    os.replace(draft, path.resolve())
+
+
+def _merge(new: Path, old: Path) -> None:
+    """Renames `new` to `old` or, where both are folders, each thing in it."""
+    if new.is_dir() and old.is_dir():
+        for path in list(new.iterdir()):
+            _merge(path, old / path.name)
+    else:
+        os.replace(new, old.resolve())

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
@@ -17,6 +17,7 @@ from ..core.errors import require
 from ..core.prefetch import prefetched
 from ..core.settings import refuse_unknown, setting
 from ..core.store.loader import SOURCES, Features
+from ..core.text.cider import Cider
 from ..trained.decoding import Caption
 from ..trained.loading import RunSettings, ensemble_of, load_trained
 from ..trained.run import Run, open_runs
@@ -25,6 +26,7 @@ from ..vision.batching import Batcher, Photograph, Prepared, decoding_threads, p
 from ..vision.images import UnreadableImage
 from ..vision.networks import Network
 from ..vision.recorded_network import load_network
+from .confidence import Confidence, empty_pictures
 from .explain.attention_trace import trace
 from .explain.explanation import Explanation
 
@@ -40,6 +42,7 @@ class CaptionSettings(RunSettings):
 class Captioned:
     captions: list[Caption]  # best first
     explanation: Explanation | None = None
+    confidences: Sequence[float] = ()  # one for each caption
 
 
 class Pipeline:
@@ -71,7 +74,7 @@ class Pipeline:
         return self._ensemble.batch_size(self.settings)
 
     def stream(
-        self, photographs: Iterable[Photograph], *, explain: bool = False
+        self, photographs: Iterable[Photograph], *, explain: bool = False, confidence: bool = False
     ) -> Generator[Captioned | UnreadableImage]:
         """A result for each photograph, in order. It depends only on those in the same chunk of `chunk_size`."""
         networks = list(self._networks.values())
@@ -81,11 +84,11 @@ class Pipeline:
             return prepare(str(source) if isinstance(source, str | Path) else "the image", source, networks)
 
         with closing(prefetched(prepared, photographs, threads=threads, ahead=ahead)) as decoded:
-            while results := self._chunk(islice(decoded, self.chunk_size), explain):
+            while results := self._chunk(islice(decoded, self.chunk_size), explain, confidence):
                 yield from results
 
     def _chunk(
-        self, photographs: Iterable[Prepared | UnreadableImage], explain: bool
+        self, photographs: Iterable[Prepared | UnreadableImage], explain: bool, confidence: bool
     ) -> list[Captioned | UnreadableImage]:
         arrays, failures = self._extract(photographs)
         results: list[Captioned | UnreadableImage] = []
@@ -96,10 +99,22 @@ class Pipeline:
             if explain:
                 best, objects = [captions[0] for captions in found], _by_kind(self.runs[0], arrays).get("objects", {})
                 explained = trace(self._ensemble, self.runs[0], features[0], best, objects)
-            results += map(Captioned, found, explained)
+            for row, (captions, explanation) in enumerate(zip(found, explained, strict=True)):
+                image = [each.select(slice(row, row + 1)) for each in features]
+                results.append(
+                    Captioned(captions, explanation, self._confidence(image, captions) if confidence else ())
+                )
         for place, failure in failures.items():
             results.insert(place, failure)
         return results
+
+    @cached_property
+    def _confidence(self) -> Confidence:
+        networks = list(self._networks.values())
+        arrays, _ = self._extract(prepare("an empty picture", each, networks) for each in empty_pictures())
+        frequencies = Cider.from_arrays(**self.runs[0].references(), end=self._ensemble.tokenizer.special.end)
+        empty = [self._features(run, arrays) for run in self.runs]
+        return Confidence(self._ensemble, frequencies, self.settings.max_words, empty)
 
     def _extract(
         self, photographs: Iterable[Prepared | UnreadableImage]
@@ -132,19 +147,25 @@ class Pipeline:
         return Features(**tensors).to(self._ensemble.device)
 
     def _network(self, run: Run, kind: str, device: torch.device) -> Network:
-        provenance = run.config.networks[kind]
-        require(
-            not provenance.imported,
-            f"{run.folder}: was trained on imported object features ({provenance.imported}). cap does not have the "
-            "detector that made them, so it cannot caption new photographs. Import their features and use "
-            "`cap eval --predictions`, or train on features from `cap extract`.",
-        )
-        if (key := provenance.fingerprint()) not in self._networks:
-            given = self.settings.weights if kind == "grid" else self.settings.detector_weights
-            self._networks[key] = load_network(provenance, weights=given or run.origin(kind), device=device)
+        key = run.config.networks[kind].fingerprint()
+        if key not in self._networks:
+            self._networks[key] = network_of(run, kind, self.settings, device)
         users = self._tuned if kind == "grid" and run.config.training.finetune else self._frozen
         users.add(key)
         return self._networks[key]
+
+
+def network_of(run: Run, kind: str, settings: CaptionSettings, device: torch.device) -> Network:
+    """The backbone (`grid`) or the detector (`objects`) that a run was trained on."""
+    provenance = run.config.networks[kind]
+    require(
+        not provenance.imported,
+        f"{run.folder}: was trained on imported object features ({provenance.imported}). cap does not have the "
+        "detector that made them, so it cannot caption new photographs. Import their features and use "
+        "`cap eval --predictions`, or train on features from `cap extract`.",
+    )
+    given = settings.weights if kind == "grid" else settings.detector_weights
+    return load_network(provenance, weights=given or run.origin(kind), device=device)
 
 
 def sources_of(run: Run) -> dict[str, tuple[str, str]]:

@@ -33,6 +33,10 @@ class Network(ABC):
     def prepare(self, image: Image.Image) -> Tensor:
         """Resizes an upright RGB photograph to uint8 [3, height, width]. Safe to call from many threads."""
 
+    def plain(self) -> nn.Module | None:
+        """`extract` as a float32 module without fast paths, from pixels alone, if the network can be exported."""
+        return None
+
     @abstractmethod
     def extract(self, pixels: Tensor, sizes: Sequence[tuple[int, int]]) -> dict[str, Tensor]:
         """Takes uint8 [images, 3, height, width] and each photograph's (width, height); returns CPU tensors."""

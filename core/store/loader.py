@@ -38,6 +38,9 @@ class Features:
     def __len__(self) -> int:
         return len(next(iter(self.tensors().values())))
 
+    def select(self, images: slice) -> Self:
+        return replace(self, **{name: tensor[images] for name, tensor in self.tensors().items()})
+
     def to(self, device: torch.device) -> Self:
         return replace(self, **{name: to_device(tensor, device) for name, tensor in self.tensors().items()})
 

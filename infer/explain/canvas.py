@@ -1,7 +1,7 @@
 """A page to draw on in pixels, measured from its top left corner."""
 
+import io
 from bisect import bisect_right
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -75,7 +75,7 @@ class Canvas:
         """Takes [height, width, 3] uint8. Pictures lie under all boxes and text."""
         self._pictures.append((x, y, pixels))
 
-    def save(self, path: Path, width: int, height: int) -> None:
+    def to_png(self, width: int, height: int) -> bytes:
         self._figure.set_size_inches((width + 0.01) / 72, (height + 0.01) / 72)  # Agg rounds down
         self._flip.scale(1, -1).translate(0, height)
         renderer = self._canvas.get_renderer()
@@ -86,7 +86,9 @@ class Canvas:
         for mark in self._marks:
             mark.set(figure=self._figure, transform=self._flip)
             mark.draw(renderer)
-        Image.fromarray(page).convert("RGB").save(path, "PNG", compress_level=3)
+        content = io.BytesIO()
+        Image.fromarray(page).convert("RGB").save(content, "PNG", compress_level=3)
+        return content.getvalue()
 
 
 def _plain(text: str) -> str:

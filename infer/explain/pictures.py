@@ -3,14 +3,12 @@
 import math
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from matplotlib.colors import LinearSegmentedColormap
 from PIL import Image
 
-from ...core.files import replacing
 from .canvas import INK, Canvas
 from .explanation import Explanation
 from .fonts import families_for
@@ -36,13 +34,13 @@ class _Part(NamedTuple):
     draw: Callable[[int, int, int], None]  # step, x, y
 
 
-def draw_explanation(image: Image.Image, explanation: Explanation, path: Path) -> None:
-    """Writes a PNG that shows, word by word, those parts of the explanation that exist."""
+def draw_explanation(image: Image.Image, explanation: Explanation) -> bytes:
+    """A PNG that shows, word by word, those parts of the explanation that exist."""
     texts = [explanation.caption, *explanation.words, *explanation.labels, *explanation.concept_words]
-    with warnings.catch_warnings(), replacing(path) as partial:
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")  # said once instead
         canvas = Canvas(families_for("".join(texts)))
-        canvas.save(partial, *_Page(canvas, image.convert("RGB"), explanation).draw())
+        return canvas.to_png(*_Page(canvas, image.convert("RGB"), explanation).draw())
 
 
 class _Page:

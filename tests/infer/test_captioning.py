@@ -1,19 +1,18 @@
 import csv
+import io
 import json
 import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-import toys
 from PIL import Image
 
 from cap.core.errors import CapError
-from cap.infer import Captioner, pipeline
-from cap.train import train
+from cap.infer import Captioner
+from cap.infer.journal import journal_of
+from cap.trained.decoding import Ensemble
 
 
 def lines(path):
@@ -34,12 +33,29 @@ def test_a_run_alone_captions_as_eval_does(tiny_run, tiny_scenes, cap):
         )
 
 
-def test_paths_images_and_bytes(tiny_run, tiny_scenes):
+def test_a_photograph_may_be_given_in_any_form(tiny_run, tiny_scenes):
     captioner, path = Captioner.load(tiny_run), tiny_scenes / "images/00001.png"
-    assert captioner.caption([path, str(path), Image.open(path), path.read_bytes()]) == [captioner.caption(path)] * 4
+
+    def forms(file):
+        return [
+            path,
+            str(path),
+            Image.open(path),
+            path.read_bytes(),
+            file,
+            io.BytesIO(path.read_bytes()),
+            np.asarray(Image.open(path)),
+        ]
+
+    expected = captioner.caption(path)
+    with path.open("rb") as one, path.open("rb") as other:
+        assert captioner.caption(forms(one)) == [captioner.caption(each) for each in forms(other)] == [expected] * 7
+    assert captioner.caption(np.stack([Image.open(path)] * 2)) == [expected] * 2
     assert captioner.caption([]) == []
-    with pytest.raises(CapError, match="nothing"):
+    with pytest.raises(CapError, match=r"nothing\.jpg \(photographs\[1\]\): no such file"):
         captioner.caption([path, "nothing.jpg"])
+    with pytest.raises(CapError, match=r"photographs\[2\]"):
+        captioner.caption([path, path, b"junk"])
 
 
 def test_sampling_is_seeded_and_gives_several_scored_captions(tiny_run, tiny_scenes):
@@ -104,21 +120,48 @@ def test_parts_divide_the_photographs(tiny_run, tiny_scenes, cap):
     assert lines("1.jsonl") == first
 
 
-def test_going_on_captions_only_the_rest(tiny_run, tiny_scenes, cap, monkeypatch):
-    command, chunk, calls = ["caption", tiny_scenes, "--run", tiny_run, "--beam", 16], pipeline.Pipeline._chunk, []
+def test_going_on_keeps_what_was_finished_even_with_a_photograph_added(tiny_run, scenes, cap, monkeypatch):
+    command, decode, decoded = ["caption", scenes, "--run", tiny_run, "--beam", 16], Ensemble.decode, []
 
-    def interrupted(self, *arguments):
-        calls.append(1)
-        if len(calls) == 3:
+    def interrupted(self, features, *rest):
+        decoded.append(len(features[0]))
+        if len(decoded) == 3:
             raise KeyboardInterrupt
-        return chunk(self, *arguments)
+        return decode(self, features, *rest)
 
-    expected = cap(*command, "--json").json
-    monkeypatch.setattr(pipeline.Pipeline, "_chunk", interrupted)
+    monkeypatch.setattr(Ensemble, "decode", interrupted)
     cap(*command, "--out", "c.jsonl", fails=True)
+    shutil.copy(scenes / "images/00007.png", scenes / "first.png")
     cap(*command, "--out", "c.jsonl")
-    assert len(calls) == 3 + 2  # of four chunks of ten
-    assert lines("c.jsonl") == expected
+    assert decoded == [10, 10, 10, 10, 7]  # of 37, 20 had been finished
+    assert lines("c.jsonl") == cap(*command, "--json").json
+    assert sorted(os.listdir()) == ["c.jsonl", "scenes"]
+
+
+def test_the_journal_keeps_a_second_command_out_and_spares_a_file_of_its_name(tiny_run, tiny_scenes, cap):
+    command = ["caption", tiny_scenes / "images/00001.png", "--run", tiny_run, "--out", "c.csv"]
+    with journal_of(Path("c.csv")):
+        assert "another command" in cap(*command, fails=True).err
+    Path("c.csv.journal").write_text("Dear diary")
+    assert "in the way" in cap(*command, fails=True).err
+    assert Path("c.csv.journal").read_text() == "Dear diary"
+
+
+def test_namesakes_in_two_folders_get_distinct_ids_and_pictures(tiny_run, tiny_scenes, cap):
+    for folder in "ab":
+        Path(folder).mkdir()
+        shutil.copy(tiny_scenes / "images/00001.png", f"{folder}/IMG_1.jpg")
+    cap("caption", "a", "b", "--run", tiny_run, "--out", "x.json", "--explain", "pictures")
+    assert [each["image_id"] for each in json.loads(Path("x.json").read_text())] == ["a/IMG_1.jpg", "b/IMG_1.jpg"]
+    assert len(os.listdir("pictures")) == 2
+
+
+def test_pictures_among_the_photographs_are_not_captioned_the_next_time(tiny_run, tiny_scenes, cap):
+    shutil.copy(tiny_scenes / "images/00001.png", "cat.png")
+    first, second = (cap("caption", ".", "--run", tiny_run, "--explain", ".").out for _ in range(2))
+    assert first == second
+    assert len(os.listdir()) == 2
+    assert Path("cat.png").read_bytes() == (tiny_scenes / "images/00001.png").read_bytes()
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs such file names")
@@ -130,42 +173,6 @@ def test_hostile_names_stay_text(tiny_run, tiny_scenes, cap):
     assert "[red]\\x1b[2J<script>.png" in printed
     cap("caption", *names, "--run", tiny_run, "--out", "c.csv")
     assert next(csv.DictReader(Path("c.csv").read_text().splitlines()))["image"] == "'=HYPERLINK(1).png"
-
-
-def test_an_export_is_a_run_with_a_card(tiny_run, tiny_scenes, cap):
-    cap("export", tiny_run, "--out", "model")
-    card = Path("model/README.md").read_text("utf-8")
-    cider = cap("eval", "--run", tiny_run, "--split", "test", "--metrics", "cider", "--json").json["scores"]["CIDEr"]
-    assert all(text in card for text in ("24 train", f"| {100 * cider:.1f} |", "toy licence"))
-    assert not any(str(tiny_run.parent).encode() in path.read_bytes() for path in Path("model").glob("*.*"))
-    assert Captioner.load("model").caption([tiny_scenes / "images/00001.png"])[0]
-    assert "already exists" in cap("export", tiny_run, "--out", "model", fails=True).err
-
-
-@pytest.mark.slow
-def test_an_export_captions_with_empty_caches_and_the_hub_off(tiny_scenes, tmp_path, cap):
-    networks = {"backbone": "timm:resnet18.a1_in1k", "image_size": 64, "detector": "detr", "detector_size": 64}
-    run = train("han", toys.make_store(tiny_scenes, "s.h5", concepts=3, **networks).path, **toys.TRAIN)
-    expected = cap("caption", tiny_scenes, "--captions", 2, "--json").json
-    cap("export", run, "--out", "model")
-    for folder in ("runs", "s.shards"):
-        shutil.rmtree(folder)
-    empty = {name: str(tmp_path / "empty") for name in ("HOME", "HF_HOME", "TORCH_HOME", "XDG_CACHE_HOME", "CAP_CACHE")}
-    command = [
-        sys.executable,
-        "-m",
-        "cap.cli",
-        "caption",
-        tiny_scenes,
-        "--run",
-        Path("model").rename("moved"),
-        "--captions",
-        "2",
-        "--json",
-    ]
-    done = subprocess.run(command, env=os.environ | empty | {"HF_HUB_OFFLINE": "1"}, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout) == expected
 
 
 def test_consensus_ranks_distinct_captions_by_agreement(tiny_run, tiny_scenes):

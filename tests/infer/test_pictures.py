@@ -1,3 +1,4 @@
+import io
 import string
 
 import numpy as np
@@ -5,7 +6,6 @@ import pytest
 from matplotlib.colors import to_rgb
 from PIL import Image
 
-from cap.core.errors import CapError
 from cap.infer.explain import fonts, pictures
 from cap.infer.explain.explanation import Explanation
 from cap.infer.explain.pictures import draw_explanation
@@ -14,11 +14,11 @@ GREEN = (0, 200, 0)
 
 
 @pytest.fixture
-def draw(tmp_path):
+def draw():
     def draw(words=("dog",), size=(300, 200), **parts):
         explanation = Explanation(" ".join(words), list(words), **parts)
-        draw_explanation(Image.new("RGB", size, GREEN), explanation, tmp_path / "out.png")
-        return np.asarray(Image.open(tmp_path / "out.png")).astype(np.int16)
+        content = draw_explanation(Image.new("RGB", size, GREEN), explanation)
+        return np.asarray(Image.open(io.BytesIO(content))).astype(np.int16)
 
     return draw
 
@@ -108,7 +108,5 @@ def test_another_font_supplies_what_the_default_lacks():
     assert len(fonts.families_for("dog \N{MATHEMATICAL BOLD FRAKTUR CAPITAL A}")) == 2  # matplotlib's STIX has it
 
 
-def test_an_unwritable_path_is_named(tmp_path):
-    (tmp_path / "file").touch()
-    with pytest.raises(CapError, match=r"out\.png: cannot be written"):
-        draw_explanation(Image.new("L", (1, 900)), Explanation("", []), tmp_path / "file/out.png")
+def test_a_sliver_of_a_photograph_with_no_words_is_drawn():
+    assert draw_explanation(Image.new("L", (1, 900)), Explanation("", [])).startswith(b"\x89PNG")

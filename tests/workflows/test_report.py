@@ -1,9 +1,7 @@
 import base64
 import io
 import json
-import os
 import re
-import shutil
 import zlib
 from dataclasses import replace
 from pathlib import Path
@@ -106,87 +104,11 @@ def photographs(tmp_path_factory):
     return folder
 
 
-class Browser:
-    def __init__(self, driver, folder):
-        self.driver, self.folder = driver, folder
-
-    def open(self, page):
-        path = self.folder / f"{len(list(self.folder.iterdir()))}.html"
-        path.write_bytes(page)
-        self.driver.get(path.as_uri())
-        self.settle()
-
-    def settle(self):
-        self.driver.execute_async_script(
-            "const done = arguments[0], cards = document.getElementById('cards');"
-            "(function look() { cards.ariaBusy === 'false' ? done() : setTimeout(look, 5); })();"
-        )
-
-    def all(self, selector):
-        return self.driver.find_elements("css selector", selector)
-
-    def each(self, selector, expression):
-        script = f"return [...document.querySelectorAll(arguments[0])].map(it => {expression})"
-        return self.driver.execute_script(script, selector)
-
-    def texts(self, selector):
-        return self.each(selector, "it.textContent")
-
-    def centred(self, selector):
-        self.driver.execute_script("document.querySelector(arguments[0]).scrollIntoView({block: 'center'})", selector)
-        return self.all(selector)[0]
-
-    def middle(self, selector):
-        self.centred(selector)
-        box = self.each(selector, "it.getBoundingClientRect()")[0]
-        return {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
-
-    def hover(self, selector):
-        self.driver.execute_cdp_cmd("Input.dispatchMouseEvent", {"type": "mouseMoved", **self.middle(selector)})
-
-    def tap(self, selector):
-        for kind, points in (("touchStart", [self.middle(selector)]), ("touchEnd", [])):
-            self.driver.execute_cdp_cmd("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
-
-    def lit(self):
-        """The word, the clearest cell, the boxes' labels and the concepts."""
-        pixels = self.each("canvas.lit", "[...it.getContext('2d').getImageData(0, 0, it.width, it.height).data]")
-        cells = [int(np.argmin(each[3::4])) for each in pixels]
-        return self.texts(".word.lit"), cells, self.texts(".box"), self.texts(".chips .lit")
-
-    def faults(self):
-        """Console messages, and requests for anything but the page and what it holds."""
-        events = [json.loads(entry["message"])["message"] for entry in self.driver.get_log("performance")]
-        urls = [each["params"]["request"]["url"] for each in events if each["method"] == "Network.requestWillBeSent"]
-        own = re.escape(self.folder.as_uri()) + r"/\d+\.html$|data:"
-        return self.driver.get_log("browser") + [url for url in urls if not re.match(own, url)]
-
-
-@pytest.fixture(scope="module")
-def chromium(tmp_path_factory):
-    webdriver = pytest.importorskip("selenium.webdriver")
-    binary, driver_binary = shutil.which("chromium") or shutil.which("chromium-browser"), shutil.which("chromedriver")
-    if not (binary and driver_binary):
-        pytest.skip("chromium and chromedriver are not both on PATH")
-    options = webdriver.ChromeOptions()
-    options.binary_location = binary
-    flags = ["headless", "disable-gpu", "disable-quic", "no-first-run", "disable-background-networking"]
-    flags += ["disable-component-update", "disable-sync", "disable-dev-shm-usage", "window-size=1100,800"]
-    flags += ["no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    for flag in (*flags, f"user-data-dir={tmp_path_factory.mktemp('profile')}"):
-        options.add_argument(f"--{flag}")
-    # With a profile of its own, Chromium would start on its new-tab page, which asks the network.
-    options.add_experimental_option("prefs", {"session": {"restore_on_startup": 4, "startup_urls": ["data:,"]}})
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(driver_binary)) as driver:
-        yield Browser(driver, tmp_path_factory.mktemp("pages"))
-
-
-@pytest.fixture
-def browser(chromium):
-    chromium.faults()
-    yield chromium
-    assert chromium.faults() == []
+def lit(browser):
+    """The word, the clearest cell, the boxes' labels and the concepts."""
+    pixels = browser.each("canvas.lit", "[...it.getContext('2d').getImageData(0, 0, it.width, it.height).data]")
+    cells = [int(np.argmin(each[3::4])) for each in pixels]
+    return browser.texts(".word.lit"), cells, browser.texts(".box"), browser.texts(".chips .lit")
 
 
 def behind(step):
@@ -199,31 +121,31 @@ def test_pointing_lights_the_cell_box_and_concept_behind_a_word(browser, photogr
     assert browser.each("img", "it.naturalWidth") == [160, 160]
     for step in range(3):
         browser.hover(f".word:nth-of-type({step + 1})")
-        assert browser.lit() == behind(step)
+        assert lit(browser) == behind(step)
         assert browser.texts(".balance.lit b") == [("0.20", "0.50", "0.90")[step]]
         image, canvas, box = browser.each("article:first-child :is(img, canvas, .box)", "it.getBoundingClientRect()")
         assert canvas == image
         corners = np.array([[box["left"], box["top"]], [box["right"], box["bottom"]]]) - [image["x"], image["y"]]
         assert (corners / [image["width"], image["height"]] * [160, 120]).ravel() == pytest.approx(BOXES[step], abs=0.5)
     browser.hover("#key")
-    assert browser.lit() == ([], [], [], [])
+    assert lit(browser) == ([], [], [], [])
 
     browser.all("#page")[0].send_keys("\t")
-    assert browser.lit() == behind(0)
+    assert lit(browser) == behind(0)
     browser.driver.switch_to.active_element.send_keys("\ue014")  # the right arrow
-    assert browser.lit() == behind(1)
+    assert lit(browser) == behind(1)
     browser.tap(".word:nth-of-type(3)")
     browser.driver.execute_async_script(
         "const done = arguments[0], word = document.querySelector('.word:nth-of-type(3)');"
         "document.activeElement === word ? done() : word.addEventListener('focus', () => done());"
     )
-    assert browser.lit() == behind(2)
+    assert lit(browser) == behind(2)
 
 
 def test_the_gallery_turns_pages_and_searches(browser):
     browser.open(render(findings(None)))
     assert browser.texts(".rank") == [f"#{rank}" for rank in range(1, 25)]
-    for button, first, last in (("#next", 25, 48), ("#worst", 37, 60), ("#best", 1, 24)):
+    for button, first, last in (("#next", 25, 48), ("#last", 37, 60), ("#first", 1, 24)):
         browser.centred(button).click()
         browser.settle()
         assert browser.texts(".rank") == [f"#{rank}" for rank in range(first, last + 1)]
@@ -242,7 +164,7 @@ def test_tables_and_attention_show_without_photographs_on_a_narrow_screen(browse
         browser.open(render(findings(tmp_path, 2)))
         assert browser.each("html", "it.scrollWidth <= it.clientWidth") == [True]
         browser.hover(".word:nth-of-type(2)")
-        assert browser.lit() == behind(1)
+        assert lit(browser) == behind(1)
     finally:
         browser.driver.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
     assert "2 of the photographs could not be read (1.png, 2.png)" in browser.texts("#notes")[0]
@@ -284,7 +206,7 @@ def test_only_the_parts_that_a_model_has_are_shown(browser, photographs):
 
     browser.open(render(findings(photographs, 1, replace(full, patches=None, objects=None, gate=None))))
     browser.hover(".word:nth-of-type(3)")
-    assert browser.lit() == (["kite"], [], [], ["flying"])
+    assert lit(browser) == (["kite"], [], [], ["flying"])
     assert browser.each("#key li", "it.className") == ["concepts"]
 
 

@@ -58,6 +58,12 @@ class GridNetwork(nn.Module):
         return maps.flatten(2).transpose(1, 2).contiguous()
 
 
+class _WithMean(nn.Sequential):
+    def forward(self, input: Tensor) -> dict[str, Tensor]:
+        grid = super().forward(input)
+        return {"grid": grid, "global": grid.mean(1)}
+
+
 class Backbone(Network):
     """Gives `grid` [images, cells, channels], row by row over the whole photograph, and `global`, its mean."""
 
@@ -98,6 +104,9 @@ class Backbone(Network):
         with fast_attention(self.device, self._fast.dtype):
             grid = self._fast(to_device(pixels, self.device))
         return {"grid": grid.cpu(), "global": grid.mean(1).cpu()}
+
+    def plain(self) -> nn.Module:
+        return _WithMean(self.trainable())
 
     def trainable(self) -> nn.Module:
         """A new, unfolded float32 copy on the device, in eval mode: uint8 pixels to the grid, with gradients."""

@@ -2,9 +2,10 @@
 
 import copy
 import functools
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ...core.device import DTYPES
 from ..fast.attention import fast_attention
@@ -17,12 +18,35 @@ from .base import USUAL_SIZE, Detector, Request
 _REPOSITORY = "facebook/detr-resnet-50"
 
 
+def _best_regions(output: Any, count: int) -> Regions:
+    """Each field has a row for each image."""
+    scores, labels = output.logits.softmax(-1)[..., :-1].max(-1)  # The last class is "no object".
+    centres, extents = output.pred_boxes.split(2, dim=-1)
+    boxes = torch.cat([centres - extents / 2, centres + extents / 2], dim=-1)
+    best = scores.topk(min(count, scores.shape[1])).indices
+    images = torch.arange(len(best), device=best.device)[:, None]
+    return Regions(*(values[images, best] for values in (output.last_hidden_state, boxes, scores, labels)))
+
+
+class _PlainDetr(nn.Module):
+    """Its boxes are shares of the photograph's sides, since it is not told their pixels."""
+
+    def __init__(self, model: nn.Module, count: int) -> None:
+        super().__init__()
+        self.model, self.count, self.normalise = model, count, Normalise(IMAGENET_MEAN, IMAGENET_STD)
+
+    def forward(self, pixels: Tensor) -> dict[str, Tensor]:
+        objects, boxes, scores, labels = _best_regions(self.model(pixel_values=self.normalise(pixels)), self.count)
+        count = torch.full((len(pixels),), scores.shape[1], dtype=torch.int32)
+        return {"objects": objects, "boxes": boxes.clamp(0, 1), "scores": scores, "labels": labels, "count": count}
+
+
 class Detr(Detector):
     def __init__(self, request: Request) -> None:
         source, device, dtype = request.source, request.device, DTYPES[request.precision]
         if read_json(source, _REPOSITORY, "config.json").get("model_type") != "detr":
             raise source.unfit("config.json describes another kind of model")
-        plain = load_transformer(source, _REPOSITORY, "DetrForObjectDetection")
+        self._plain = plain = load_transformer(source, _REPOSITORY, "DetrForObjectDetection")
         super().__init__(
             request,
             weights=hash_weights(plain),
@@ -43,13 +67,11 @@ class Detr(Detector):
     def _detect(self, pixels: Tensor) -> list[Regions]:
         with fast_attention(self.device, DTYPES[self.provenance.precision]):
             output = self._fast(pixel_values=self._normalise(pixels))
-        scores, labels = output.logits.softmax(-1)[..., :-1].max(-1)  # The last class is "no object".
-        centres, extents = output.pred_boxes.split(2, dim=-1)
-        boxes = torch.cat([centres - extents / 2, centres + extents / 2], dim=-1)
-        best = scores.argsort(dim=1, descending=True, stable=True)[:, : self.provenance.objects]
-        images = torch.arange(len(best), device=best.device)[:, None]
-        fields = (values[images, best].cpu() for values in (output.last_hidden_state, boxes, scores, labels))
+        fields = (values.cpu() for values in _best_regions(output, self.provenance.objects))
         return [Regions(*image) for image in zip(*fields, strict=True)]
+
+    def plain(self) -> nn.Module:
+        return _PlainDetr(self._plain, self.provenance.objects)
 
 
 load = Detr

@@ -7,28 +7,31 @@ from pathlib import Path
 from typing import Any
 
 from ...core.errors import require
+from ...core.files import writing
+from ...core.outputs import output_folder
 from ...core.settings import flag
 from ...core.store import FeatureStore
 from ...evaluate.runs import evaluate
 from ...extract import extract
-from ...infer.bulk import Bulk, find_targets
+from ...infer.bulk import Bulk
 from ...infer.pipeline import Pipeline
+from ...infer.targets import find_targets
 from ...train import train
 from .scenes import draw_scenes
 
 SCENES = {"train": 720, "val": 60, "test": 100}
-_EXTRACT = {"backbone": "timm:resnet18.a1_in1k", "image_size": 128, "detector": "detr", "detector_size": 192}
-_EXTRACT |= {"objects": 4, "concepts": 4}  # as many as a scene has
-_TRAIN = {"width": 128, "dropout": 0.1, "epochs": 8, "scst_epochs": 1}
+# No detector: one that was trained on photographs knows no drawn shapes. A scene has four concepts.
+_EXTRACT = {"backbone": "timm:resnet18.a1_in1k", "image_size": 128, "detector": "none", "concepts": 4}
+_TRAIN = {"levels": "patch,text", "width": 128, "dropout": 0.1, "epochs": 8, "scst_epochs": 1}
 _MARKER = "made-by-cap-demo"
 
 
-def demo(out: Path, say: Callable[[str], None] = print) -> float:
+def demo(out: Path, say: Callable[[str], None] = print, overwrite: bool = False) -> float:
     """Returns the share of unseen scenes that were captioned exactly right. Run again, it reuses its features."""
     ours = not out.exists() or (out.is_dir() and (not any(out.iterdir()) or (out / _MARKER).exists()))
-    require(ours, f"{out}: holds other files. Choose an empty or new folder with --out.")
-    out.mkdir(parents=True, exist_ok=True)
-    (out / _MARKER).touch()
+    require(ours or overwrite, f"{out}: holds other files. Choose a new folder with --out, or give --overwrite.")
+    with writing(out / _MARKER):
+        (out / _MARKER).touch()
     scenes, store, run, predictions = out / "scenes", out / "scenes.h5", out / "run", out / "predictions.json"
 
     def command(*words: object, flags: Mapping[str, Any]) -> None:
@@ -36,7 +39,8 @@ def demo(out: Path, say: Callable[[str], None] = print) -> float:
         say("\n$ " + shlex.join(map(str, ["cap", *words, *options])))
 
     say(f"Drawing {sum(SCENES.values())} captioned scenes into {scenes}.")
-    draw_scenes(scenes, **SCENES)
+    with output_folder(scenes, overwrite) as draft:
+        draw_scenes(draft, **SCENES)
     command("extract", scenes, flags=(flags := {"out": store, **_EXTRACT}))
     extract(scenes, **flags)
     command("train", "han", flags=(flags := {"features": store, "out": run, "overwrite": True, **_TRAIN}))
@@ -58,7 +62,8 @@ def demo(out: Path, say: Callable[[str], None] = print) -> float:
 
     photograph = scenes / opened.index.files[rows[0]]
     command("caption", photograph, flags={"run": run, "explain": out / "attention"})
-    for record in Bulk(Pipeline.open(run, {}), find_targets([photograph]), out / "attention").records():
+    bulk = Bulk(Pipeline.open(run, {}), find_targets([photograph]), explain=out / "attention", overwrite=overwrite)
+    for _, record in bulk.records():
         say(record["caption"])
     say(f"\nWhat the model looked at, word by word: {out / 'attention' / photograph.name}")
     return right / len(rows)

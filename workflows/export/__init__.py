@@ -1,1 +1,44 @@
-"""`cap export`: a run with all that it needs, for use elsewhere."""
+"""`cap export`: a run with all that it needs, for use elsewhere. A format is one module and one line in `FORMATS`."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ...core.errors import require, require_choice
+from ...core.outputs import output_folder
+from ...infer.pipeline import CaptionSettings
+from ...trained.run import Run
+from .job import Export
+
+
+class Format(NamedTuple):
+    module: str  # has `write(export: Export, folder: Path)`, which first refuses what it cannot write
+    use: str
+    next: str  # the command that tries the export
+
+
+FORMATS = {
+    "cap": Format(".folder", "serves wherever a run does.", "cap caption PHOTO --run {out}"),
+    "onnx": Format(".onnx", "runs without PyTorch.", "python {out}/caption.py PHOTO"),
+}
+
+
+def export(
+    folder: Path,
+    out: Path,
+    *,
+    format: str = "cap",
+    split: str | None = None,
+    features: Path | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> None:
+    """`options` are those of `cap caption` that say where the run's code and weights are."""
+    require_choice("--format", format, FORMATS)
+    run = Run(folder)
+    settings = CaptionSettings.for_run(run.config.training, options)
+    run.decoder_class(settings.decoder)
+    run.weights_path()
+    require(out.resolve() != folder.resolve(), f"{out}: is the run itself. Choose another --out.")
+    with output_folder(out, overwrite) as draft:
+        import_module(FORMATS[format].module, __name__).write(Export(run, settings, split, features), draft)

@@ -4,7 +4,6 @@ All text is one compressed JSON value, which the page searches. Each image also 
 that the page unpacks only when it shows the image. Both are base64, so no caption can end the element that holds it.
 """
 
-import base64
 import json
 import math
 import zlib
@@ -17,7 +16,8 @@ import numpy as np
 
 from ...core.errors import some
 from ...infer.explain.explanation import Explanation
-from .thumbnails import evenly, thumbnails
+from ..page.templates import deflated
+from ..page.thumbnails import evenly, thumbnails
 
 MOST_IMAGES = 10_000
 _SHADES = (64, 16, 8, 4)  # of a patch's attention; fewer compress better
@@ -53,7 +53,7 @@ def pack(entries: Sequence[Entry], total: int, photographs: Path | None, budget:
     pictured = {entry.file for entry in entries if photographs and (photographs / entry.file).is_file()}
     kept = list(entries)
     while True:
-        text = _deflated(json.dumps({"shades": shades, "entries": list(map(_record, kept))}).encode())
+        text = deflated(json.dumps({"shades": shades, "entries": list(map(_record, kept))}).encode())
         weights = [_weights(entry.explanation, shades) for entry in kept]
         spent = len(text) + sum(map(len, weights)) + _LINE * len(kept)
         needed = spent + _LEAST_THUMBNAIL * sum(entry.file in pictured for entry in kept)
@@ -130,9 +130,4 @@ def _weights(shown: Explanation, shades: int) -> str:
     blocks += [100 * np.nan_to_num(shares) for shares in (objects, shown.concepts, gate) if shares is not None]
     content = b"".join(block.round().clip(0, 100).astype(np.uint8).tobytes() for block in blocks)
     # Such noisy bytes have few repeats worth naming, unless most are zero.
-    return min((_deflated(content, way) for way in (zlib.Z_RLE, zlib.Z_HUFFMAN_ONLY)), key=len) if content else ""
-
-
-def _deflated(content: bytes, strategy: int = zlib.Z_DEFAULT_STRATEGY) -> str:
-    compressor = zlib.compressobj(strategy=strategy)
-    return base64.b64encode(compressor.compress(content) + compressor.flush()).decode()
+    return min((deflated(content, way) for way in (zlib.Z_RLE, zlib.Z_HUFFMAN_ONLY)), key=len) if content else ""

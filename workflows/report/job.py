@@ -10,7 +10,7 @@ import numpy as np
 from ...core.console import Progress
 from ...core.device import choose_device
 from ...core.errors import CapError, require
-from ...core.files import write_bytes
+from ...core.outputs import check_output, write_output
 from ...core.settings import refuse_unknown
 from ...core.store import FeatureStore
 from ...evaluate.comparison import Compared, compare, differences
@@ -20,21 +20,23 @@ from ...infer.explain.attention_trace import trace
 from ...infer.explain.explanation import Explanation
 from ...trained.loading import ensemble_of, load_for_store
 from ...trained.run import Run
+from ..page.thumbnails import evenly
 from .gallery import MOST_IMAGES, Entry
 from .page import Findings, RunFindings, render
-from .thumbnails import evenly
 
 
-def write_report(runs: Sequence[Run], out: Path, split: str, options: Mapping[str, Any]) -> None:
+def write_report(
+    runs: Sequence[Run], out: Path, split: str, options: Mapping[str, Any], overwrite: bool = False
+) -> None:
     """Writes one HTML page that needs no other file. `options` are the flags of `cap eval`."""
     refuse_unknown(options, EvalSettings.names(), "write_report")
     require(runs, "Nothing to report on. Name at least one run.")
-    require(not out.is_dir(), f"{out}: is a folder. Give --out a file's name, such as report.html.")
+    check_output(out, overwrite)
     images = options.get("images")
     require(not images or Path(images).is_dir(), f"{images}: no such folder. Give --images the photographs' folder.")
     compared = compare(runs, split, options)
     if compared[0].decoded.ranks.first:
-        write_bytes(out, render(gather(compared, options)))
+        write_output(out, render(gather(compared, options)), overwrite)
 
 
 def gather(compared: Sequence[Compared], options: Mapping[str, Any]) -> Findings:

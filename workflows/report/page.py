@@ -8,7 +8,7 @@ from typing import Any
 from ...core.console import notice
 from ...evaluate.significance import Estimate
 from ...trained.log import Log
-from ..templates import fill, inline
+from ..page.templates import fill, inline
 from .charts import Axis, curves
 from .gallery import Entry, Gallery, pack
 
@@ -48,8 +48,8 @@ def render(findings: Findings, most_bytes: int = MOST_BYTES) -> bytes:
         images=images,
         curves=curves([run.log for run in findings.runs]),
         Axis=Axis,
-        style=inline("report/report.css"),
-        script=inline("report/report.js"),
+        style=inline("page/page.css", "report/report.css"),
+        script=inline("page/page.js", "report/report.js"),
     )
     spent = len(page(gallery=Gallery("", "", [], []))) + _FOR_NOTES
     gallery = pack(findings.entries, images, findings.photographs, most_bytes - spent)

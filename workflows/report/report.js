@@ -1,21 +1,10 @@
-// The report's gallery. gallery.py describes what it unpacks. Captions reach the page only as text nodes.
+// The report's gallery. gallery.py describes what it unpacks.
 
-const PAGE = 24;
 const MOST_LIT = 3;
 const SHADE = [0, 5, 18, 165];
 const GLOW = [255, 200, 70, 110];
 
-const byId = (id) => document.getElementById(id);
 const runs = [...document.querySelectorAll("#runs .name")];
-
-function add(parent, tag, className = "", text = "") {
-  return parent.appendChild(Object.assign(document.createElement(tag), { className, textContent: text }));
-}
-
-function inflate(base64) {
-  const bytes = Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
-  return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("deflate")));
-}
 
 /** The places of the few largest shares. One with a sliver of the attention would mislead. */
 function heaviest(shares) {
@@ -166,44 +155,8 @@ async function makeCard(entry) {
   return card;
 }
 
-async function turnTo(wanted) {
-  const pages = Math.max(1, Math.ceil(matches.length / PAGE));
-  const turn = ++turns;
-  page = Math.min(pages, Math.max(1, Math.round(wanted) || 1));
-  Object.assign(byId("page"), { value: page, max: pages });
-  byId("pages").textContent = `of ${pages}`;
-  byId("count").textContent = `${matches.length.toLocaleString("en")} image${matches.length === 1 ? "" : "s"}`;
-  byId("best").disabled = byId("previous").disabled = page === 1;
-  byId("worst").disabled = byId("next").disabled = page === pages;
-  const cards = byId("cards");
-  cards.ariaBusy = "true";
-  // The last page is a full one, so that "Worst" never shows a lone image.
-  const start = Math.max(0, Math.min((page - 1) * PAGE, matches.length - PAGE));
-  const made = await Promise.all(matches.slice(start, start + PAGE).map(makeCard));
-  if (turn !== turns) return; // a later request has overtaken this one
-  cards.replaceChildren(...made);
-  cards.ariaBusy = "false";
-  if (turn > 1 && cards.getBoundingClientRect().top < 0) cards.scrollIntoView();
-}
-
-function search() {
-  const terms = byId("search").value.toLowerCase().split(/\s+/);
-  matches = entries.filter((entry) => {
-    entry.searched ??= [entry.file, ...entry.captions, ...entry.references].join("\n").toLowerCase();
-    return terms.every((term) => entry.searched.includes(term));
-  });
-  turnTo(1);
-}
-
 const { shades, entries } = await inflate(byId("text").textContent).json();
 const lines = byId("lines").textContent.split(/\r?\n/);
 entries.forEach((entry, place) => (entry.line = lines[place]));
-let [matches, page, turns] = [entries, 1, 0];
-
-byId("search").oninput = search;
-byId("page").onchange = (event) => turnTo(event.target.valueAsNumber);
-byId("best").onclick = () => turnTo(1);
-byId("previous").onclick = () => turnTo(page - 1);
-byId("next").onclick = () => turnTo(page + 1);
-byId("worst").onclick = () => turnTo(Infinity);
-search();
+const gallery = new Gallery(entries, makeCard, (entry) => [entry.file, ...entry.captions, ...entry.references]);
+gallery.search();

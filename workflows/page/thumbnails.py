@@ -40,11 +40,11 @@ def evenly(items: Sequence[T], most: int) -> list[T]:
 
 def thumbnails(paths: Sequence[Path], budget: int) -> tuple[list[Thumbnail | None], int]:
     """Copies whose base64 fits `budget`, and their longer side. None stands for a photograph that cannot be read."""
-    present = [path for path in paths if path.is_file()]
-    sample = [_shrunk(image, _STEPS[0][0]) for path in evenly(present, _SAMPLE) if (image := _load(path))]
+    tried = evenly(paths, _SAMPLE)
+    sample = [_shrunk(image, _STEPS[0][0]) for path in tried if (image := _load(path))]
 
     def should_fit(step: tuple[int, int]) -> bool:
-        return sum(len(_webp(image, *step)) for image in sample) * len(present) <= _MARGIN * budget * len(sample)
+        return sum(len(_webp(image, *step)) for image in sample) * len(paths) <= _MARGIN * budget * len(tried)
 
     for side, quality in _STEPS[bisect_left(_STEPS, True, key=should_fit) :]:
         made = _make(paths, side, quality)

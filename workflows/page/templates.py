@@ -1,15 +1,16 @@
-"""Filling the templates that lie beside the workflows' code."""
+"""Filling the templates that lie beside the workflows' code. They are named from `workflows/`."""
 
 import base64
 import hashlib
+import zlib
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from ..core.console import printable
+from ...core.console import printable
 
-_FOLDER = Path(__file__).parent
+_FOLDER = Path(__file__).parents[1]
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(_FOLDER),
     autoescape=jinja2.select_autoescape(),
@@ -23,6 +24,12 @@ _TEMPLATES.filters |= {"commas": "{:,}".format, "points": lambda score: f"{100 *
 
 def fill(template: str, **values: Any) -> bytes:
     return printable(_TEMPLATES.get_template(template).render(values)).encode()
+
+
+def deflated(content: bytes, strategy: int = zlib.Z_DEFAULT_STRATEGY) -> str:
+    """What `inflate` in `page.js` unpacks. It is base64, so no caption can end the element that holds it."""
+    compressor = zlib.compressobj(strategy=strategy)
+    return base64.b64encode(compressor.compress(content) + compressor.flush()).decode()
 
 
 def inline(*names: str) -> tuple[str, str]:

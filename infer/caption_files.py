@@ -1,0 +1,67 @@
+"""The files that captions are saved in."""
+
+import csv
+import json
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, TextIO
+
+from ..core.errors import require
+from ..core.files import checksum
+from ..core.outputs import check_output, output_file
+from ..core.tables import spreadsheet_text
+from .targets import Target
+
+Record = dict[str, Any]  # `caption`, and perhaps `confidence`, and `captions` with a `score` each
+Records = Iterable[tuple[Target, Record]]
+
+NUMBERS = ("score", "confidence")
+
+
+def _json_lines(file: TextIO, records: Records) -> None:
+    for target, record in records:
+        file.write(json.dumps({"image": target.path, **record}, ensure_ascii=False) + "\n")
+
+
+def _coco(file: TextIO, records: Records) -> None:
+    file.write("[")
+    separator = "\n"
+    for target, record in records:
+        file.write(separator + json.dumps({"image_id": target.id, **record}))
+        separator = ",\n"
+    file.write("\n]\n")
+
+
+def _table(file: TextIO, records: Records) -> None:
+    writer = csv.writer(file)
+    for target, record in records:
+        for each in record.get("captions", [record]):
+            row = {"image": spreadsheet_text(target.path), "caption": spreadsheet_text(each["caption"])}
+            row |= {name: each[name] for name in NUMBERS if name in each}
+            if file.tell() == 0:
+                writer.writerow(row)
+            writer.writerow(row.values())
+
+
+WRITERS: dict[str, Callable[[TextIO, Records], None]] = {".jsonl": _json_lines, ".json": _coco, ".csv": _table}
+
+
+def check_file(out: Path, overwrite: bool) -> None:
+    require(
+        out.suffix.lower() in WRITERS and not out.is_dir(),
+        f"--out {out}: name a .jsonl, .csv or .json file, or give `--out .txt` for a file beside each photograph.",
+    )
+    check_output(out, overwrite)
+
+
+def write_records(out: Path, records: Records, *, overwrite: bool, is_part: bool) -> None:
+    """A part never replaces other captions unasked, even cap's: two parts may have been given one name."""
+    with output_file(out, overwrite) as draft:
+        # A file name that is no valid Unicode is escaped as JSON would escape it.
+        with open(draft, "w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            WRITERS[out.suffix.lower()](file, records)
+        if is_part and not overwrite and out.exists() and out.stat().st_size:
+            require(
+                checksum(out) == checksum(draft),
+                f"{out}: holds other captions, perhaps another part's. Move it, or give --overwrite; no work is lost.",
+            )

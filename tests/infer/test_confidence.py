@@ -1,0 +1,39 @@
+import csv
+import json
+from pathlib import Path
+
+import pytest
+
+from cap.infer import Captioner
+
+
+def test_every_format_and_python_give_the_same_confidence(tiny_run, scenes, cap):
+    photographs = sorted((scenes / "images").iterdir())[:3]
+    expected = [number for _, number in Captioner.load(tiny_run).caption_with_confidence(photographs)]
+    assert len(set(expected)) > 1
+    assert all(0 <= number <= 1 for number in expected)
+
+    command = ["caption", *photographs, "--run", tiny_run, "--confidence"]
+    for name in ("c.jsonl", "c.csv", "c.json", ".txt"):
+        cap(*command, "--out", name)
+    records = [
+        cap(*command, "--json").json,
+        map(json.loads, Path("c.jsonl").read_text().splitlines()),
+        json.loads(Path("c.json").read_text()),
+        csv.DictReader(Path("c.csv").read_text().splitlines()),
+    ]
+    for found in records:
+        assert [float(each["confidence"]) for each in found] == expected
+    assert [float(path.with_suffix(".confidence").read_text()) for path in photographs] == expected
+    printed = [float(line.split("\t")[2]) for line in cap(*command).out.splitlines()]
+    assert printed == pytest.approx(expected, abs=1e-3)
+
+
+def test_it_does_not_depend_on_the_other_photographs_or_captions(tiny_run, tiny_scenes, cap):
+    photographs = sorted((tiny_scenes / "images").iterdir())[:3]
+    among = cap(
+        "caption", *photographs, "--run", tiny_run, "--confidence", "--captions", 2, "--precision", "fp32", "--json"
+    ).json[2]
+    alone = Captioner.load(tiny_run, precision="fp32").caption_with_confidence(photographs[2])
+    assert alone == (among["caption"], pytest.approx(among["confidence"], abs=2e-4))
+    assert [set(each) for each in among["captions"]] == [{"caption", "score", "confidence"}] * 2
