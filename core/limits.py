@@ -9,7 +9,8 @@ from .errors import require
 MAX_PIXELS = 250_000_000
 MAX_IMAGE_SIZE = 4096  # --image-size and --detector-size
 MAX_CAPTION_CHARACTERS = 10_000
-MAX_ANNOTATION_BYTES = 1 << 30
+MAX_ANNOTATION_BYTES = 8 << 30
+MAX_PACKED_BYTES = 1 << 30  # one file inside a tar, or all that comes through a pipe
 MAX_JSON_DEPTH = 64
 MAX_ARCHIVE_BYTES = 100 << 30  # unpacked
 MAX_ARCHIVE_FILES = 1_000_000

@@ -2,7 +2,16 @@
 
 from .entries import Annotations, Entry, Skipped
 from .names import match_names
-from .reading import read_annotations
-from .settings import ReadSettings
+from .reading import Reader, read_annotations
+from .settings import DatasetSettings, ReadSettings
 
-__all__ = ["Annotations", "Entry", "ReadSettings", "Skipped", "match_names", "read_annotations"]
+__all__ = [
+    "Annotations",
+    "DatasetSettings",
+    "Entry",
+    "ReadSettings",
+    "Reader",
+    "Skipped",
+    "match_names",
+    "read_annotations",
+]

@@ -9,14 +9,15 @@ from pathlib import Path
 from ..core import limits
 from ..core.console import printable
 from ..core.errors import CapError, require, some
+from .account import account
 from .discovery import discover
 from .entries import Entry, Part, Skipped, counted
-from .folders import Folder, list_files, list_photographs, without_nested_copies
+from .folders import Folder, list_files, list_photographs, with_packed, without_nested_copies
 from .merging import merge
 from .names import is_photograph
-from .parsing.file import AnnotationFile
-from .reading import read_part
-from .settings import DEFAULTS, ReadSettings
+from .packed import is_packed
+from .reading import Reader
+from .settings import DEFAULTS, DatasetSettings
 from .splits import decide_splits, spread
 
 __all__ = ["Dataset", "find_dataset", "list_photographs"]
@@ -34,49 +35,66 @@ class Dataset:
 
 def find_dataset(
     folder: Path,
-    settings: ReadSettings = DEFAULTS,
+    settings: DatasetSettings = DEFAULTS,
     *,
     annotations: Sequence[Path] = (),
     images: Path | None = None,
     limit: int | None = None,
     need_photographs: bool = True,
 ) -> Dataset:
-    """Finds annotations, split lists and photographs under `folder`, unless `annotations` or `images` name them."""
+    """Finds annotations, split lists and photographs under `folder`, unless `annotations` or `images` name them.
+
+    `folder` may also be one tar or Parquet file. The data set's notices begin with an account of how it was read.
+    """
     require(limit is None or limit > 0, f"--limit {limit}: must be at least 1.")
-    folder, root = Path(os.path.abspath(folder)), Path(os.path.abspath(images or folder))
-    files = without_nested_copies(list_files(root)) if need_photographs else []
+    folder, only = Path(os.path.abspath(folder)), None
+    if is_packed(folder) and folder.is_file():
+        folder, only = folder.parent, [folder.name]
+    root = Path(os.path.abspath(images or folder))
+    files = []
+    if need_photographs:
+        files = without_nested_copies(with_packed(root, only if only and not images else list_files(root)))
     # The store keeps names as UTF-8, which a name from an old archive may not be.
     misnamed = {file for file in files if is_photograph(file) and re.search("[\ud800-\udfff]", file)}
     skipped = [Skipped(printable(file), "the name is not UTF-8") for file in sorted(misnamed)]
     photographs = Folder(root, (file for file in files if file not in misnamed)) if need_photographs else None
 
+    reader = Reader(settings)
     if annotations:
         paths = dict.fromkeys(Path(os.path.abspath(path)) for path in annotations)
-        parts, notices = [read_part(AnnotationFile(path, settings), folder) for path in paths], []
+        parts, passed_over = [reader.part(path, folder) for path in paths], []
         parts = [photographs.locate(part) for part in parts] if photographs else parts
     else:
-        searched = photographs if photographs and root == folder else Folder(folder, list_files(folder))
-        parts, notices = discover(searched, photographs, settings)
+        searched = photographs if photographs and root == folder else Folder(folder, only or list_files(folder))
+        parts, passed_over = discover(searched, photographs, reader)
+    reader.finish()
     if parts:
-        return _captioned(Dataset(root, [], skipped, notices=notices), parts, photographs, limit, not annotations)
+        begun = Dataset(root, [], skipped, notices=passed_over)
+        return _captioned(begun, parts, photographs, settings, limit, stray_lists=not annotations)
     if photographs is None:
-        raise CapError(f"{folder}: holds no annotations. Name them with --annotations.")
+        raise CapError("\n".join([f"{folder}: holds no annotations. Name them with --annotations.", *passed_over]))
     found = [Entry(file, split="test") for file in photographs.photographs]
-    require(found, f"{root}: holds no photographs. Check the path, or name their folder with --images.")
-    notices.append("Found no captions, so all photographs form one test split.")
+    problem = f"{root}: holds no photographs. Check the path, or name their folder with --images."
+    require(found, "\n".join([problem, *passed_over]))
+    notices = ["Found no captions, so all photographs form one test split.", *passed_over]
     return Dataset(root, spread(found, limit or len(found)), skipped, notices=notices)
 
 
 def _captioned(
-    begun: Dataset, parts: list[Part], photographs: Folder | None, limit: int | None, found: bool
+    begun: Dataset,
+    parts: list[Part],
+    photographs: Folder | None,
+    settings: DatasetSettings,
+    limit: int | None,
+    stray_lists: bool,
 ) -> Dataset:
     """Gives the entries their splits, and sorts them into the data set's images and those it skips."""
     entries = sorted(merge(parts), key=lambda entry: entry.file)
-    annotated = {entry.file for entry in entries}
+    annotated = {entry.file for part in parts if not part.is_list for entry in part.entries}
     present = annotated & photographs.files.keys() if photographs else annotated
     if limit and limit <= len(present):
         entries = [entry for entry in entries if entry.file in present]  # a partial download is enough to try
-    decided = decide_splits(parts, entries, present, stray_lists=found)
+    decided = decide_splits(parts, entries, present, settings, stray_lists=stray_lists)
     entries, notices, skipped = decided.entries, begun.notices + decided.notices, list(begun.skipped)
     if any(entry.captions for entry in entries):
         # Only a test split is of use without captions: for a server that keeps the references.
@@ -100,4 +118,5 @@ def _captioned(
         notices.append("No image is in train. A split named in a file's or folder's name holds for all in it.")
     if photographs and (unnamed := [file for file in photographs.photographs if file not in annotated]):
         notices.append(f"Left out {counted(len(unnamed), 'photograph')} without captions: {some(unnamed, 3)}.")
+    notices = account(parts, here, decided.split_from) + notices
     return Dataset(begun.root, here, skipped, decided.karpathy, [part.path for part in parts], notices)

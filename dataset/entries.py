@@ -1,6 +1,6 @@
 """What annotations are read into. Nothing here changes once it is made."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,12 +15,29 @@ class Record(NamedTuple):
     id: Any = None
     split: Any = None
     group: Any = None
+    alias: Any = None  # another id that the file gives, such as Karpathy's `imgid`; stores do not keep it
+    row: Mapping[str, Any] | None = None  # every column, where the format has columns
 
 
 class Note(NamedTuple):
     """What a format yields to tell the user something about the file."""
 
     text: str
+
+
+class Columns(NamedTuple):
+    """What a format yields, before its records, to say which columns or keys they come from."""
+
+    image: str
+    captions: tuple[str, ...]
+    id: str = ""
+    alias: str = ""
+    split: str = ""
+    group: str = ""
+    unused: tuple[str, ...] = ()  # other columns of text
+
+
+Item = Record | Note | Columns
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +50,12 @@ class Entry:
     captions: tuple[str, ...] = ()
     group: str | None = None
     written: str = field(default="", compare=False)  # the name as annotated: no move of a folder changes it
+    alias: int | str | None = field(default=None, compare=False)
+
+    @property
+    def key(self) -> int | str | None:
+        """The id by which predictions and split lists may name the photograph."""
+        return self.alias if self.id is None else self.id
 
 
 @dataclass(frozen=True)
@@ -45,6 +68,8 @@ class Part:
     notices: tuple[str, ...] = ()
     is_list: bool = False
     hint: str | None = None  # the split that the file's own name suggests
+    columns: Columns | None = None
+    encoding: str | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +86,7 @@ class Annotations:
     entries: list[Entry]
     karpathy: bool  # whether the split is Karpathy's
     notices: list[str]
+    split_from: list[str]  # what gave the split, in words
 
 
 def counted(count: int, noun: str) -> str:

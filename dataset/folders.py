@@ -8,11 +8,11 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
+from ..core.console import Progress
 from ..core.errors import CapError, require, some
 from .entries import Entry, Part
-from .names import is_photograph, match_names, split_of_folder, tidy
-
-_JUNK = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
+from .names import is_junk, is_photograph, match_names, split_of_folder, tidy
+from .packed import is_packed, list_packed
 
 
 def list_files(folder: Path) -> list[str]:
@@ -30,17 +30,32 @@ def list_files(folder: Path) -> list[str]:
         folders[:] = sorted(name for name in folders if not is_junk(name) and not name.endswith(".shards"))
         starts += filter(os.path.islink, (os.path.join(place, name) for name in folders))
         prefix = f"{Path(place).relative_to(folder).as_posix()}/".removeprefix("./")
-        files += [prefix + name for name in names if not is_junk(name) and not Path(place, name).is_fifo()]
+        paths = {name: os.path.join(place, name) for name in names if not is_junk(name)}
+        # Not pipes, since opening one would wait for ever.
+        files += [prefix + name for name, path in paths.items() if os.path.isfile(path) or os.path.islink(path)]
     return sorted(files)
 
 
-def is_junk(name: str) -> bool:
-    return name.startswith((".", "~$")) or name.lower() in _JUNK
+def list_photographs(source: Path) -> list[str]:
+    """The photographs under a folder, or in one tar or Parquet file, as sorted relative POSIX paths."""
+    source = Path(source)
+    if is_packed(source) and source.is_file():
+        return list_packed(source)
+    return [file for file in with_packed(source, list_files(source)) if is_photograph(file)]
 
 
-def list_photographs(folder: Path) -> list[str]:
-    """The photographs under `folder`, as sorted relative POSIX paths."""
-    return [file for file in list_files(Path(folder)) if is_photograph(file)]
+def with_packed(folder: Path, files: list[str]) -> list[str]:
+    """Adds the photographs in tar and Parquet files, except those of a file that lies there unpacked too."""
+    containers = list(filter(is_packed, files))
+    loose = {posixpath.basename(file) for file in files if is_photograph(file)} if containers else set()
+    packed = []
+    with Progress("listing", len(containers), "files") as progress:
+        for container in containers:
+            names = list_packed(folder / container)
+            if not all(posixpath.basename(name) in loose for name in names):
+                packed += [f"{container}/{name}" for name in names]
+            progress.advance()
+    return sorted(files + packed) if packed else files
 
 
 def without_nested_copies(files: list[str]) -> list[str]:

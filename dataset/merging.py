@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ..core.errors import CapError, require, some
 from .entries import Entry, Part
+from .packed import is_packed
 
 
 def merge(parts: Sequence[Part]) -> list[Entry]:
@@ -14,18 +15,26 @@ def merge(parts: Sequence[Part]) -> list[Entry]:
     captioned = [part for part in parts if not part.is_list]
     require(captioned, f"{some(part.path for part in parts)}: only lists of images. Name the file of captions too.")
     joined: dict[str, Entry] = {}
+    packed: dict[tuple[int, str], str] = {}
     for part in captioned:
-        earlier = dict(joined)
+        earlier = {entry.file: joined.get(entry.file) for entry in part.entries}
         for entry in part.entries:
-            known = joined.get(entry.file)
-            joined[entry.file] = _joined(part, known, entry, earlier.get(entry.file)) if known else entry
+            file = entry.file
+            if entry.id is not None and is_packed(part.path):  # a photograph's rows may run on into the next file
+                file = packed.setdefault((entry.id, file.rpartition("/")[2]), file)
+            known = joined.get(file)
+            joined[file] = _joined(part, known, entry, earlier[entry.file]) if known else entry
     files = defaultdict(list)
     for entry in joined.values():
         files[entry.id].append(entry.file)
     shared = [f"{id} ({some(names, 2)})" for id, names in files.items() if id is not None and len(names) > 1]
     remedy = "Give each its own id, or name only the annotation files that belong together."
     require(not shared, f"One id stands for two files: {some(shared, 3)}. {remedy}")
-    return list(joined.values())
+    # An `id` column may as well number the captions, or start again in each file.
+    aliases = {(entry.file, entry.alias) for part in captioned for entry in part.entries if entry.alias is not None}
+    if len({file for file, _ in aliases}) == len({alias for _, alias in aliases}) == len(aliases):
+        return list(joined.values())
+    return [replace(entry, alias=None) for entry in joined.values()]
 
 
 def words(caption: str) -> str:

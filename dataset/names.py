@@ -18,6 +18,8 @@ _SPLITS = {
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "development", "eval"), "val"),
     **dict.fromkeys(("test", "testing", "testdev"), "test"),
 }
+_JUNK = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
+_UPLOAD = re.compile(r"[0-9a-f]{8}-(?=.)")  # what Label Studio puts before an uploaded file's name
 _MOST_FOLDERS = 32  # the last parts of a path that are compared
 _COCO_NAME = re.compile(r"(?i:coco_[a-z]+20\d\d_)(\d{12})(?:\.\w+)?$")
 _COCO_NUMBER = re.compile(r"(?<!\d)(\d{12})(?:\.\w+)?$")
@@ -27,7 +29,7 @@ _COCO_NUMBER = re.compile(r"(?<!\d)(\d{12})(?:\.\w+)?$")
 def split_named(word: str) -> str | None:
     """The split that a cell or a folder's whole name stands for: `Validation`, `train2017`, `test_images`."""
     letters = re.sub(r"20\d\d|[\s_.-]", "", folded(word))
-    return _SPLITS.get(re.sub(r"^images|(?:images|imgs|set|split)$", "", letters))
+    return _SPLITS.get(re.sub(r"^images|(?:images|imgs|set|split|ids|files|list|data)$", "", letters))
 
 
 def split_in(name: str) -> str | None:
@@ -48,6 +50,10 @@ def is_photograph(name: str) -> bool:
     return bool(stem) and suffix.lower() in PHOTOGRAPH_SUFFIXES
 
 
+def is_junk(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.lower() in _JUNK
+
+
 def without_suffix(name: str) -> str:
     return name.rpartition(".")[0] if is_photograph(name) else name
 
@@ -60,7 +66,9 @@ def folded(name: str) -> str:
 def tidy(name: str) -> str:
     """A name as people and spreadsheets write it, as a POSIX path."""
     name = name.strip().replace("\\", "/")
-    if "://" in name:
+    if "/local-files/?d=" in name:  # Label Studio's address for a file on its own disk
+        name = unquote(name.partition("?d=")[2])
+    elif "://" in name:
         name = unquote(re.split(r"[?#]", name.partition("://")[2])[0])
     if "/" in name:
         return "/".join(part for part in name.split("/") if part not in ("", "."))
@@ -89,6 +97,7 @@ def match_names(
     """
     index, tidied = _Index(files, ids), [tidy(str(name)) for name in names]
     uses = Counter(ending for name in set(tidied) for ending in _endings(name))
+    uses.update(f"/{_uploaded(name)}" for name in set(tidied) if _is_upload(name))
     return [index.exact.get(name) or index.find(path, uses) for name, path in zip(names, tidied, strict=True)]
 
 
@@ -111,6 +120,10 @@ class _Index:
         for folder, ending in zip(name.split("/"), _endings(name)[1:], strict=False):
             foreign = folded(folder) not in self._folders or ("/" in ending and ending in self.exact)
             if foreign and uses[ending] == 1 and (rows := self._ending_in(ending)):
+                return rows
+        if uses[f"/{_uploaded(name)}"] <= 1:  # two uploads of one name may be two photographs
+            rows = self._by_upload.get(_uploaded(name), [])
+            if rows := [row for row in rows if _is_upload(name) != _is_upload(self.files[row])]:
                 return rows
         # COCO 2017 renamed the photographs of 2014 after their ids.
         rows = self._by_number.get(int(match[1]), []) if (match := _COCO_NUMBER.search(name)) else []
@@ -139,6 +152,10 @@ class _Index:
         return _grouped((coco_id(stem) or whole_number(stem), row) for row, stem in enumerate(stems))
 
     @cached_property
+    def _by_upload(self) -> dict[str, list[int]]:
+        return _grouped((_uploaded(file), row) for row, file in enumerate(self.files))
+
+    @cached_property
     def _folders(self) -> set[str]:
         return {folded(folder) for file in self.files for folder in file.split("/")[:-1]}
 
@@ -147,6 +164,17 @@ def id_key(id: object) -> int | str:
     """Equal for the spellings of one id."""
     number = whole_number(id)
     return str(id) if number is None else number
+
+
+def _is_upload(name: str) -> bool:
+    return bool(_UPLOAD.match(name.rpartition("/")[2]))
+
+
+def _uploaded(name: str) -> str:
+    """Equal for a file's name and the one that Label Studio gives it, which also loses spaces and brackets."""
+    base = name.rpartition("/")[2]
+    original = base[9:] if _UPLOAD.match(base) else base
+    return re.sub(r"[^-\w.]", "", folded(original).replace(" ", "_"))
 
 
 def _endings(path: str) -> list[str]:

@@ -1,112 +1,158 @@
-"""Reads a file by the format that fits it, and checks the records as every format needs."""
+"""The one reader of annotations, references and predictions."""
 
 import os
 import posixpath
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path, PurePath
-from typing import Any
+from pathlib import Path
+from typing import TypeVar
 
-from ..core import limits
-from ..core.errors import CapError, require, some
-from .entries import Annotations, Entry, Note, Part, Record, counted
+from ..core.errors import require
+from .entries import Annotations, Columns, Item, Note, Part, Record
 from .folders import below
-from .formats import FORMATS
+from .formats import FORMATS, coco, karpathy
 from .merging import merge
-from .names import coco_id, split_in, split_named, split_of_folder, tidy, whole_number
+from .names import split_in, split_of_folder, whole_number
+from .parsing.checks import checked_caption, collect
+from .parsing.columns import MissingColumn, plain
 from .parsing.file import AnnotationFile, Fit, Format
-from .settings import DEFAULTS, ReadSettings
+from .settings import COLUMN_FLAGS, DEFAULTS, ReadSettings
 from .splits import decide_splits
 
-_WORD = re.compile(r"[^\W_]")
-_BROKEN = re.compile(r"[\x00\ud800-\udfff]")  # JSON can spell these, but neither UTF-8 nor HDF5 can hold them
-_LONGEST_NAME = 1024
+T = TypeVar("T")
+
+_PREDICTED = re.compile("pred|hyp|generat|candidate|output")
 
 
 def read_annotations(paths: Sequence[Path], settings: ReadSettings = DEFAULTS) -> Annotations:
     """Reads caption files and split lists, in any mix of formats, into one entry a photograph."""
-    paths = list(dict.fromkeys(map(Path, paths)))
-    require(paths, "No annotation file was named. Name at least one.")
-    base = Path(os.path.commonpath([os.path.abspath(path.parent) for path in paths]))
-    parts = [read_part(AnnotationFile(path, settings), base) for path in paths]
-    return decide_splits(parts, merge(parts))
+    reader = Reader(settings)
+    annotations = reader.annotations(paths)
+    reader.finish()
+    return annotations
 
 
 def format_of(file: AnnotationFile) -> tuple[Fit, Format]:
     return max(((format.fit(file), format) for format in FORMATS), key=lambda pair: pair[0])
 
 
-def read_part(file: AnnotationFile, base: Path) -> Part:
-    """Reads one file. Its name, and its folders below `base`, may say which split it holds."""
-    path, (fit, format) = file.path, format_of(file)
-    require(file.sample, f"{path}: the file is empty. Check that it was saved or downloaded whole.")
-    require(fit, f"{path}: not text, JSON or xlsx. Unpack it, or save it as CSV or xlsx.")
-    place = below(path, base) or path.name
-    part = collect(path, format.NAME, format.read(file), posixpath.dirname(place))
-    require(part.entries, f"{path}: names no images. Is it the right file?")
-    if file.warning:
-        part = replace(part, notices=(*part.notices, f"{path.name} was {file.warning}"))
-    if any(entry.split for entry in part.entries):
-        return part
-    uncaptioned = not any(entry.captions for entry in part.entries)
-    return replace(part, hint=split_in(path.stem) or split_of_folder(place) or ("test" if uncaptioned else None))
+class Reader:
+    """Reads the files of one command. A column flag applies to those that have the column, and one of them must."""
+
+    def __init__(self, settings: ReadSettings = DEFAULTS) -> None:
+        self.settings = settings
+        self._notices: list[str] = []
+        self._lacking: dict[tuple[str, str], MissingColumn] = {}
+        self._found: set[tuple[str, str]] = set()
+
+    def annotations(self, paths: Sequence[Path]) -> Annotations:
+        paths = list(dict.fromkeys(map(Path, paths)))
+        require(paths, "No annotation file was named. Name at least one.")
+        base = Path(os.path.commonpath([os.path.abspath(path.parent) for path in paths]))
+        parts = [self.part(path, base) for path in paths]
+        annotations = decide_splits(parts, merge(parts))
+        self._notices += annotations.notices
+        return annotations
+
+    def predictions(self, path: Path) -> list[tuple[int | str, str]]:
+        """Each image's id or name with its caption, in the file's order, with any repeats and empty captions."""
+        pairs = []
+        for record in self.records(path, predictions=True):
+            place = f"{path}, {record.where}"
+            id = None if self.settings.image_column else whole_number(record.id)
+            name = whole_number(record.name) if isinstance(record.name, float) else record.name
+            named = isinstance(name, int | str | os.PathLike) and not isinstance(name, bool) and str(name).strip()
+            require(named or id is not None, f"{place}: {record.name!r:.60} names no image. Give its id or file name.")
+            image = id if id is not None else name if isinstance(name, int) else str(name)
+            require(record.captions is not None, f"{path}: holds names but no captions. Is it the right file?")
+            for caption in record.captions or [""]:
+                require(caption is not None, f'{place}: no caption. Give one string, or "" for none.')
+                pairs.append((image, checked_caption(caption, Path(path), record.where)))
+        return pairs
+
+    def records(self, path: Path, *, predictions: bool = False) -> list[Record]:
+        """A file's records as it gives them, unchecked."""
+
+        def read(file: AnnotationFile, format: Format, items: Iterator[Item]) -> list[Record]:
+            mistaken = predictions and format in (coco, karpathy)
+            require(not mistaken, f"{path}: these are annotations, not predictions. Give them as --references.")
+            records, notes = [], []
+            for item in items:
+                if isinstance(item, Record):
+                    records.append(item)
+                elif isinstance(item, Note):
+                    notes.append(f"{file.path.name}: {item.text}")
+                elif not file.settings.caption_column and any(_PREDICTED.search(plain(n)) for n in item.unused):
+                    raise MissingColumn(path, [*item.captions, *item.unused], "caption_column")
+            self._notices += notes + _warnings(file)
+            return records
+
+        return self._read(path, read, COLUMN_FLAGS)
+
+    def part(self, path: Path, base: Path, *, searching: bool = False) -> Part:
+        """Reads one file. Its name, and its folders below `base`, may say which split it holds.
+
+        While `searching` a folder, the flags for names and captions choose the file, and it may turn out empty.
+        """
+        place = below(path, base) or path.name
+
+        def read(file: AnnotationFile, format: Format, items: Iterator[Item]) -> Part:
+            part = collect(path, format.NAME, items, posixpath.dirname(place))
+            return replace(part, notices=(*part.notices, *_warnings(file)), encoding=file.encoding)
+
+        part = self._read(path, read, ("split_column", "group_column") if searching else COLUMN_FLAGS)
+        require(part.entries or searching, f"{path}: names no images with captions. Is it the right file?")
+        if any(entry.split for entry in part.entries):
+            return part
+        uncaptioned = not any(entry.captions for entry in part.entries)
+        return replace(part, hint=split_in(path.stem) or split_of_folder(place) or ("test" if uncaptioned else None))
+
+    def finish(self) -> list[str]:
+        """Refuses a column flag that fitted no file. Returns what the user should know about the files."""
+        for column, error in self._lacking.items():
+            if column not in self._found:
+                raise error
+        return list(dict.fromkeys(self._notices))
+
+    def _read(
+        self, path: Path, use: Callable[[AnnotationFile, Format, Iterator[Item]], T], optional: Collection[str]
+    ) -> T:
+        """Leaves out, one by one, the names in the `optional` flags that this file has no column for."""
+        file = AnnotationFile(path, self.settings)
+        require(file.sample, f"{path}: the file is empty. Check that it was saved or downloaded whole.")
+        errors: dict[str, MissingColumn] = {}
+        while True:
+            fit, format = format_of(file)
+            require(fit, f"{path}: not text, JSON, xlsx, Parquet or tar. Unpack it, or save it as CSV or xlsx.")
+            try:
+                return use(file, format, self._items(file, format))
+            except MissingColumn as error:
+                if (
+                    error.name is None
+                    or error.setting not in optional
+                    or error.setting not in file.settings.column_flags
+                ):
+                    raise errors.get(error.setting, error) from None
+                errors.setdefault(error.setting, error)
+                self._lacking.setdefault((error.setting, error.name), error)
+                names = file.settings.column_flags[error.setting].split(",")
+                rest = [name for name in names if name != error.name] if error.name in names else []
+                file.settings = file.settings.naming(**{error.setting: ",".join(rest) or None})
+
+    def _items(self, file: AnnotationFile, format: Format) -> Iterator[Item]:
+        """The format's items. One without columns cannot honour a column flag, though a split list need not."""
+        flags, has_columns, has_captions = file.settings.column_flags, False, False
+        for item in format.read(file):
+            has_columns |= isinstance(item, Columns)
+            has_captions |= isinstance(item, Record) and item.captions is not None
+            yield item
+        for setting, given in flags.items():
+            if has_captions and not has_columns:
+                raise MissingColumn(file.path, [], setting, given)
+            if has_columns and (has_captions or setting != "caption_column"):
+                self._found |= {(setting, name) for name in (given, *given.split(","))}
 
 
-def collect(path: Path, format: str, items: Iterable[Record | Note], home: str = "") -> Part:
-    """Checks a format's records and gathers each photograph's. `home` is the file's folder within the data set."""
-    firsts: dict[tuple[str, ...], Record] = {}
-    captions: dict[tuple[str, ...], list[str]] = defaultdict(list)
-    notes, wordless = [], []
-    for item in items:
-        if isinstance(item, Note):
-            notes.append(item.text)
-            continue
-        key = tuple(_text(path, item, value) for value in (item.name, item.id, item.split, item.group))
-        firsts.setdefault(key, item)
-        for caption in item.captions or ():
-            text = checked_caption(caption, path, item.where)
-            if _WORD.search(text):
-                captions[key].append(text)
-            else:
-                wordless.append(item.where)
-    if wordless:
-        notes.append(f"dropped {counted(len(wordless), 'caption')} without words ({some(wordless, 3)}).")
-    entries = tuple(_entry(path, record, captions[key], home) for key, record in firsts.items())
-    is_list = all(record.captions is None for record in firsts.values())
-    return Part(path, format, entries, tuple(f"{path.name}: {note}" for note in notes), is_list)
-
-
-def checked_caption(caption: Any, path: Path, where: str) -> str:
-    if caption is None or caption != caption:  # pandas writes an empty cell as NaN
-        return ""
-    if not isinstance(caption, str):
-        raise CapError(f"{path}, {where}: the caption {caption!r:.40} is not text. Put it in quotes or remove it.")
-    if len(caption) > limits.MAX_CAPTION_CHARACTERS:
-        raise CapError(
-            f"{path}, {where}: a caption of {len(caption):,} characters, over the limit of "
-            f"{limits.MAX_CAPTION_CHARACTERS:,}. Shorten it, or look for a stray quotation mark."
-        )
-    return caption if caption.isprintable() else _BROKEN.sub("\ufffd", caption)
-
-
-def _entry(path: Path, record: Record, captions: list[str], home: str) -> Entry:
-    place = f"{path}, {record.where}"
-    name, split, group = (_text(path, record, value) for value in (record.name, record.split, record.group))
-    name = record.name.as_posix() if isinstance(record.name, PurePath) else tidy(name)
-    require(name, f"{place}: no file name. Fill it in or remove the record.")
-    if len(name) > _LONGEST_NAME or _BROKEN.search(name) or "\n" in name:
-        raise CapError(f"{place}: {name!r:.60} cannot be a file name. Look for a stray quotation mark.")
-    require(not split or split_named(split), f"{place}: unknown split {split!r:.40}. Write train, val or test.")
-    # Hugging Face's names start from the metadata's own folder: `train/` and `test/` may each have a `1.jpg`.
-    if home and (path.stem.lower() == "metadata" or isinstance(record.name, PurePath)):
-        name = posixpath.normpath(f"{home}/{name}")
-    id = whole_number(record.id)
-    return Entry(name, coco_id(name) if id is None else id, split_named(split), tuple(captions), group or None, name)
-
-
-def _text(path: Path, record: Record, value: Any) -> str:
-    if isinstance(value, list | dict):
-        raise CapError(f"{path}, {record.where}: a name, id, split or group is a list or an object. Give one value.")
-    return "" if value is None or value != value else str(value).strip()
+def _warnings(file: AnnotationFile) -> list[str]:
+    return [f"{file.path.name} was {file.warning}"] if file.warning else []

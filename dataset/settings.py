@@ -1,20 +1,52 @@
-"""The flags of every command that reads annotations."""
+"""The flags of every command that reads annotations or predictions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
+from ..core.errors import CapError, require
 from ..core.settings import Settings, setting
+
+COLUMN_FLAGS = ("image_column", "caption_column", "split_column", "group_column")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReadSettings(Settings):
+    encoding: str | None = setting(None, "The code page of text that is not Unicode, such as cp1254. Default: cp1252.")
     image_column: str | None = setting(None, "The column or JSON key of file names or ids.")
     caption_column: str | None = setting(None, "The column or JSON key of captions; several with commas.")
     split_column: str | None = setting(None, "The column or JSON key of train, val and test.")
     group_column: str | None = setting(None, "Rows that agree in this column stay in one split.")
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            "a".encode(self.encoding or "ascii")
+        except (LookupError, ValueError):
+            raise CapError(f"--encoding {self.encoding}: unknown. Write a name such as cp1254 or gbk.") from None
+
     @property
-    def names_columns(self) -> bool:
-        return any((self.image_column, self.caption_column, self.split_column, self.group_column))
+    def column_flags(self) -> dict[str, str]:
+        """Those that were given."""
+        return {name: getattr(self, name) for name in COLUMN_FLAGS if getattr(self, name)}
+
+    def naming(self, **columns: str | None) -> Self:
+        return replace(self, **columns)
+
+    def without(self, setting: str) -> Self:
+        return replace(self, **{setting: None})
 
 
-DEFAULTS = ReadSettings()
+@dataclass(frozen=True, kw_only=True)
+class DatasetSettings(ReadSettings):
+    """Adds what commands that make a store take."""
+
+    val_share: float | None = setting(None, "The share of images for val, if the data has none. Default: 0.05.", high=1)
+    test_share: float | None = setting(None, "The share for test, if the data has none. Default: 0.05.", high=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        held_out = (self.val_share or 0) + (self.test_share or 0)
+        require(held_out < 1, "--val-share and --test-share leave nothing to train on. Keep their sum below 1.")
+
+
+DEFAULTS = DatasetSettings()

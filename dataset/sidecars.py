@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from ..core.text.files import TextFile
 from .entries import Note, Record
 from .names import folded, is_photograph, without_suffix
+from .parsing.file import AnnotationFile
 
 _BOX = re.compile(r"\d+(?: +[\d.e-]+){4,}")  # YOLO keeps its labels in files of the same names
 
@@ -33,10 +34,11 @@ def _pairs(files: Sequence[str]) -> list[tuple[str, str]]:
     return [(file, text) for file, text in pairs if text]
 
 
-def read_sidecars(folder: Path, files: Sequence[str]) -> Iterator[Record | Note]:
+def read_sidecars(folder: Path, files: Sequence[str], encoding: str | None) -> Iterator[Record | Note]:
     warned = False
     for photograph, name in _pairs(files):
-        sidecar = TextFile(folder / name)
+        sidecar = TextFile(folder / name, encoding)
+        sidecar.remedy = AnnotationFile.remedy
         lines = [line.strip() for _, line in sidecar.lines()]
         yield Record(name, PurePosixPath(photograph), [line for line in lines if line and not _BOX.fullmatch(line)])
         if sidecar.warning and not warned:

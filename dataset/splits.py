@@ -9,7 +9,8 @@ from ..core.errors import CapError, require, some
 from ..core.files import digest
 from .entries import Annotations, Entry, Part, counted
 from .formats import karpathy
-from .names import coco_id, folded, match_names, split_of_folder, whole_number, without_suffix
+from .names import coco_id, folded, id_key, match_names, split_of_folder, without_suffix
+from .settings import DEFAULTS, DatasetSettings
 
 _SHARE = 0.05  # of val, and of test
 _FLICKR8K_LISTS = {"7da0a3a6093b", "cd71d17d0c06", "c5287ca59d6e"}  # digests of the official lists' sorted names
@@ -18,7 +19,12 @@ Splits = dict[str, str]  # by file
 
 
 def decide_splits(
-    parts: Sequence[Part], entries: list[Entry], present: Container[str] | None = None, *, stray_lists: bool = False
+    parts: Sequence[Part],
+    entries: list[Entry],
+    present: Container[str] | None = None,
+    settings: DatasetSettings = DEFAULTS,
+    *,
+    stray_lists: bool = False,
 ) -> Annotations:
     """The entries with the splits that the files state. Given the photographs `present`, also decides the others.
 
@@ -33,22 +39,38 @@ def decide_splits(
     complete = any(entry.split == "train" for part in lists for entry in part.entries)
     stating = [replace(part, hint=None) if complete else part for part in parts if not part.is_list] + lists
     stating = [part for part in stating if part.hint or any(entry.split for entry in part.entries)]
-    splits = _stated(stating)
-    if complete and (unlisted := [entry.file for entry in entries if entry.file not in splits]):
+    splits, sources = _stated(stating), _sources(stating)
+    unlisted = [entry.file for entry in entries if entry.file not in splits]
+    if complete and unlisted:
         notices.append(f"Left out {counted(len(unlisted), 'image')} that no split list names: {some(unlisted, 3)}.")
         entries = [entry for entry in entries if entry.file in splits]
     elif lists:
-        splits = {entry.file: "train" for entry in entries} | splits
+        splits |= dict.fromkeys(unlisted, "train")
     if present is not None:
-        splits |= _by_folders([entry for entry in entries if entry.file not in splits], present)
-        captioned = [entry for entry in entries if entry.captions or splits.get(entry.file) == "test"]
+        if by_folders := _by_folders([entry for entry in entries if entry.file not in splits], present):
+            splits |= by_folders
+            sources.append("the photographs' folders")
         if any(entry.captions for entry in entries):
-            splits |= _by_hash(captioned, _by_groups(captioned, splits), present, notices)
+            usable = [entry for entry in entries if entry.captions or splits.get(entry.file) == "test"]
+            stated = _by_groups(usable, splits)
+            splits |= _by_hash(usable, stated, present, settings, notices)
+            if not stated or any(splits[file] != split for file, split in stated.items()):
+                sources.append(f"a hash of the {_basis(usable)}")
         else:
             splits = {entry.file: "test" for entry in entries} | splits
     official = {part.path for part in parts if _is_karpathys(part)}
+    is_karpathys = bool(stating) and all(part.path in official for part in stating)
     entries = [replace(entry, split=splits.get(entry.file)) for entry in entries]
-    return Annotations(entries, bool(stating) and all(part.path in official for part in stating), notices)
+    return Annotations(entries, is_karpathys and not (settings.val_share or settings.test_share), notices, sources)
+
+
+def _sources(parts: list[Part]) -> list[str]:
+    files = defaultdict(list)
+    for part in parts:
+        column = part.columns.split if part.columns else ""
+        how = "the name or folder of " if part.hint else f'"{column}" in ' if column else ""
+        files[how].append(part.path.name)
+    return [how + some(names) for how, names in files.items()]
 
 
 def _is_karpathys(part: Part) -> bool:
@@ -60,11 +82,14 @@ def _is_karpathys(part: Part) -> bool:
 def _resolved(part: Part, entries: list[Entry], notices: list[str]) -> Part:
     """A list with the captioned images that it names, under their names there."""
     names, files = [entry.file for entry in part.entries], [entry.file for entry in entries]
-    ids = [entry.id for entry in entries]
-    if set(ids).isdisjoint({coco_id(name) or whole_number(name) for name in names} - {None}):
+    ids = [entry.key for entry in entries]
+    if set(ids).isdisjoint(coco_id(name) or id_key(name) for name in names):
         ids = []  # then its numbers are file names, as Flickr30k's are
+    matches = match_names([coco_id(name) or name for name in names], files, ids)
+    if not any(matches) and all(entry.alias is not None for entry in part.entries):
+        matches = match_names([str(entry.alias) for entry in part.entries], files)
     found, unknown = [], []
-    for entry, rows in zip(part.entries, match_names([coco_id(n) or n for n in names], files, ids), strict=True):
+    for entry, rows in zip(part.entries, matches, strict=True):
         meant = [files[row] for row in rows]
         meant = [file for file in meant if split_of_folder(file) == entry.split] or meant
         if len(meant) > 1:
@@ -107,38 +132,57 @@ def _by_groups(entries: list[Entry], splits: Splits) -> Splits:
     return own | {entry.file: split for entry in entries for split in groups.get(entry.group, ())}
 
 
-def _by_hash(entries: list[Entry], stated: Splits, present: Container[str], notices: list[str]) -> Splits:
+def _by_hash(
+    entries: list[Entry], stated: Splits, present: Container[str], settings: DatasetSettings, notices: list[str]
+) -> Splits:
     """Sets the splits that are missing, and makes sure that training has something to validate on."""
-    if len(stated) == len(entries) and "val" in stated.values():
+    val, test = _shares(set(stated.values()), settings)
+    if len(stated) == len(entries) and not val and not test:
         return stated
     keys = (f"group {entry.group}" if entry.group else folded(without_suffix(entry.written)) for entry in entries)
     place = {entry.file: _fraction(key) for entry, key in zip(entries, keys, strict=True)}
-    basis = "groups" if any(entry.group for entry in entries) else "file names"
     splits = dict.fromkeys(place, "train") | stated
-
-    def usable(split: str) -> set[float]:
-        return {at for file, at in place.items() if splits[file] == split and file in present}
-
-    if not stated:
-        splits = {file: "val" if at < _SHARE else "test" if at < 2 * _SHARE else "train" for file, at in place.items()}
-        notices.append(f"The data has no split, so its {basis} decide: 90% train, 5% val, 5% test.")
-        if len(usable("train")) < (1 if usable("val") else 2):  # too few to spare any
-            splits = dict.fromkeys(place, "train")
-    elif unsplit := [file for file in place if file not in stated]:
-        notices.append(f"{counted(len(unsplit), 'image')} without a split went to train: {some(unsplit, 3)}.")
-    if "val" in stated.values():
-        return splits
     train = [file for file in place if splits[file] == "train"]
-    carved = [file for file in train if place[file] < _SHARE]
-    if stated and carved and max(usable("train"), default=0) >= _SHARE:
-        splits |= dict.fromkeys(carved, "val")
-        notices.append(f"The data has no val split, so 5% of train, chosen by {basis}, became val.")
-    if not usable("val") and len(usable("train")) > 1:
-        lowest = min(usable("train"))
+    if stated and (unsplit := [file for file in place if file not in stated]):
+        notices.append(f"{counted(len(unsplit), 'image')} without a split went to train: {some(unsplit, 3)}.")
+
+    drawn = {file: "val" if place[file] < val else "test" for file in train if place[file] < val + test}
+    left = {place[file] for file in train if file in present and file not in drawn}
+    has_val = any(split == "val" and file in present for file, split in drawn.items())
+    if len(left) < (2 if val and not has_val else 1):  # too few to spare any
+        drawn, has_val = {}, False
+        left = {place[file] for file in train if file in present}
+    basis = _basis(entries)
+    if not stated:
+        shares = f"{100 * (1 - val - test):g}% train, {100 * val:g}% val, {100 * test:g}% test"
+        flags = "--val-share and --test-share change that."
+        notices.append(f"The data has no split, so its {basis} decide: about {shares}. {flags}")
+    for split, share in (("val", val), ("test", test)):
+        if stated and split in drawn.values():
+            notices.append(
+                f"The data has no {split} split, so {100 * share:g}% of train, chosen by {basis}, became {split}."
+            )
+    if val and not has_val and len(left) > 1:
+        lowest = min(left)
         lent = [file for file in train if place[file] == lowest]
-        splits |= dict.fromkeys(lent, "val")
+        drawn |= dict.fromkeys(lent, "val")
         notices.append(f"Nothing fell to val, so it takes {some(lent, 3)} from train until it has images of its own.")
-    return splits
+    return splits | drawn
+
+
+def _shares(stated: set[str], settings: DatasetSettings) -> tuple[float, float]:
+    """How much of train goes to val and to test. The data's own split is never drawn again."""
+    for split, share in (("val", settings.val_share), ("test", settings.test_share)):
+        problem = f"--{split}-share: the data has a {split} split of its own, which is kept. Leave the flag out."
+        require(share is None or split not in stated, problem)
+    usual_val, usual_test = 0 if "val" in stated else _SHARE, 0 if stated else _SHARE
+    val = usual_val if settings.val_share is None else settings.val_share
+    test = usual_test if settings.test_share is None else settings.test_share
+    return val, test
+
+
+def _basis(entries: list[Entry]) -> str:
+    return "groups" if any(entry.group for entry in entries) else "file names"
 
 
 def _fraction(key: str) -> float:

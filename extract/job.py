@@ -18,6 +18,7 @@ from ..core.store import FeatureStore
 from ..core.store.index import FeatureSet, Index, SkippedImage, shard_folder
 from ..core.store.shards import ShardReader
 from ..dataset.dataset import Dataset, find_dataset
+from ..dataset.packed import is_packed
 from ..vision.backbones import load_backbone
 from ..vision.detectors import load_detector
 from ..vision.networks import Network
@@ -112,7 +113,7 @@ def _begin(
         require_choice("--preset", preset, PRESETS)
     settings, folder = ExtractSettings(**{**PRESETS.get(preset or "", {}), **options}), Path(dataset)
     require(
-        folder.is_dir() or (annotations and settings.images),
+        folder.is_dir() or (is_packed(folder) and folder.exists()) or (annotations and settings.images),
         f"{folder}: no such folder. Name the folder with your photographs and captions, or run `cap download`.",
     )
     found = find_dataset(
@@ -122,7 +123,11 @@ def _begin(
         images=settings.images,
         limit=settings.limit,
     )
-    return Path(out or Path("data") / f"{folder.resolve().name}.h5"), found, settings
+    return (
+        Path(out or Path("data") / f"{folder.stem if folder.is_file() else folder.resolve().name}.h5"),
+        found,
+        settings,
+    )
 
 
 def _plan(path: Path, dataset: Dataset, old: Index | None, settings: ExtractSettings) -> Plan:

@@ -7,7 +7,7 @@ from typing import Any
 from ..core.device import PRECISIONS
 from ..core.settings import setting
 from ..core.store.codecs import COMPRESSIONS
-from ..dataset import ReadSettings
+from ..dataset import DatasetSettings
 
 PRESETS: dict[str, dict[str, Any]] = {
     "laptop": {"backbone": "timm:resnet50.a1_in1k", "image_size": 224, "detector": "detr", "detector_size": 320},
@@ -15,7 +15,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class StoreSettings(ReadSettings):
+class StoreSettings(DatasetSettings):
     """What extracting and importing share."""
 
     shard_size: int | None = setting(None, "Images in a shard. Default: 256, or enough for 200 shards.", low=1)

@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Generator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -14,6 +14,7 @@ from PIL import Image, ImageOps
 
 from ..core import limits
 from ..core.errors import CapError
+from ..dataset.packed import open_photograph, stat_photograph
 
 Photograph = str | Path | bytes | IO[bytes] | np.ndarray | Image.Image
 
@@ -49,8 +50,8 @@ def load_image(source: Photograph) -> Image.Image:
 def check_image(path: str | Path) -> str | None:
     """Why `load_image` would fail, as far as the file's two ends show; None if it looks sound."""
     try:
-        with _opened(path) as image, open(path, "rb") as file:
-            file.seek(max(os.path.getsize(path) - 64, 0))
+        with _opened(path) as image, open_photograph(path) as file:
+            file.seek(max(file.seek(0, io.SEEK_END) - 64, 0))
             if _END_MARKS.get(image.format or "", b"") not in file.read():
                 image.load()  # phones append videos to whole photographs, so only decoding can tell
             return None
@@ -74,15 +75,18 @@ def _opened(source: Photograph) -> Generator[Image.Image]:
         raise UnreadableImage(name, _reason(error)) from error
 
 
-def _open(source: Photograph) -> AbstractContextManager[Image.Image]:
-    if isinstance(source, Image.Image):
-        return nullcontext(source)
-    if isinstance(source, np.ndarray):
-        return Image.fromarray(source)
-    if isinstance(source, str | os.PathLike) and not Path(source).stat().st_size:  # which pipes and devices lack too
-        raise _Refused("the file is empty")
-    file = io.BytesIO(source) if isinstance(source, bytes | bytearray | memoryview) else source
-    return Image.open(file, formats=_formats())
+@contextmanager
+def _open(source: Photograph) -> Generator[Image.Image]:
+    if isinstance(source, Image.Image | np.ndarray):
+        yield source if isinstance(source, Image.Image) else Image.fromarray(source)
+    elif isinstance(source, str | os.PathLike):
+        if not stat_photograph(source).st_size:  # which pipes and devices lack too
+            raise _Refused("the file is empty")
+        with open_photograph(source) as file:
+            yield Image.open(file, formats=_formats())
+    else:
+        file = io.BytesIO(source) if isinstance(source, bytes | bytearray | memoryview) else source
+        yield Image.open(file, formats=_formats())
 
 
 @cache
@@ -101,8 +105,8 @@ def _reason(error: Exception) -> str:
             return "not a photograph in a known format (for HEIC, pip install pillow-heif)"
         case FileNotFoundError():
             return "no such file"
-        case OSError(errno=int(code)):
-            return f"cannot be read ({os.strerror(code)})"
+        case OSError(strerror=str(cause)):
+            return f"cannot be read ({cause})"
         case Image.DecompressionBombError():
             return "over the decoder's limit on pixels"
         case MemoryError():

@@ -11,6 +11,7 @@ from ..core.errors import require
 from ..core.store import FeatureStore
 from ..core.store.index import FeatureSet
 from ..core.store.provenance import Provenance
+from ..dataset.packed import photograph_exists
 from .backbones import Backbone
 from .images import load_image
 from .networks import resize
@@ -31,7 +32,7 @@ class StoreBackbone:
         """`images` overrides the folder that the store remembers."""
         self._root, self._files = Path(images or store.index.photographs or ""), store.index.files
         require(
-            (self._root / self._files[0]).is_file(),
+            photograph_exists(self._root / self._files[0]),
             f"{self._root / self._files[0]}: not there, and a tuned backbone reads the photographs. "
             "Name their folder with --images.",
         )

@@ -5,7 +5,6 @@ import json
 import re
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,21 +14,27 @@ from ..errors import CapError, require, some
 
 # With more code pages allowed, chardet misreads ordinary French.
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-_WESTERN = "Windows-1252"
+_WESTERN = "Windows-1252"  # what chardet calls all text that is not Unicode, and ASCII
+_BLOCK = 64 << 20
 
 
-def detect_encoding(data: bytes) -> str:
+def detect_encoding(data: bytes, code_page: str | None = None) -> str:
+    """Unicode shows itself. Other text is taken to be in `code_page`, or else Windows-1252."""
     import chardet
 
-    return chardet.detect(data, max_bytes=len(data) or 1, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+    encoding = chardet.detect(data, max_bytes=len(data) or 1, include_encodings=_ENCODINGS)["encoding"]
+    return code_page if code_page and encoding in (_WESTERN, None) else encoding or "utf-8"
 
 
 class TextFile:
     """A file that can be read several times, even if it is a pipe."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = Path(path)
-        self.warning: str | None = None  # once read: that its encoding may be another
+    remedy = "Save it as UTF-8."
+
+    def __init__(self, path: Path, code_page: str | None = None) -> None:
+        self.path, self.code_page = Path(path), code_page
+        self.encoding: str | None = None  # once it has been read as text
+        self.warning: str | None = None  # that the encoding may be another
         self._piped: bytes | None = None
 
     @contextmanager
@@ -38,7 +43,8 @@ class TextFile:
         try:
             if self._piped is None and not self.path.is_file():
                 with open(self.path, "rb") as pipe:
-                    self._piped = pipe.read(limits.MAX_ANNOTATION_BYTES + 1)
+                    self._piped = pipe.read(limits.MAX_PACKED_BYTES)
+                    require(not pipe.read(1), f"{self.path}: too long for a pipe. Save it as a file.")
             with open(self.path, "rb") if self._piped is None else io.BytesIO(self._piped) as file:
                 yield file
         except FileNotFoundError:
@@ -46,21 +52,24 @@ class TextFile:
         except OSError as error:
             raise CapError(f"{self.path}: cannot be read ({error.strerror}). Check its permissions.") from error
 
-    @cached_property
-    def encoding(self) -> str:
+    def _detect(self) -> str:
         most = limits.MAX_ANNOTATION_BYTES
         with self.open() as file:
             require(file.seek(0, io.SEEK_END) <= most, f"{self.path}: over the limit of {size(most)}. Divide it.")
             file.seek(0)
-            data = file.read()
-        encoding = detect_encoding(data)
-        if encoding == _WESTERN and not data.isascii():
-            self.warning = f"read as {_WESTERN}: {_accented_words(data)}. If that is misspelt, save it as UTF-8."
-        return encoding
+            data = file.read(_BLOCK)
+            while data.isascii() and b"\0" not in data and (block := file.read(_BLOCK)):  # ASCII tells nothing
+                data = block
+        self.encoding = detect_encoding(data, self.code_page)
+        if self.encoding == _WESTERN and data.isascii():
+            self.encoding = "utf-8"
+        elif self.encoding == _WESTERN and not self.code_page:
+            self.warning = f"read as {_WESTERN}, with words such as {_accented_words(data)}. Misspelt? {self.remedy}"
+        return self.encoding
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """Each line with its number. Whatever ended it in the file, it ends with `\\n`."""
-        encoding, number = self.encoding, 0
+        encoding, number = self.encoding or self._detect(), 0
         with self.open() as file:
             try:
                 for number, line in enumerate(io.TextIOWrapper(file, encoding), 1):
@@ -70,7 +79,7 @@ class TextFile:
                     yield number, line
             except UnicodeDecodeError as error:
                 number += error.object.count(b"\n", 0, error.start) + 1
-                raise self.error(f"line {number}", f"not {encoding} text. Save the file as UTF-8.") from None
+                raise self.error(f"line {number}", f"not {encoding} text. {self.remedy}") from None
 
     def text(self) -> str:
         return "".join(line for _, line in self.lines())
@@ -96,7 +105,7 @@ def parse_json(text: str, path: Path, line: int = 1, **hooks: Any) -> Any:
     """Parses `text`, which starts at `line` of `path`. `hooks` are those of `json.loads`."""
     require(text and not text.isspace(), f"{path}: the file is empty. Check that it was saved or downloaded whole.")
     try:
-        value = json.loads(text.rstrip("\n"), strict=False, **hooks)
+        value = json.loads(text, strict=False, **hooks)
         if text.count("[") + text.count("{") <= limits.MAX_JSON_DEPTH or _depth(value) <= limits.MAX_JSON_DEPTH:
             return value
     except json.JSONDecodeError as error:

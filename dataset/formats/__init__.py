@@ -1,7 +1,33 @@
 """One file for each annotation format. Each has what `Format` asks for, and a place in `FORMATS`."""
 
 from ..parsing.file import Format
-from . import coco, json_records, karpathy, lines, lists, paragraphs, tables, workbook
+from . import (
+    coco,
+    json_records,
+    karpathy,
+    label_studio,
+    lines,
+    lists,
+    llava,
+    paragraphs,
+    parquet,
+    tables,
+    webdataset,
+    workbook,
+)
 
 # The format that fits a file best reads it. Of equal ones, the first.
-FORMATS: list[Format] = [karpathy, coco, paragraphs, lists, json_records, workbook, lines, tables]
+FORMATS: list[Format] = [
+    parquet,
+    webdataset,
+    workbook,
+    karpathy,
+    label_studio,
+    llava,
+    coco,
+    paragraphs,
+    lists,
+    json_records,
+    lines,
+    tables,
+]

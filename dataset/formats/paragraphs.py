@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..entries import Record
+from ..entries import Columns, Item, Record
 from ..parsing.file import AnnotationFile, Fit
 
 NAME: str = "the paragraph set's JSON"
@@ -10,10 +10,11 @@ NAME: str = "the paragraph set's JSON"
 
 def fit(file: AnnotationFile) -> Fit:
     fits = file.sample.startswith("[") and all(map(file.has, ("url", "image_id", "paragraph")))
-    return Fit.YES if fits and not file.settings.names_columns else Fit.NO
+    return Fit.YES if fits and not file.settings.column_flags else Fit.NO
 
 
-def read(file: AnnotationFile) -> Iterator[Record]:
+def read(file: AnnotationFile) -> Iterator[Item]:
+    yield Columns("url", ("paragraph",), id="image_id")
     for number, record in enumerate(file.objects(file.json(), "the list"), 1):
         name = str(record.get("url") or "").rpartition("/")[2] or record.get("image_id")
         yield Record(f"record {number}", name, [record.get("paragraph")], id=record.get("image_id"))

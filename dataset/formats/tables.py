@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import chain, islice, tee
 
 from ...core.errors import require
-from ..entries import Record
+from ..entries import Item
 from ..names import SUFFIX_PATTERN
 from ..parsing.file import AnnotationFile, Fit
 from ..parsing.rows import FIRST_ROWS, Layout, find_layout, read_rows
@@ -19,7 +19,7 @@ def fit(file: AnnotationFile) -> Fit:
     return _layout(file)[1].fit if file.is_text else Fit.NO
 
 
-def read(file: AnnotationFile) -> Iterator[Record]:
+def read(file: AnnotationFile) -> Iterator[Item]:
     delimiter, layout = _layout(file)
     require(layout.header, f"{file.path}: no captions found. docs/datasets.md lists the formats that are read.")
     return read_rows(file.path, layout, _rows(file.lines(), delimiter), delimiter)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...core.console import size
 from ...core.errors import CapError, require
-from ..entries import Note, Record
+from ..entries import Item, Note, Record
 from ..names import split_named
 from ..parsing.file import AnnotationFile, Fit
 from ..parsing.rows import FIRST_ROWS, find_layout, read_rows
@@ -24,7 +24,7 @@ def fit(file: AnnotationFile) -> Fit:
     return Fit.MAYBE if file.head.startswith(b"PK\x03\x04") and "xl/work" in file.sample else Fit.NO
 
 
-def read(file: AnnotationFile) -> Iterator[Record | Note]:
+def read(file: AnnotationFile) -> Iterator[Item]:
     sheets = _sheets(file)
     layouts = {
         title: find_layout([row for _, row in rows[:FIRST_ROWS]], file.settings) for title, rows in sheets.items()
@@ -36,8 +36,10 @@ def read(file: AnnotationFile) -> Iterator[Record | Note]:
             yield Note(f"sheet {title} has no file names with captions.")
             continue
         split = split_named(title) if len(sheets) > 1 else None
-        for record in read_rows(f"{file.path}, sheet {title}", layouts[title], sheets[title]):
-            yield record._replace(where=f"sheet {title}, {record.where}", split=record.split or split)
+        for item in read_rows(f"{file.path}, sheet {title}", layouts[title], sheets[title]):
+            if isinstance(item, Record):
+                item = item._replace(where=f"sheet {title}, {item.where}", split=item.split or split)
+            yield item
 
 
 def _sheets(file: AnnotationFile) -> dict[str, list[tuple[int, list[str]]]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from ...core.text.files import TextFile, detect_encoding, parse_json
-from ..entries import Note, Record
+from ..entries import Item
 from ..settings import ReadSettings
 
 _WINDOW = 1 << 16
@@ -19,8 +19,8 @@ _JSON = re.compile(r"""(?:(?:```|//|#)[^\n]*+\s++)*+(\{\s*["'}]|\[\s*(?:[\[{\]"]
 
 class Fit(IntEnum):
     NO = 0
-    NEAR = 1  # read only if the user names the file, which mostly shows what it lacks
-    MAYBE = 2  # read if no other file has the captions
+    NEAR = 1  # reading it will mostly show what it lacks
+    MAYBE = 2  # in a folder, it is passed over if reading it fails or other files have the captions
     YES = 3
 
 
@@ -33,18 +33,20 @@ class Format(Protocol):
         """How well the file's start fits. It is called for every file of a folder, so it reads no further."""
         ...
 
-    def read(self, file: "AnnotationFile") -> Iterator[Record | Note]: ...
+    def read(self, file: "AnnotationFile") -> Iterator[Item]: ...
 
 
 class AnnotationFile(TextFile):
+    remedy = "Name the code page with --encoding, such as cp1250 or cp1254, or save the file as UTF-8."
+
     def __init__(self, path: Path, settings: ReadSettings) -> None:
-        super().__init__(path)
+        super().__init__(path, settings.encoding)
         self.settings = settings
         with self.open() as file:
             self.head = file.read(_WINDOW)
             file.seek(max(file.seek(0, io.SEEK_END) // 4 * 4 - _WINDOW, len(self.head)))
             tail = file.read()
-        sample = (self.head + tail).decode(detect_encoding(self.head), "replace")
+        sample = (self.head + tail).decode(detect_encoding(self.head, self.code_page), "replace")
         sample = re.sub(r"\r\n?", "\n", sample).lstrip("\ufeff").lstrip().rstrip("\x00\x1a")
         json = _JSON.match(sample)
         self.sample = sample[json.start(1) :] if json else sample  # the file's start and its end

@@ -1,20 +1,26 @@
 """Rows of cells to records, for text tables and workbooks alike."""
 
-import ast
-import json
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 
-from ...core import limits
 from ...core.errors import CapError
-from ..entries import Record
+from ..entries import Columns, Record
 from ..names import is_photograph
 from ..settings import ReadSettings
-from .columns import Columns, Row, caption_columns, choose_columns, image_column, plain, prose_columns
+from .cells import is_sentence
+from .columns import (
+    Row,
+    caption_columns,
+    choose_columns,
+    image_column,
+    is_question,
+    lists_splits,
+    plain,
+    prose_columns,
+    records_of,
+)
 from .file import Fit
 
 FIRST_ROWS = 60  # those in which the header is looked for, and by which columns are judged
@@ -47,7 +53,11 @@ def find_layout(rows: Sequence[list[str]], settings: ReadSettings) -> Layout:
     for each in headers:
         if caption_columns(each.header, settings) and image_column(each.header, each.rows, settings):
             return each
+        if lists_splits(each.header, each.rows, settings):
+            return each
     headers = [each for each in headers if sum(bool(cell.strip()) for cell in each.written) > 1]
+    if first is None and all(map(_is_named_caption, rows[:3] or [[]])):  # names without extensions
+        first, headers, settings = 0, [], settings.naming(image_column=settings.image_column or "column 1")
     if first is None:
         named = [each for each in headers[:10] if image_column(each.header, [], settings)]
         return replace((named or headers or [layout(Fit.NEAR, 0, [])])[0], fit=Fit.NEAR)
@@ -57,9 +67,15 @@ def find_layout(rows: Sequence[list[str]], settings: ReadSettings) -> Layout:
         guess = layout(Fit.NEAR, first, [""] * max(min(map(_width, rows[first:])), _width(rows[first]), 2))
     image = image_column(guess.header, guess.rows, settings)
     prose = [name for name in prose_columns(guess.header, guess.rows) if name != image]
-    if not image or not prose or settings.caption_column:
+    if not image or not prose:
         return replace(guess, fit=Fit.NEAR)
-    return replace(guess, fit=Fit.MAYBE, settings=replace(settings, caption_column=None if prose[1:] else prose[0]))
+    if len(prose) == 1 and not settings.caption_column and not is_question(prose[0]):
+        settings = settings.naming(caption_column=prose[0])
+    return replace(guess, fit=Fit.MAYBE, settings=settings)
+
+
+def _is_named_caption(row: list[str]) -> bool:
+    return len(row) > 1 and len(row[0].split()) == 1 and any(map(is_sentence, row[1:]))
 
 
 def _width(row: list[str]) -> int:
@@ -69,9 +85,9 @@ def _width(row: list[str]) -> int:
 
 def read_rows(
     place: object, layout: Layout, rows: Iterable[tuple[int, list[str]]], delimiter: str | None = None
-) -> Iterator[Record]:
+) -> Iterator[Record | Columns]:
     """Takes all numbered rows. With a `delimiter`, captions that it cut apart are joined again."""
-    columns = choose_columns(place, layout.header, layout.rows, layout.settings)
+    yield (columns := choose_columns(place, layout.header, layout.rows, layout.settings))
     counter = next((name for name in layout.header if plain(name).endswith("number")), "")
     for number, cells in islice(rows, layout.start, None):
         where = f"line {number}" if delimiter else f"row {number}"
@@ -79,16 +95,17 @@ def read_rows(
             continue
         if delimiter:
             cells = _mended(f"{place}, {where}", cells, layout, columns, delimiter)
-        row = dict(zip(layout.header, map(str.strip, cells), strict=False))
-        record = columns.record(where, row)
-        if re.fullmatch(r"\d(?:[.,]\d+)?E\+\d+", record.name or ""):
-            problem = f"a spreadsheet rounded the name to {record.name}. Format the column as text and retype it."
+        row = dict.fromkeys(columns.captions, "") | dict(zip(layout.header, map(_typed, cells), strict=False))
+        name = row.get(columns.image, "")
+        if re.fullmatch(r"\d(?:[.,]\d+)?E\+\d+", name):
+            problem = f"a spreadsheet rounded the name to {name}. Format the column as text and retype it."
             raise CapError(f"{place}, {where}: {problem}")
-        captions = [caption for cell in record.captions or () if cell for caption in _captions(cell)]
-        # Kaggle's Flickr30k table lacks the delimiter between one caption and its number.
-        captions = captions or re.findall(r"(?s)^\d+\s+(.+)", row.get(counter, ""))
-        if captions or record.name:
-            yield record._replace(captions=captions or [""])
+        for record in records_of(columns, where, row):
+            captions = list(filter(None, record.captions or ()))
+            # Kaggle's Flickr30k table lacks the delimiter between one caption and its number.
+            captions = captions or re.findall(r"(?s)^\d+\s+(.+)", row.get(counter, ""))
+            if captions or name:
+                yield record._replace(captions=captions or [""]) if columns.captions else record
 
 
 def _mended(place: str, cells: list[str], layout: Layout, columns: Columns, delimiter: str) -> list[str]:
@@ -102,7 +119,7 @@ def _mended(place: str, cells: list[str], layout: Layout, columns: Columns, deli
         cells = cells[:-1]
     if len(cells) <= width or (len(cells) <= len(header) and not cells[width].startswith(" ")):
         return cells
-    start = header.index(columns.captions[-1])
+    start = header.index(columns.captions[-1]) if columns.captions else width
     end = start + len(cells) - width + 1
     mended = [*cells[:start], delimiter.join(cells[start:end]), *cells[end:]]
     known = (columns.image, columns.split, columns.id, *columns.captions)
@@ -112,13 +129,9 @@ def _mended(place: str, cells: list[str], layout: Layout, columns: Columns, deli
     return mended
 
 
-def _captions(cell: str) -> list[str]:
-    """One caption, or the several of a list that pandas or Hugging Face wrote into a cell."""
-    if cell.startswith(('["', "['")) and cell.endswith("]") and len(cell) <= 10 * limits.MAX_CAPTION_CHARACTERS:
-        for parse in (json.loads, ast.literal_eval):
-            with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError), warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                value = parse(cell)
-                if isinstance(value, list) and all(isinstance(item, str) for item in value):
-                    return value
-    return ["" if cell in _SPREADSHEET_ERRORS else cell]
+def _typed(cell: str) -> str:
+    """A cell without what spreadsheets add: an error value, or the apostrophe that keeps text from being a formula."""
+    cell = cell.strip()
+    if cell.startswith("'") and cell[1:].lstrip().startswith(("=", "+", "-", "@")):
+        return cell[1:].lstrip()
+    return "" if cell in _SPREADSHEET_ERRORS else cell

@@ -1,14 +1,16 @@
 """Checksums of the photographs, which tell a replaced one from one that was only copied or touched."""
 
+import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ...core.console import Progress
-from ...core.files import checksum, write_bytes
+from ...core.files import write_bytes
 from ...core.prefetch import cores, prefetched
 from ...dataset import Entry
+from ...dataset.packed import open_photograph, stat_photograph
 
 _FILES_A_TASK = 64
 
@@ -28,7 +30,8 @@ class Checksums:
         def measure(start: int) -> dict[str, list[str]]:
             return {file: self._measure(root, file) for file in files[start : start + _FILES_A_TASK]}
 
-        threads = min(16, 2 * cores())
+        in_parquet = any(".parquet/" in file for file in files)  # which is cheap to read only in order
+        threads = 1 if in_parquet else min(16, 2 * cores())
         with Progress("checking photographs", len(files)) as progress:
             for found in prefetched(measure, range(0, len(files), _FILES_A_TASK), threads=threads, ahead=2 * threads):
                 self._seen.update(found)
@@ -41,10 +44,13 @@ class Checksums:
 
     def _measure(self, root: Path, file: str) -> list[str]:
         try:
-            status = (root / file).stat()
+            status = stat_photograph(root / file)
             stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
             known = self._known.get(file)
-            return known if known and known[0] == stamp else [stamp, checksum(root / file)[:20]]
+            if known and known[0] == stamp:
+                return known
+            with open_photograph(root / file) as photograph:
+                return [stamp, hashlib.file_digest(photograph, "sha256").hexdigest()[:20]]
         except OSError:
             return ["", "unreadable"]
 

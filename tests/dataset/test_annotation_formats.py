@@ -261,7 +261,7 @@ REFUSED = {
     "the caption 3 is not text": coco([(1, "a.jpg")], [(1, 3)]),
     "objects, not captions": {"images": [{"id": 1, "file_name": "a"}], "annotations": [{"image_id": 1, "bbox": []}]},
     "put train, val or test in its name": "a.jpg\nb.jpg\n",
-    "not text, JSON or xlsx": b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1\x00\x00\x03",
+    "not text, JSON, xlsx": b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1\x00\x00\x03",
     "over the limit of 10,000": "image,caption\na.jpg," + "word " * 3000,
     "over the limit of 64": "[" * 100_000,
 }

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import random
+import re
 from contextlib import suppress
 
 import openpyxl
@@ -74,6 +75,7 @@ ONE_LINE = ("tokens", "lines")
 CHARACTERS = st.sampled_from("\"',;|\t\n #=\\[]{}\u2028\x85") | st.characters(exclude_categories=["C"])
 NOISE = st.lists(CHARACTERS, max_size=12).map("".join)
 CAPTIONS = st.builds(lambda before, after: f"{before}red ball{after}".strip(), NOISE, NOISE)
+CAPTIONS = CAPTIONS.filter(lambda caption: not re.match(r"'\s*[-=+@]", caption))  # a spreadsheet's escape
 NAMES = st.sampled_from(["a.jpg", "B.PNG", "007.jpg", "Café 猫.jpg", "x_1-2.webp"])
 DATA = st.dictionaries(NAMES, st.lists(CAPTIONS, min_size=1, max_size=3), min_size=1, max_size=4)
 

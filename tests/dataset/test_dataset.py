@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from cap.core.errors import CapError
-from cap.dataset import Entry, ReadSettings, Skipped
+from cap.dataset import DatasetSettings, Entry, Skipped
 from cap.dataset.dataset import find_dataset, list_photographs
 
 TEXT = "A dog runs on grass."
@@ -100,7 +100,7 @@ def test_coco_takes_the_files_of_its_photographs_year(make):
     found = [(image.id, image.split, len(image.captions)) for image in dataset.images]
     assert found == [(3, "test", 0), (1, "train", 1), (2, "val", 1)]
     assert not dataset.karpathy
-    assert said(dataset, "Not using captions_val2014.json")
+    assert said(dataset, "Passed over annotations/captions_val2014.json")
 
 
 def test_cocos_ids_do_not_claim_flickrs_numbers(make):
@@ -318,7 +318,7 @@ def test_small_sets_can_train_and_validate(make):
 
 def test_groups_stay_together(make):
     rows = "image,caption,product\n" + "".join(f"{index}.jpg,{TEXT},P{index // 4}\n" for index in range(400))
-    options = {"settings": ReadSettings(group_column="product"), "need_photographs": False}
+    options = {"settings": DatasetSettings(group_column="product"), "need_photographs": False}
     images = find_dataset(make({"captions.csv": rows}), **options).images
     assert len({(image.group, image.split) for image in images}) == 100
     assert {image.split for image in images} == {"train", "val", "test"}

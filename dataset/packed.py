@@ -1,0 +1,223 @@
+"""Photographs inside tar and Parquet files, read in place.
+
+Each has an ordinary path that goes on through its file: `00000.tar/12.jpg`, or in Parquet, with the column and the
+row, `train.parquet/image/000012/cat.jpg`. `open_photograph` opens these and plain files alike.
+"""
+
+import errno
+import hashlib
+import io
+import os
+import re
+import stat
+import tarfile
+import threading
+from bisect import bisect_right
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+from ..core import limits
+from ..core.console import size
+from ..core.errors import CapError, require
+from .names import is_junk, is_photograph, tidy
+
+_ROWS_A_BATCH = 16
+_WINDOW_BYTES = 32 << 20  # of rows that were read last, for threads that ask slightly out of order
+_PARQUET_MEMBER = re.compile(r"([^/]+)/(\d+)(?:\.jpg|/[^/]+)")
+
+
+def is_packed(path: str | Path) -> bool:
+    return str(path).lower().endswith((".tar", ".parquet"))
+
+
+def container_of(path: str | Path) -> Path | None:
+    """The tar or Parquet file that a photograph lies in, if any."""
+    if not re.search(r"(?i)\.(tar|parquet)[/\\]", str(path)):
+        return None
+    return next((parent for parent in Path(path).parents if is_packed(parent) and parent.is_file()), None)
+
+
+def photograph_exists(path: str | Path) -> bool:
+    """Whether the file that holds a photograph is there."""
+    return os.path.isfile(container_of(path) or path)
+
+
+def stat_photograph(path: str | Path) -> os.stat_result:
+    """The size and dates of the file that holds a photograph."""
+    return os.stat(container_of(path) or path)
+
+
+def open_photograph(path: str | Path) -> io.BufferedReader | io.BytesIO:
+    """Opens a photograph wherever it lies. Fails as `open` does. Parquet is cheapest in the order of its listing."""
+    container = container_of(path)
+    if container is None:
+        if not stat.S_ISREG(os.stat(path).st_mode):  # opening a pipe would wait for ever
+            raise OSError(errno.EINVAL, "not a file", str(path))
+        return open(path, "rb")
+    member = Path(path).relative_to(container).as_posix()
+    try:
+        read = _parquet_member if container.suffix.lower() == ".parquet" else tar_member
+        return io.BytesIO(read(container, member))
+    except LookupError:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path)) from None
+    except CapError as error:
+        raise OSError(errno.EIO, str(error), str(path)) from error
+
+
+def list_packed(path: Path) -> list[str]:
+    """The photographs in a tar or Parquet file."""
+    if path.suffix.lower() == ".tar":
+        return sorted(filter(is_photograph, tar_index(path)))
+    return [name for column in photograph_columns(path) for name in dict.fromkeys(parquet_names(path, column)) if name]
+
+
+@contextmanager
+def reading(path: Path) -> Generator[None]:
+    """Words whatever tarfile or pyarrow raise."""
+    try:
+        yield
+    except (OSError, ValueError, EOFError, NotImplementedError, tarfile.TarError) as error:
+        cause = (str(error) or "damaged").splitlines()[0][:120]
+        remedy = "Fetch it again (from a git repository, with Git LFS), or move it out of the folder."
+        raise CapError(f"{path}: not a whole, uncompressed {path.suffix[1:]} file ({cause}). {remedy}") from error
+
+
+def _version(path: Path) -> tuple[int, ...]:
+    """Keeps what is remembered about a file from outliving a change to it, or a fork."""
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ino, os.getpid()
+
+
+def tar_index(path: Path) -> dict[str, tuple[int, int]]:
+    """Each file's offset and size."""
+    with reading(path):
+        return _tar_index(path, _version(path))
+
+
+@lru_cache(maxsize=8)
+def _tar_index(path: Path, version: tuple[int, ...]) -> dict[str, tuple[int, int]]:
+    index = {}
+    with tarfile.open(path, "r:") as archive:
+        for count, member in enumerate(archive):
+            require(count < limits.MAX_ARCHIVE_FILES, f"{path}: over {limits.MAX_ARCHIVE_FILES:,} files. Divide it.")
+            name = tidy(member.name)
+            if member.isreg() and not member.issparse() and not any(map(is_junk, name.split("/"))):
+                index[name] = member.offset_data, member.size
+        if archive.offset + tarfile.BLOCKSIZE > version[0]:  # tarfile takes a cut between two files for the end
+            raise EOFError("it is cut short")
+    return index
+
+
+def tar_member(path: Path, name: str) -> bytes:
+    offset, length = tar_index(path)[name]
+    require(length <= limits.MAX_PACKED_BYTES, f"{path}: {name} is over the limit of {size(limits.MAX_PACKED_BYTES)}.")
+    with open(path, "rb") as file:
+        file.seek(offset)
+        return file.read(length)
+
+
+def open_parquet(path: Path) -> Any:
+    from pyarrow import parquet
+
+    # With a buffer, pyarrow reads a page at a time, and not a whole row group.
+    return parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
+
+
+def parquet_rows(path: Path, columns: list[str], first_group: int = 0) -> Iterator[dict[str, Any]]:
+    with reading(path):
+        file = open_parquet(path)
+        for group in range(first_group, file.num_row_groups):
+            for batch in file.iter_batches(_ROWS_A_BATCH, [group], columns, use_threads=False):
+                yield from batch.to_pylist()
+
+
+def photograph_columns(path: Path) -> list[str]:
+    """The columns of Hugging Face's `Image` type, and those of bare bytes that are named like one."""
+    with reading(path):
+        schema = open_parquet(path).schema_arrow
+    bare = r"(?i)(image|img|photo|picture|jpe?g|png|webp)([_. ]?(bytes|data))?"
+    return [
+        field.name
+        for field in schema
+        if re.match(r"struct<.*\bbytes: (large_)?binary", str(field.type))
+        or (str(field.type).endswith("binary") and re.fullmatch(bare, field.name))
+        if not re.search("(?i)audio|video|pdf|/", field.name)
+    ]
+
+
+def parquet_names(path: Path, column: str) -> list[str | None]:
+    """Each row's photograph, or None where the row holds none. Rows that repeat one have the name of its first."""
+    with reading(path):
+        return _parquet_names(path, column, _version(path))
+
+
+@lru_cache(maxsize=256)  # listing a folder and reading its captions both ask
+def _parquet_names(path: Path, column: str, version: tuple[int, ...]) -> list[str | None]:
+    firsts: dict[tuple[str, bytes], str] = {}
+    names: list[str | None] = []
+    for number, row in enumerate(parquet_rows(path, [column])):
+        content, written = _content(row[column]), _written(row[column])
+        name = f"{column}/{number:06}/{written}" if is_photograph(written) else f"{column}/{number:06}.jpg"
+        names.append(firsts.setdefault((written, hashlib.sha1(content).digest()), name) if content else None)
+    return names
+
+
+def _content(cell: Any) -> bytes:
+    return (cell.get("bytes") if isinstance(cell, dict) else cell) or b""
+
+
+def _written(cell: Any) -> str:
+    return tidy(cell.get("path") or "").rpartition("/")[2] if isinstance(cell, dict) else ""
+
+
+def _parquet_member(path: Path, member: str) -> bytes:
+    match = _PARQUET_MEMBER.fullmatch(member)
+    if not match:
+        raise KeyError(member)
+    with _PARQUET_LOCK:
+        return _cursor(path, match[1], _version(path)).read(int(match[2]))
+
+
+class _Cursor:
+    """Reads a column of photographs forwards. Parquet can only be entered at the start of a row group."""
+
+    def __init__(self, path: Path, column: str) -> None:
+        self._path, self._column = path, column
+        with reading(path):
+            file = open_parquet(path).metadata
+        self._starts = [0, *accumulate(file.row_group(group).num_rows for group in range(file.num_row_groups))]
+        self._rows: Iterator[tuple[int, dict[str, Any]]] | None = None
+        self._next = self._held = 0
+        self._window: dict[int, bytes] = {}
+
+    def read(self, wanted: int) -> bytes:
+        if wanted in self._window:
+            return self._window[wanted]
+        group = bisect_right(self._starts, wanted) - 1
+        if self._rows is None or not self._starts[group] <= self._next <= wanted:
+            self._rows = enumerate(parquet_rows(self._path, [self._column], group), self._starts[group])
+        for number, row in self._rows:
+            self._next = number + 1
+            self._remember(number, _content(row[self._column]))
+            if number == wanted:
+                return self._window[number]
+        self._rows = None
+        raise KeyError(wanted)
+
+    def _remember(self, number: int, content: bytes) -> None:
+        self._held += len(content) - len(self._window.pop(number, b""))
+        self._window[number] = content
+        while self._held > _WINDOW_BYTES and len(self._window) > 1:
+            self._held -= len(self._window.pop(next(iter(self._window))))
+
+
+_PARQUET_LOCK = threading.Lock()
+
+
+@lru_cache(maxsize=2)  # threads straddle the end of one file and the start of the next
+def _cursor(path: Path, column: str, version: tuple[int, ...]) -> _Cursor:
+    return _Cursor(path, column)

@@ -1,0 +1,141 @@
+"""JSON of the shapes that people keep captions in, as flat rows."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Any
+
+from ...core.errors import require, some
+from ...core.text.files import parse_json
+from ..entries import Columns, Note, Record
+from ..names import is_photograph, split_named
+from ..settings import DEFAULTS, ReadSettings
+from .columns import caption_columns, choose_columns, image_column, records_of
+from .file import AnnotationFile
+
+Placed = tuple[str, dict[str, Any]]  # a row, after its place in the file
+_FIRST_ROWS = 1000  # those by which the keys are judged
+
+
+def read_placed(file: AnnotationFile, rows: Iterator[Placed]) -> Iterator[Record | Columns]:
+    """Chooses the columns by the first rows, and makes records of all."""
+    first = list(islice(rows, _FIRST_ROWS))
+    if first:
+        judged = [row for _, row in first]
+        yield (columns := choose_columns(file.path, list(dict.fromkeys(chain(*judged))), judged, file.settings))
+        for where, row in chain(first, rows):
+            yield from records_of(columns, where, row)
+
+
+def json_rows(file: AnnotationFile, notes: list[Note]) -> Iterator[Placed]:
+    """The objects of a JSON Lines file, one at a time, or the rows of a document. Adds to `notes` what it leaves."""
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(value := dict(pairs)) < len(pairs):  # `json` would keep the last one silently
+            twice = [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]
+            require(False, f"{file.path}: has the key {some(twice)} twice in one object. Keep one, with a list.")
+        return value
+
+    if re.match(r"\{.*\}[ \t]*\n\s*\{", file.sample):
+        lines = ((number, line.rstrip()) for number, line in file.lines() if line.strip())
+        values = ((f"line {number}", parse_json(line, file.path, number)) for number, line in lines)
+        found = ((where, row) for where, value in values for row in _line(value))
+    else:
+        rows = _rows(file.json(object_pairs_hook=unique), file.settings, notes)
+        found = ((f"record {number}", row) for number, row in enumerate(rows, 1))
+    for where, row in found:
+        if not isinstance(row, dict):
+            raise file.error(where, "not an object with a file name and a caption. Is it the right file?")
+        yield where, row
+
+
+def _line(value: Any) -> list[Any]:
+    keyed = isinstance(value, dict) and value and all(map(is_photograph, value))
+    return _by_name(value, DEFAULTS) if keyed else [value]
+
+
+def _rows(value: Any, settings: ReadSettings, notes: list[Note]) -> list[Any]:
+    if not isinstance(value, dict):
+        return value if isinstance(value, list) else [value]
+    groups = {key: each for key, each in value.items() if each and isinstance(each, list | dict)}
+    splits = [key for key in groups if split_named(key)]
+    tables = [key for key, each in groups.items() if _is_table(each, settings)]
+    if value and all(map(is_photograph, value)):
+        return _by_name(value, settings)
+    if splits and (len(splits) > 1 or len(tables) <= 1) and (len(splits) == len(groups) or len(groups) < 8):
+        used, rows = splits, [row for key in splits for row in _of_split(key, groups[key], settings, notes)]
+    elif tables:
+        used = [key for key in tables if _has_captions(groups[key], settings)] or tables
+        rows = _by_class({key: _rows(groups[key], settings, notes) for key in used}, settings)
+    elif _is_record(value, settings):
+        return _by_column(value) or [value]
+    else:
+        return _by_name(value, settings)
+    if left := [key for key in groups if key not in used]:
+        notes.append(Note(f"passed over the keys {some(left)}, which are neither captions nor train, val or test."))
+    return rows
+
+
+def _of_split(split: str, value: Any, settings: ReadSettings, notes: list[Note]) -> list[dict[str, Any]]:
+    rows = (row if isinstance(row, dict) else {"file_name": row} for row in _rows(value, settings, notes))
+    return [{"split": split} | row for row in rows]
+
+
+def _by_class(classes: dict[str, list[Any]], settings: ReadSettings) -> list[Any]:
+    """Where classes use the same file names, the class has to be the folder."""
+    rows = [(key, row) for key, members in classes.items() for row in members]
+    if len(classes) < 2 or not all(isinstance(row, dict) for _, row in rows):
+        return [row for _, row in rows]
+    column = image_column(list(rows[0][1]), [row for _, row in rows[:_FIRST_ROWS]], settings)
+    named = {(key, row[column]) for key, row in rows if isinstance(row.get(column), str)}
+    if len({name for _, name in named}) == len(named):
+        return [row for _, row in rows]
+    return [row | {column: f"{key}/{row.get(column)}"} for key, row in rows]
+
+
+def _by_name(value: dict[str, Any], settings: ReadSettings) -> list[dict[str, Any]]:
+    """Each key is a photograph's name or id. Its value is captions, an object, or the name of a split."""
+    if all(isinstance(each, str) and split_named(each) for each in value.values()):
+        return [{"file_name": name, "split": split} for name, split in value.items()]
+    rows = []
+    for name, each in value.items():
+        objects = each if isinstance(each, list) and each and all(isinstance(one, dict) for one in each) else [each]
+        for one in objects:
+            row = one if isinstance(one, dict) else {"caption": one}
+            named_inside = not is_photograph(name) and is_photograph(str(row.get(_image_key(row, settings))))
+            rows.append({"id": name} | row if named_inside else row | {"file_name": name})
+    return rows
+
+
+def _by_column(value: dict[str, Any]) -> list[dict[str, Any]]:
+    """The rows of an object of equally long columns, as pandas and Hugging Face write a table."""
+    columns = [list(each.values()) if isinstance(each, dict) else each for each in value.values()]
+    if not all(isinstance(column, list) and len(column) == len(columns[0]) for column in columns):
+        return []
+    return [dict(zip(value, cells, strict=True)) for cells in zip(*columns, strict=True)]
+
+
+def _image_key(row: dict[str, Any], settings: ReadSettings) -> str:
+    return image_column(list(row), [row], settings) or image_column(list(row), [row], DEFAULTS) or ""
+
+
+def _is_record(value: dict[str, Any], settings: ReadSettings) -> bool:
+    """As opposed to an object keyed by name, where one of many photographs may be called `photo`."""
+    if _image_key(value, settings):
+        return len(value) < 8 or bool(caption_columns(list(value), settings))
+    return "caption" in value
+
+
+def _is_table(value: Any, settings: ReadSettings) -> bool:
+    """Whether it is a list of records, or an object keyed by file name."""
+    if isinstance(value, dict):
+        return is_photograph(next(iter(value))) and not isinstance(next(iter(value.values())), int | float)
+    first = value[0]
+    if not isinstance(first, dict):
+        return False
+    return _image_key(first, settings) not in ("", "id") or len(value) > 100 or bool(settings.image_column)
+
+
+def _has_captions(table: Any, settings: ReadSettings) -> bool:
+    return isinstance(table, dict) or bool(caption_columns(list(table[0]), settings))
