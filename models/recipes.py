@@ -11,6 +11,7 @@ _PLAIN: dict[str, Any] = {
     "average": 0.0,
     "batch_size": 10,
     "length_penalty": 0.0,
+    "no_loop": 0,
 }
 
 HAN_PAPER = _PLAIN | {

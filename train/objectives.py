@@ -1,19 +1,22 @@
 """The two phases' losses. Each takes a batch and leaves its gradient with the optimiser."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.device import seeded
 from ..core.store.loader import Features
 from ..models.captions import Captions
 from ..models.decoder import Decoder
+from ..models.fast.graphs import Graphs, Stages, finish, has_fixed_shapes
 from ..models.fast.session import precision_scope
 from ..models.layers import cross_entropy
 from ..models.memory import Memory
-from ..models.search import Sampler, SearchState, sample
+from ..models.search import Sampler, SearchState, sampling_stages
 from ..trained.settings import TrainSettings
 from .data import Batch, Corpus
-from .graphs import Graphs
 from .optimiser import Optimiser
 from .rewards import Samples, find_reward
 
@@ -46,9 +49,13 @@ class Objective:
         self.model, self.corpus, self.settings, self.optimiser = model, corpus, settings, optimiser
         self.device = optimiser.buffer.device
         self.dense = self.device.type != "cpu"  # a GPU gains more from fixed shapes than from less padding
+        self.graphs = Graphs(self.device, capture=settings.fast != "none", undo=optimiser.buffer.zero_)
 
     def __call__(self, features: Features, batch: Batch) -> None:
         raise NotImplementedError
+
+    def _scope(self) -> AbstractContextManager[None]:
+        return precision_scope(self.device, self.settings.precision, self.settings.fast)
 
     def _start_learning(self) -> None:
         self.model.train()
@@ -59,17 +66,16 @@ class Objective:
 class CrossEntropy(Objective):
     metric = "loss"
 
-    def __init__(self, model: Decoder, corpus: Corpus, settings: TrainSettings, optimiser: Optimiser) -> None:
-        super().__init__(model, corpus, settings, optimiser)
-        capture = self.device.type == "cuda" and settings.fast != "none" and model.capturable and not model.backbone
-        self._learn = Graphs(self._gradient, optimiser.buffer) if capture else self._gradient
-
     def __call__(self, features: Features, batch: Batch) -> None:
         self._start_learning()
-        self._learn(features, self.corpus.captions(batch, dense=self.dense).to(self.device))
+        captions = self.corpus.captions(batch, dense=self.dense).to(self.device)
+        if has_fixed_shapes([self.model], self.device):
+            self.graphs.run("learn", self._learn, features, captions)
+        else:
+            self._learn(features, captions)
 
-    def _gradient(self, features: Features, captions: Captions) -> None:
-        with precision_scope(self.device, self.settings.precision, self.settings.fast):
+    def _learn(self, features: Features, captions: Captions) -> None:
+        with self._scope():
             loss = caption_loss(self.model, self.model.encode_images(features), captions, self.settings.label_smoothing)
         self.optimiser.backward(loss, loss)
 
@@ -82,40 +88,66 @@ class SelfCritical(Objective):
     def __init__(self, model: Decoder, corpus: Corpus, settings: TrainSettings, optimiser: Optimiser) -> None:
         super().__init__(model, corpus, settings, optimiser)
         self.reward = find_reward(settings.reward)(corpus)
+        self.sampler = Sampler(temperature=settings.scst_temperature)
+        self.fixed = has_fixed_shapes([model], self.device, corpus.max_words)
 
     def __call__(self, features: Features, batch: Batch) -> None:
-        settings, sampler = self.settings, Sampler(temperature=self.settings.scst_temperature)
-        if settings.scst_dropout:
+        settings = self.settings
+        self._start_sampling()
+        # A graph cannot hand its activations to another. So with fixed shapes, sampling and learning each encode
+        # the images, and one seed gives both the same dropout.
+        memory, seed = (None, int(torch.randint(1 << 62, ()))) if self.fixed else (self._encode(features), 0)
+        with seeded(self.device, seed) if self.fixed else nullcontext():
+            tokens, lengths, rewards = self._rewarded(memory, features, batch, settings.samples, self.sampler)
+        if settings.baseline == "greedy":
+            without_dropout = None if self.model.training else memory
+            self.model.eval()
+            baseline = self._rewarded(without_dropout, features, batch, 1, None)[2]
+        else:
+            baseline = (rewards.sum(axis=1, keepdims=True) - rewards) / (settings.samples - 1)
+        count = settings.samples * len(batch.everyone)
+        advantages, special = (rewards - baseline).ravel() / count, self.model.shapes.special
+        captions = Captions.of(tokens, lengths, advantages, dense=self.dense, rounded=True, special=special)
+        if self.fixed:
+            with seeded(self.device, seed):
+                self.graphs.run("learn", self._learn, features, captions.to(self.device))
+        else:
+            self._learn(features, captions.to(self.device), memory)
+        self.optimiser.metric.add_(float(rewards.sum()) / count)
+
+    def _start_sampling(self) -> None:
+        if self.settings.scst_dropout:
             self._start_learning()
         else:
             self.model.eval()
-        with precision_scope(self.device, settings.precision, settings.fast):
-            memory = self.model.encode_images(features)
-            tokens, lengths, rewards = self._rewarded(memory, features, batch, settings.samples, sampler)
-            if settings.baseline == "greedy":
-                baseline = self._greedy_rewards(features, memory, batch)
-            else:
-                baseline = (rewards.sum(axis=1, keepdims=True) - rewards) / (settings.samples - 1)
-            count = settings.samples * len(batch.everyone)
-            advantages, special = (rewards - baseline).ravel() / count, self.model.shapes.special
-            captions = Captions.of(tokens, lengths, advantages, dense=self.dense, rounded=True, special=special)
-            self._start_learning()
-            loss = caption_loss(self.model, memory, captions.to(self.device), 0.0, sampler.temperature)
-        # Through the loss, a number that is not finite reaches the metric that the loop checks.
-        self.optimiser.backward(loss, 0 * loss + rewards.sum() / count)
+
+    def _encode(self, features: Features) -> Memory:
+        with self._scope():
+            return self.model.encode_images(features)
+
+    def _learn(self, features: Features, captions: Captions, memory: Memory | None = None) -> None:
+        if memory is None:
+            self._start_sampling()
+            memory = self._encode(features)
+        self._start_learning()
+        with self._scope():
+            loss = caption_loss(self.model, memory, captions, 0.0, self.sampler.temperature)
+        self.optimiser.backward(loss, 0 * loss)  # so a loss that is not finite reaches the metric that the loop checks
 
     @torch.no_grad()
-    def _greedy_rewards(self, features: Features, memory: Memory, batch: Batch) -> np.ndarray:
-        if self.model.training:
-            memory = self.model.eval().encode_images(features)
-        return self._rewarded(memory, features, batch, 1, None)[2]
-
     def _rewarded(
-        self, memory: Memory, features: Features, batch: Batch, per_image: int, sampler: Sampler | None
+        self, memory: Memory | None, features: Features, batch: Batch, per_image: int, sampler: Sampler | None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Captions' tokens and lengths, and their rewards as [images, per_image]."""
-        with torch.no_grad():
-            written = sample(SearchState.of([self.model], [memory], per_image), self.corpus.max_words, sampler=sampler)
+
+        def stages(features: Features) -> Stages:
+            encoded = self._encode(features) if memory is None else memory
+            # A block of its own: before torch 2.11, autocast would reuse weights cast here, without their gradients.
+            with self._scope():
+                search = SearchState.of([self.model], [encoded], per_image)
+                yield from sampling_stages(search, self.corpus.max_words, sampler=sampler, fixed=self.fixed)
+
+        written = self.graphs.run_stages(sampler, stages, features) if self.fixed else finish(stages(features))
         tokens, lengths = written[0].cpu().numpy(), written[1].cpu().numpy()
         rewards = self.reward(Samples(self.corpus, tokens, lengths, np.repeat(batch.images, per_image), features))
         return tokens, lengths, rewards.reshape(-1, per_image)

@@ -13,6 +13,7 @@ from ..core.store import FeatureStore
 from ..core.text.files import read_text
 from ..models.decoder import Decoder
 from ..models.pyramid import LARGE
+from ..models.search.loops import unrepeated_run
 from ..trained.run import Run
 from ..trained.settings import TrainSettings
 from .data import Corpus
@@ -81,9 +82,12 @@ class Request:
         return all(found[name] == wanted[name] for name in wanted.keys() - open_ended)
 
     def _defaults(self, store: FeatureStore) -> dict[str, Any]:
-        images = len(store.captioned_rows("train"))
+        rows = store.captioned_rows("train")
+        images = len(rows)
         require(images, f"{store.path}: has no training images with captions. Extract a data set that has annotations.")
-        return asdict(TrainSettings()) | sized_defaults(images) | dict(self.decoder.defaults(images))
+        some_captions = [store.captions(row)[0] for row in rows[:: math.ceil(images / 2000)]]
+        fitted = {"no_loop": unrepeated_run(some_captions)}
+        return asdict(TrainSettings()) | fitted | sized_defaults(images) | dict(self.decoder.defaults(images))
 
     def _recipe_values(self, store: FeatureStore) -> dict[str, Any]:
         defaults = self._defaults(store)

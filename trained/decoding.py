@@ -1,8 +1,10 @@
 """From features to captions, with one trained model or an ensemble."""
 
+import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -20,12 +22,24 @@ from ..core.text.tokenizers import Tokenizer
 from ..core.text.vocabulary import Encoded
 from ..models.decoder import Decoder
 from ..models.derived import DerivedInput
+from ..models.fast.graphs import Graphs, Stages, finish, has_fixed_shapes
 from ..models.fast.session import precision_scope
-from ..models.memory import Memory
-from ..models.search import Hypothesis, Sampler, SearchState, beam_search, hypotheses, sample
+from ..models.search import (
+    Beams,
+    Hypothesis,
+    Rules,
+    Sampler,
+    SearchState,
+    Spelling,
+    beam_stages,
+    best_of_beams,
+    hypotheses,
+    sampling_stages,
+)
 from .settings import TrainSettings
 
 _CONSENSUS_TEMPERATURE = 0.7  # label smoothing spreads the plain distribution over every word
+_RULES = ("no_repeat", "no_loop", "prefix", "ban", "min_words")
 _ROWS = {"cpu": 160, "mps": 320, "cuda": 1280}  # beams or samples in a batch
 
 
@@ -36,7 +50,19 @@ class DecodeSettings(Settings):
         0.0, "Rank by log-probability over length to this power. Default: the run's.", high=4
     )
     max_words: int = setting(30, "The longest caption, in tokens. Default: the run's.", low=1, high=MAX_TOKENS)
+    min_words: int = setting(0, "End no caption before it has N words.", high=MAX_TOKENS)
+    prefix: str = setting("", "Begin every caption with these words. Default: none.")
+    ban: str = setting("", "Never write these words; separate them with commas. Default: none.")
     no_repeat: int = setting(0, "Write no run of N tokens twice.")
+    no_loop: int = setting(
+        0, "Write no run of N words twice, and no shorter one twice in a row; 0 allows loops. Default: the run's."
+    )
+    groups: int = setting(
+        1, "Diverse beam search: split the beam into N groups that avoid each other.", low=1, high=MAX_BEAM
+    )
+    diversity: float = setting(
+        0.5, "With --groups, what a word costs if an earlier group has just taken it.", high=1000
+    )
     sample: bool = setting(False, "Draw captions at random instead of searching.")
     temperature: float = setting(1.0, "Sample with this temperature.", low=0.01, high=100)
     top_k: int = setting(0, "Sample among the K likeliest words.")
@@ -47,10 +73,25 @@ class DecodeSettings(Settings):
     seed: int = setting(0, "For sampling.", high=2**32)
     captions: int = setting(1, "How many captions to give for each image, with their scores.", low=1, high=MAX_BEAM)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            self.min_words <= self.max_words,
+            f"--min-words {self.min_words}: is more than --max-words, which is {self.max_words}. Raise that too.",
+        )
+        require(
+            self.groups > 1 or self.diversity == DecodeSettings.diversity,
+            f"--diversity {self.diversity}: acts between groups of beams. Give --groups too, such as --groups 3.",
+        )
+        require(
+            self.groups == 1 or self.consensus or not self.sampler,
+            f"--groups {self.groups}: is for beam search, not for sampling. Leave out one of the two.",
+        )
+
     @classmethod
     def for_run(cls, training: TrainSettings, options: Mapping[str, Any]) -> Self:
         """`options`, over the defaults in a run's training settings."""
-        own = {name: getattr(training, name) for name in ("beam", "length_penalty", "max_words")}
+        own = {name: getattr(training, name) for name in ("beam", "length_penalty", "max_words", "no_loop")}
         return cls(**{**own, **options})
 
     @property
@@ -59,9 +100,15 @@ class DecodeSettings(Settings):
         return sampler if self.sample or sampler != Sampler() else None
 
     @property
+    def beams(self) -> Beams:
+        width = math.ceil(max(self.beam, self.captions) / self.groups)
+        penalties = {"length_penalty": self.length_penalty, "diversity": self.diversity}
+        return Beams(width=width, count=self.captions, groups=self.groups, **penalties)
+
+    @property
     def rows(self) -> int:
         """How many an image takes in a batch."""
-        return self.captions if self.sampler else max(self.beam, self.captions)
+        return self.captions if self.sampler else self.groups * self.beams.width
 
     def signature(self) -> str:
         """The beam, the longest caption, and every other setting that is not at its default."""
@@ -69,7 +116,14 @@ class DecodeSettings(Settings):
         named = {name for name in plain.names() if getattr(self, name) != getattr(plain, name)} | {"beam", "max_words"}
         if self.sampler and not self.consensus:
             named.remove("beam")
-        return "|".join(f"{name}:{getattr(self, name)}" for name in plain.names() if name in named)
+        if self.groups > 1:
+            named.add("diversity")
+        return "|".join(f"{name}:{_quoted(getattr(self, name))}" for name in plain.names() if name in named)
+
+
+def _quoted(value: object) -> object:
+    """The user's text, kept to one field of one line."""
+    return json.dumps(value, ensure_ascii=False).replace("|", r"\u007c") if isinstance(value, str) else value
 
 
 @dataclass(frozen=True)
@@ -100,6 +154,27 @@ class Ensemble:
     precision: str
     fast: str = "auto"
     frequencies: Cider | None = None  # of the training captions, for consensus
+    _rules: dict[tuple[Any, ...], Rules] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def _spelling(self) -> Spelling:
+        return Spelling(self.tokenizer)
+
+    @cached_property
+    def _graphs(self) -> Graphs:
+        return Graphs(self.device, capture=self.fast != "none")
+
+    def rules(self, settings: DecodeSettings) -> Rules:
+        """Refuses steering that this vocabulary cannot follow."""
+        flags = {name: getattr(settings, name) for name in _RULES}
+        if (key := tuple(flags.values())) not in self._rules:
+            self._rules[key] = Rules.of(self._spelling, self.device, **flags)
+        tokens = len(self._rules[key].prefix)
+        require(
+            tokens <= settings.max_words,
+            f"--prefix: takes {tokens} tokens, and --max-words is {settings.max_words}. Shorten it, or raise that.",
+        )
+        return self._rules[key]
 
     def batch_size(self, settings: DecodeSettings) -> int:
         most = _ROWS[self.device.type]
@@ -108,13 +183,14 @@ class Ensemble:
     @torch.no_grad()
     def decode(self, features: Sequence[Features], settings: DecodeSettings, *, batch: int = 0) -> list[list[Caption]]:
         """Takes each member's features; returns each image's captions, best first. `batch` varies the samples."""
-        decoders = [member.decoder for member in self.members]
         completed = [member.complete(each) for member, each in zip(self.members, features, strict=True)]
-        with precision_scope(self.device, self.precision, self.fast):
-            memories = [decoder.encode_images(each) for decoder, each in zip(decoders, completed, strict=True)]
-            with seeded(self.device, settings.seed, batch):
-                found = self._reranked(memories, settings) if settings.consensus else self._search(memories, settings)
-        usable = all(each and not any(math.isnan(one.score) for one in each) for each in found)
+        with seeded(self.device, settings.seed, batch):
+            found = self._reranked(completed, settings) if settings.consensus else self._search(completed, settings)
+        usable = all(each and all(math.isfinite(one.score) for one in each) for each in found)
+        require(
+            usable or not (settings.ban or settings.min_words),
+            "--ban, --min-words and the rules against repeats leave no word to write. Ease one of them.",
+        )
         require(usable, "The model's probabilities are not finite. Check its weights and the features.")
         return [[Caption(self.tokenizer.decode(one.tokens), one.score, one.tokens) for one in each] for each in found]
 
@@ -132,29 +208,43 @@ class Ensemble:
         found = {start: captions for share in ranks.gather(found) for start, captions in share.items()}
         return [captions for start in sorted(found) for captions in found[start]]
 
-    def _search(self, memories: Sequence[Memory], settings: DecodeSettings) -> list[list[Hypothesis]]:
-        decoders, rows = [member.decoder for member in self.members], settings.rows
-        if rows > 1 and not settings.sampler:
-            rules = {
-                "count": settings.captions,
-                "length_penalty": settings.length_penalty,
-                "no_repeat": settings.no_repeat,
-            }
-            return beam_search(SearchState.of(decoders, memories), settings.max_words, rows, **rules)
-        search = SearchState.of(decoders, memories, rows)
-        written = sample(search, settings.max_words, sampler=settings.sampler, no_repeat=settings.no_repeat)
-        found = hypotheses(*written, settings.length_penalty, search.special.end)
+    def _search(self, features: Sequence[Features], settings: DecodeSettings) -> list[list[Hypothesis]]:
+        decoders, rows, rules = [member.decoder for member in self.members], settings.rows, self.rules(settings)
+        searching, end = rows > 1 and not settings.sampler, self.tokenizer.special.end
+        fixed = has_fixed_shapes(decoders, self.device, settings.max_words) and not rules.on_text
+
+        def stages(*inputs: Features) -> Stages:
+            with precision_scope(self.device, self.precision, self.fast):
+                memories = [decoder.encode_images(each) for decoder, each in zip(decoders, inputs, strict=True)]
+                search = SearchState.of(decoders, memories, 1 if searching else rows)
+                if searching:
+                    yield from beam_stages(search, settings.max_words, settings.beams, rules, fixed=fixed)
+                else:
+                    yield from sampling_stages(
+                        search, settings.max_words, sampler=settings.sampler, rules=rules, fixed=fixed
+                    )
+
+        result = self._graphs.run_stages(settings, stages, *features) if fixed else finish(stages(*features))
+        if searching:
+            return best_of_beams(result, settings.beams, end)
+        tokens, lengths, scores = result
+        found = hypotheses(tokens, lengths, scores, settings.length_penalty, end)
         groups = (found[start : start + rows] for start in range(0, len(found), rows))
         return [sorted(group, key=lambda one: (not one.finished, -one.score)) for group in groups]
 
-    def _reranked(self, memories: Sequence[Memory], settings: DecodeSettings) -> list[list[Hypothesis]]:
+    def _reranked(self, features: Sequence[Features], settings: DecodeSettings) -> list[list[Hypothesis]]:
         """Each image's samples and beams, ranked by their CIDEr against one another, which becomes their score."""
         assert self.frequencies
         searching = replace(settings, consensus=0, sample=False, temperature=1.0, top_k=0, top_p=1.0)
-        beams = self._search(memories, replace(searching, captions=searching.rows))
+        beams = self._search(features, replace(searching, captions=min(searching.rows, MAX_BEAM)))
         sampling = settings if settings.sampler else replace(settings, temperature=_CONSENSUS_TEMPERATURE)
-        samples = self._search(memories, replace(sampling, consensus=0, captions=settings.consensus))
+        sampling = replace(
+            sampling, consensus=0, captions=settings.consensus, groups=1, diversity=DecodeSettings.diversity
+        )
+        samples = [[one for one in each if math.isfinite(one.score)] for each in self._search(features, sampling)]
         pools = [searched + sampled for searched, sampled in zip(beams, samples, strict=True)]
+        if not all(pools):
+            return pools
         ended = [[one.tokens + [self.tokenizer.special.end] * one.finished for one in pool] for pool in pools]
         flat = Encoded.of(tokens for pool in ended for tokens in pool)
         images = np.repeat(np.arange(len(pools)), [len(pool) for pool in pools])

@@ -106,4 +106,7 @@ def ensemble_of(
     frequencies = None
     if settings.consensus:
         frequencies = Cider.from_arrays(**first.references(), end=first.tokenizer.special.end)
-    return Ensemble(members, first.tokenizer, device, settings.precision_for(first, device), frequencies=frequencies)
+    precision = settings.precision_for(first, device)
+    ensemble = Ensemble(members, first.tokenizer, device, precision, frequencies=frequencies)
+    ensemble.rules(settings)  # a mistake in the steering should not wait for the first batch
+    return ensemble

@@ -55,6 +55,11 @@ class TrainSettings(Settings):
     length_penalty: float = setting(
         0.7, "Search ranks by log-probability over length to this power, in validation and afterwards.", high=4
     )
+    no_loop: int = setting(
+        0,
+        "Search writes no run of N words twice, and no shorter one twice in a row; 0 allows loops. "
+        "Default: the shortest run that the training captions hardly ever repeat.",
+    )
     seed: int = setting(0, "Seeds the initial weights, the order, dropout and sampling.", high=2**32)
     precision: str = setting("auto", "auto is bf16 where the hardware has it.", choices=PRECISIONS)
     device: str = setting("auto", "auto, cpu, mps, cuda or cuda:N.")

@@ -13,7 +13,19 @@ from torch import nn
 from cap.core.text.tokenizers import END, UNKNOWN
 from cap.models import Decoder, Memory, Shapes
 from cap.models.captions import Captions
-from cap.models.search import Sampler, SearchState, beam_search, hypotheses, sample
+from cap.models.fast.graphs import finish
+from cap.models.search import (
+    Beams,
+    Rules,
+    Sampler,
+    SearchState,
+    beam_search,
+    beam_stages,
+    best_of_beams,
+    hypotheses,
+    sample,
+    sampling_stages,
+)
 
 WORDS, LONGEST = 5, 4
 seeds = st.integers(0, 10_000)
@@ -73,7 +85,9 @@ def assert_found(found, expected):
 @given(seeds, st.integers(1, LONGEST), st.integers(1, 6), st.sampled_from([0, 0.7, 2]), st.integers(0, 3))
 def test_a_wide_beam_equals_exhaustive_search(seed, longest, count, penalty, no_repeat):
     table = tables(seed, 2)
-    found = beam_search(writer(table), longest, 200, count=count, length_penalty=penalty, no_repeat=no_repeat)
+    found = beam_search(
+        writer(table), longest, Beams(width=200, count=count, length_penalty=penalty), Rules(no_repeat=no_repeat)
+    )
     for own, logs in zip(found, logs_of(table), strict=True):
         assert_found(own, exhaustive(logs, longest, penalty, no_repeat)[:count])
         assert all(each.finished for each in own)
@@ -82,7 +96,7 @@ def test_a_wide_beam_equals_exhaustive_search(seed, longest, count, penalty, no_
 @given(seeds, st.integers(1, 4), st.sampled_from([0, 1]))
 def test_a_narrow_beam_equals_one_that_sorts_everything_and_never_stops_early(seed, beam, penalty):
     table = tables(seed)
-    found = beam_search(writer(table), LONGEST, beam, count=beam, length_penalty=penalty)
+    found = beam_search(writer(table), LONGEST, Beams(width=beam, count=beam, length_penalty=penalty))
     for own, logs in zip(found, logs_of(table), strict=True):
         going, ended = [[]], []
         for step in range(LONGEST + 1):
@@ -94,11 +108,42 @@ def test_a_narrow_beam_equals_one_that_sorts_everything_and_never_stops_early(se
         assert_found(own, sorted(ended, reverse=True)[:beam])
 
 
+@given(seeds, st.integers(1, 2), st.integers(2, 3), st.sampled_from([0.3, 2, 50]))
+def test_diverse_beams_equal_the_papers_algorithm(seed, width, groups, diversity):
+    table, longest = tables(seed, 2), LONGEST - 1
+    table[..., END] += 3
+    beams = Beams(width=width, count=groups, groups=groups, diversity=diversity)
+    for own, logs in zip(beam_search(writer(table), longest, beams), logs_of(table), strict=True):
+        going, ended = [[[]] for _ in range(groups)], [[] for _ in range(groups)]
+        for step in range(longest + 1):
+            taken = []
+            for group in range(groups):
+                longer = [[*each, word] for each in going[group] for word in [*range(2, WORDS), *[END] * (step > 0)]]
+                longer.sort(key=lambda each: diversity * taken.count(each[-1]) - log_chance(logs, each))
+                ended[group] += [(log_chance(logs, each), each[:-1]) for each in longer[:width] if each[-1] == END]
+                going[group] = [each for each in longer if each[-1] != END][:width]
+                taken += [each[-1] for each in going[group]]
+        ranks = sorted(
+            (rank, -score, x) for each in ended for rank, (score, x) in enumerate(sorted(each)[::-1][:groups])
+        )
+        distinct = {tuple(tokens): (-loss, tokens) for _, loss, tokens in ranks}
+        if distinct:
+            assert_found(own, sorted(list(distinct.values())[:groups], reverse=True))
+
+
+def test_a_strong_diversity_gives_each_group_its_own_first_word():
+    table = tables(6, 10)
+    table[:, 1:, END] += 20
+    table[:, 0, 2] += 30
+    beams = Beams(width=1, count=3, groups=3, diversity=99)
+    assert all(sorted(x.tokens[0] for x in own) == [2, 3, 4] for own in beam_search(writer(table), LONGEST, beams))
+
+
 @pytest.mark.parametrize("no_repeat", [0, 1, 2])
 def test_beam_one_equals_greedy(no_repeat):
     table = tables(0, 40)
-    greedy = hypotheses(*sample(writer(table), LONGEST, no_repeat=no_repeat), 0.0)
-    found = [own for (own,) in beam_search(writer(table), LONGEST, 1, no_repeat=no_repeat)]
+    greedy = hypotheses(*sample(writer(table), LONGEST, rules=Rules(no_repeat=no_repeat)), 0.0)
+    found = [own for (own,) in beam_search(writer(table), LONGEST, Beams(width=1), Rules(no_repeat=no_repeat))]
     assert_found(found, [(each.score, each.tokens) for each in greedy])
     assert [each.finished for each in found] == [each.finished for each in greedy]
 
@@ -106,7 +151,7 @@ def test_beam_one_equals_greedy(no_repeat):
 def test_a_model_that_never_ends_gives_its_best_unfinished_caption():
     table = tables(1)
     table[..., END] = -math.inf
-    for (own,), logs in zip(beam_search(writer(table), 3, 30), logs_of(table), strict=True):
+    for (own,), logs in zip(beam_search(writer(table), 3, Beams(width=30)), logs_of(table), strict=True):
         best = max((log_chance(logs, each), list(each)) for each in itertools.product(range(2, WORDS), repeat=3))
         assert_found([own], [best])
         assert not own.finished
@@ -115,7 +160,7 @@ def test_a_model_that_never_ends_gives_its_best_unfinished_caption():
 
 
 def every_search(table, **options):
-    found = [each for own in beam_search(writer(table), LONGEST, 4, count=4, **options) for each in own]
+    found = [each for own in beam_search(writer(table), LONGEST, Beams(width=4, count=4), **options) for each in own]
     for sampler in (None, Sampler(), Sampler(top_k=WORDS + 1), Sampler(top_p=0.5), Sampler(temperature=50)):
         found += hypotheses(*sample(writer(table, per_image=20), LONGEST, sampler=sampler, **options), 0.0)
     return found
@@ -132,13 +177,13 @@ def test_no_ngram_repeats(n):
     table = tables(3)
     table[..., 2] += 8
     assert any(repeats(each.tokens, n) for each in every_search(table))
-    assert not any(repeats(each.tokens, n) for each in every_search(table, no_repeat=n))
+    assert not any(repeats(each.tokens, n) for each in every_search(table, rules=Rules(no_repeat=n)))
 
 
 def test_an_ensemble_averages_probabilities():
     first, second = tables(4), tables(5)
     mean = np.log((np.exp(logs_of(first)) + np.exp(logs_of(second))) / 2)
-    for own, logs in zip(beam_search(writer(first, second), 3, 100, count=3), mean, strict=True):
+    for own, logs in zip(beam_search(writer(first, second), 3, Beams(width=100, count=3)), mean, strict=True):
         assert_found(own, exhaustive(logs, 3)[:3])
 
 
@@ -188,11 +233,37 @@ def test_a_batch_equals_its_images_one_at_a_time(make_case):
     def search(features):
         start = SearchState.of([model], [model.encode_images(features)])
         greedy = hypotheses(*sample(start, 6), 0.0)
-        return [[first, *own] for first, own in zip(greedy, beam_search(start, 6, 3, count=2), strict=True)]
+        return [
+            [first, *own] for first, own in zip(greedy, beam_search(start, 6, Beams(width=3, count=2)), strict=True)
+        ]
 
     for image, together in enumerate(search(case.features)):
         (alone,) = search(type(case.features)(**{k: v[image, None] for k, v in case.features.tensors().items()}))
         assert_found(together, [(each.score, each.tokens) for each in alone])
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_fixed_shapes_find_what_a_shrinking_batch_does(make_case, groups):
+    case = make_case()
+    model, rules = sharpened(case), Rules(no_repeat=2)
+    start, beams = (
+        SearchState.of([model], [model.encode_images(case.features)]),
+        Beams(width=2, count=2, groups=groups, diversity=1),
+    )
+    fixed = best_of_beams(finish(beam_stages(start, 11, beams, rules, fixed=True)), beams, END)
+    for own, expected in zip(fixed, beam_search(start, 11, beams, rules), strict=True):
+        assert_found(own, [(each.score, each.tokens) for each in expected])
+    greedy = finish(sampling_stages(start, 11, sampler=None, rules=rules, fixed=True))
+    torch.testing.assert_close(greedy, sample(start, 11, rules=rules))
+
+
+def test_fixed_shapes_read_no_value_back(make_case):
+    """Tensors on the meta device have no values, so whatever a graph could not hold raises."""
+    case = make_case().to(torch.device("meta"))
+    start = SearchState.of([case.model], [case.model.encode_images(case.features)])
+    *_, (_, beams) = beam_stages(start, 1, Beams(width=2), Rules(no_repeat=1), fixed=True)
+    *_, (_, samples) = sampling_stages(start, 1, sampler=Sampler(), fixed=True)
+    assert (beams[0].shape, samples[0].shape) == ((3, 1, 1, 1), (3, 2))
 
 
 @pytest.mark.gpu
@@ -203,6 +274,6 @@ def test_search_on_cuda_equals_the_cpu(make_case):
     for device in ("cpu", "cuda"):
         features = case.to(torch.device(device)).features
         start = SearchState.of([model], [model.encode_images(features)])
-        beams = beam_search(start, 12, 3, no_repeat=2)
-        found.append(hypotheses(*sample(start, 12, no_repeat=2), 0.0) + [own[0] for own in beams])
+        beams = beam_search(start, 12, Beams(width=3), Rules(no_repeat=2))
+        found.append(hypotheses(*sample(start, 12, rules=Rules(no_repeat=2)), 0.0) + [own[0] for own in beams])
     assert_found(found[1], [(each.score, each.tokens) for each in found[0]])

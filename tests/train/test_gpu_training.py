@@ -11,7 +11,6 @@ from cap.infer import Captioner
 from cap.models.registry import DECODERS
 from cap.train import train
 from cap.train.data import Corpus
-from cap.train.graphs import Graphs
 from cap.train.inputs import Inputs
 from cap.train.loop import Phase
 from cap.trained.loading import build_decoder
@@ -43,7 +42,7 @@ def steps(name, path, device, **settings):
 def test_captured_steps_learn_as_plain_ones_on_the_cpu_do(name, tiny_store):
     phase, captured = steps(name, tiny_store, "cuda:0", precision="fp32")
     _, plain = steps(name, tiny_store, "cpu", precision="fp32", fast="none")
-    assert isinstance(phase.objective._learn, Graphs)
+    assert phase.objective.graphs.captures
     for _ in range(3):
         assert torch.allclose(captured().cpu(), plain(), rtol=5e-3)
 

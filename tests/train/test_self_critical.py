@@ -48,21 +48,23 @@ def test_self_critical_training_leaves_the_unknown_word_alone(tiny_store, tmp_pa
     assert abs(after[UNKNOWN] - before[UNKNOWN]) < 1e-6
 
 
+@pytest.mark.parametrize("fixed", [False, True], ids=["rows leave", "as for graphs"])
 @pytest.mark.parametrize("dropout", [True, False])
-def test_samples_have_dropout_if_asked_and_the_greedy_baseline_never(dropout, tiny_store, tmp_path, monkeypatch):
-    seen, rewarded, loss = [], objectives.SelfCritical._rewarded, objectives.caption_loss
+def test_samples_have_dropout_if_asked_and_the_greedy_baseline_never(dropout, fixed, tiny_store, tmp_path, monkeypatch):
+    seen, stages, loss = [], objectives.sampling_stages, objectives.caption_loss
 
-    def spy_rewarded(self, memory, *rest):
-        seen.append((self.model.training, int((memory["global"] == 0).sum())))
-        return rewarded(self, memory, *rest)
+    def spy_stages(search, *rest, **options):
+        seen.append((search.decoders[0].training, int((search.memories[0]["global"] == 0).sum())))
+        return stages(search, *rest, **options)
 
     def spy_loss(model, memory, captions, smoothing=0.0, temperature=None):
         if temperature:
             seen.append((model.training, int((memory["global"] == 0).sum())))
         return loss(model, memory, captions, smoothing, temperature)
 
-    monkeypatch.setattr(objectives.SelfCritical, "_rewarded", spy_rewarded)
+    monkeypatch.setattr(objectives, "sampling_stages", spy_stages)
     monkeypatch.setattr(objectives, "caption_loss", spy_loss)
+    monkeypatch.setattr(objectives, "has_fixed_shapes", lambda *arguments: fixed)
     train("updown", tiny_store, out=tmp_path / "run", baseline="greedy", dropout=0.5, scst_dropout=dropout, **QUICK)
     modes, (sampled, greedy, learnt) = zip(*seen, strict=True)
     assert modes == (dropout, False, True)
