@@ -6,13 +6,15 @@ from typing import Annotated, Any
 import typer
 
 from ..core.console import is_first_process
-from ..core.errors import require_choice
-from ..core.tables import FORMATS, render
-from ..evaluate.comparison import SHOWN, Compared, compare, p_value, summary, with_interval
+from ..core.errors import require, require_choice
+from ..core.tables import FORMATS
+from ..evaluate.comparison import compare_systems, summary
+from ..evaluate.corpus import MetricSettings
 from ..evaluate.runs import EvalSettings, evaluate
-from ..trained.run import open_runs
-from .flags import Json, Metrics, flags_of, given, show, show_json
-from .scoring import show_scores
+from ..evaluate.score_tables import comparison_text
+from ..trained.run import Run
+from .flags import Json, Overwrite, flags_of, given, show, show_json
+from .scoring import METRICS_HELP, Metrics, PerImage, show_notes, show_scores
 
 Runs = Annotated[
     list[Path] | None, typer.Option("--run", help="Default: the newest in runs/. Several make an ensemble.")
@@ -20,12 +22,14 @@ Runs = Annotated[
 SPLIT_HELP = "train, val or test; karpathy-test and the like where the split is his."
 
 
-@flags_of(EvalSettings)
+@flags_of(EvalSettings, MetricSettings)
 def eval_command(
     split: Annotated[str, typer.Option(help=SPLIT_HELP)],
     runs: Runs = None,
     predictions: Annotated[Path | None, typer.Option(help="Save the captions as a COCO results file.")] = None,
     metrics: Metrics = None,
+    per_image: PerImage = None,
+    overwrite: Overwrite = False,
     json: Json = False,
     **options: Any,
 ) -> None:
@@ -34,50 +38,44 @@ def eval_command(
       cap eval --split karpathy-test
       cap eval --run runs/han --run runs/cnn --split val --beam 5 --predictions val.json
     """
-    if scores := evaluate(runs, split=split, metrics=metrics, predictions=predictions, **given(options)):
+    outputs = {"predictions": predictions, "per_image": per_image, "overwrite": overwrite}
+    if scores := evaluate(runs, split=split, metrics=metrics, **outputs, **given(options)):
         show_scores(scores, json)
 
 
-@flags_of(EvalSettings, without=["captions"])
+@flags_of(EvalSettings, MetricSettings, without=["captions"])
 def compare_command(
-    runs: Annotated[list[Path], typer.Argument(help="The first is the one that the others are tested against.")],
-    split: Annotated[str, typer.Option(help=SPLIT_HELP)] = "val",
+    runs: Annotated[list[Path], typer.Argument(help="Runs and predictions files. All are tested against the first.")],
+    references: Annotated[Path | None, typer.Option(help="Captions in any format. Default: the runs' own.")] = None,
+    split: Annotated[str, typer.Option(help=f"For runs: {SPLIT_HELP}")] = "val",
+    metrics: Annotated[str | None, typer.Option(help=f"{METRICS_HELP} Default: bleu,rouge,cider.")] = None,
+    names: Annotated[str, typer.Option(help="The rows' names, with commas. Equal names are seeds of one method.")] = "",
+    tokenizer: Annotated[str | None, typer.Option(metavar="ptb|chars", help="Default: by the script.")] = None,
     format: Annotated[str, typer.Option(metavar="|".join(FORMATS))] = "text",
     json: Json = False,
     **options: Any,
 ) -> None:
-    """Gives 95% bootstrap intervals, paired tests, the settings that differ, and the spread between seeds.
+    """Gives 95% bootstrap intervals, paired tests and the settings that differ. Runs that differ only in seed become
+    one row.
 
     \b
-    Example:
+    Examples:
       cap compare runs/updown runs/han
+      cap compare theirs.json runs/han --split test --names Theirs,HAN --format latex
+      cap compare a.json b.json --references captions_val2014.json
     """
     require_choice("--format", format, FORMATS)
-    compared = compare(open_runs(runs), split, given(options))
+    for path in runs:
+        require(path.exists(), f"{path}: no such run or file of predictions. Check the path.")
+    comparison = compare_systems(
+        [Run(path) if path.is_dir() else path for path in runs],
+        split,
+        given(options),
+        references=references,
+        metrics=metrics,
+        tokenizer=tokenizer,
+        names=[name.strip() for name in names.split(",")] if names else [],
+    )
     if is_first_process():
-        show_json(summary(compared)) if json else show(_comparison_text(compared, format))
-
-
-def _comparison_text(compared: list[Compared], format: str) -> str:
-    found, names = summary(compared), [str(each.run.folder) for each in compared]
-    rows = [["run", *SHOWN, "p (Bleu_4)", "p (CIDEr)"]]
-    for name, estimate in zip(names, (each.estimate for each in compared), strict=True):
-        rows.append(
-            [name, *(with_interval(estimate, key) for key in SHOWN), p_value(estimate, "Bleu_4"), p_value(estimate)]
-        )
-    if format == "csv":
-        return render(rows, format)
-    parts = [f"{found['images']:,} images; scores ×100 with 95% intervals; p against {names[0]}", render(rows, format)]
-    if found["differences"]:
-        rows = [
-            [key, *("" if value is None else str(value) for value in values)]
-            for key, values in found["differences"].items()
-        ]
-        parts.append(render([["setting", *names], *rows], format))
-    for spread in found["seeds"]:
-        figures = (f"{key} {100 * spread['mean'][key]:.1f} ± {100 * spread['deviation'][key]:.1f}" for key in SHOWN)
-        parts.append(
-            f"Mean and standard deviation over the seeds of {', '.join(spread['runs'])}:\n{', '.join(figures)}"
-        )
-    signatures = [f"Signature of {name}: {each.signature}" for name, each in zip(names, compared, strict=True)]
-    return "\n\n".join([*parts, "\n".join(signatures)])
+        show_notes(comparison.notes, comparison.skipped)
+        show_json(summary(comparison)) if json else show(comparison_text(comparison, format))

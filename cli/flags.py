@@ -18,9 +18,6 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace files that cap did not write, or that were edited.")
 ]
-Metrics = Annotated[
-    str | None, typer.Option(help="Any of bleu, rouge, cider, meteor and spice, with commas. Default: all but spice.")
-]
 
 
 def new_app() -> typer.Typer:
@@ -48,6 +45,7 @@ def flags_of(*classes: type[Settings], without: Collection[str] = ()) -> Callabl
             hints = typing.get_type_hints(settings)
             fields = [field for field in dataclasses.fields(settings) if field.name not in taken]
             parameters += [_parameter(field, hints[field.name]) for field in fields]
+            taken.update(field.name for field in fields)
         command.__signature__ = signature.replace(parameters=parameters)  # pyright: ignore[reportFunctionMemberAccess]
         command.__annotations__ = {each.name: each.annotation for each in parameters}
         return command

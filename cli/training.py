@@ -11,7 +11,7 @@ from ..core.console import is_first_process, notice
 from ..core.errors import CapError, require, require_choice, some
 from ..core.settings import Settings
 from ..core.tables import FORMATS, render
-from ..evaluate.comparison import summary
+from ..evaluate.comparison import Comparison, summary
 from ..models.registry import DECODERS, find_decoder
 from ..train import train
 from ..train.loop import Stopped
@@ -109,7 +109,8 @@ def ablate_command(arguments: list[str]) -> Callable[..., None]:
         chosen = ablations.choose_rows(table, rows)
         compared = ablations.ablate(table, chosen, features, out, split, recipe, given(options))
         if is_first_process():
-            show_json(summary(compared)) if json else show(render(ablations.table_cells(chosen, compared), format))
+            cells = ablations.table_cells(chosen, compared)
+            show_json(summary(Comparison(compared))) if json else show(render(cells, format))
             notice(
                 "Scores are ×100; p is CIDEr's paired test against the first row. The paper's are on COCO's test split."
             )

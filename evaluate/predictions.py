@@ -4,17 +4,29 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..core.errors import CapError, require
 from ..core.limits import MAX_CAPTION_CHARACTERS
 from ..core.text.files import parse_json, read_text
+from .corpus import ImageId
 
-ImageId = int | str
 Predictions = str | os.PathLike[str] | Sequence[Mapping[str, Any]] | Mapping[Any, str]
 
 _IMAGE_KEYS = ("image_id", "image", "file_name")
 _SHAPE = 'Give a list of objects such as {"image_id": 42, "caption": "a dog runs"}.'
+
+
+class Prediction(NamedTuple):
+    image: ImageId
+    captions: Sequence[str]  # the best first; the others count only for diversity
+
+
+class System(NamedTuple):
+    """One captioner's predictions, in their given order and with any repeats."""
+
+    name: str
+    predictions: list[Prediction]
 
 
 def source_name(source: object, otherwise: str) -> str:
@@ -22,8 +34,7 @@ def source_name(source: object, otherwise: str) -> str:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else otherwise
 
 
-def read_predictions(predictions: Predictions) -> list[tuple[ImageId, str]]:
-    """Each image with its caption, in the given order and with any repeats."""
+def read_predictions(predictions: Predictions) -> System:
     name = source_name(predictions, "The predictions")
     if isinstance(predictions, Mapping):
         pairs = [(checked_id(key, name), checked_caption(c, f"{name}, image {key}")) for key, c in predictions.items()]
@@ -33,7 +44,7 @@ def read_predictions(predictions: Predictions) -> list[tuple[ImageId, str]]:
         )
         pairs = [_pair(record, f"{name}, {place}") for place, record in records]
     require(pairs, f"{name}: nothing to score. {_SHAPE}")
-    return pairs
+    return System(name, [Prediction(image, [caption]) for image, caption in pairs])
 
 
 def checked_id(value: object, where: str) -> ImageId:

@@ -3,32 +3,35 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..core.errors import require
 from ..core.text.ptb import has_words
-from ..dataset import read_annotations
-from .predictions import ImageId, checked_caption, checked_id, source_name
+from ..dataset import match_names, read_annotations
+from .corpus import Image, ImageId, ReferenceSet
+from .predictions import System, checked_caption, checked_id, source_name
 
 References = str | os.PathLike[str] | Mapping[Any, Sequence[str]]
 
 
-class Image(NamedTuple):
-    id: ImageId  # the data set's integer id where it has one, else the file name
-    file: str
-    captions: list[str]
-
-
-def read_references(references: References) -> list[Image]:
+def read_references(references: References) -> ReferenceSet:
     """The images in their given order, without captions that have no words."""
+    training: list[str] = []
     if isinstance(references, str | os.PathLike):
         entries = read_annotations([Path(references)]).entries
         images = [Image(e.file if e.id is None else e.id, e.file, list(e.captions)) for e in entries]
+        training = [caption for entry in entries if entry.split == "train" for caption in entry.captions]
     else:
         require(isinstance(references, Mapping), "The references: give a file, or a mapping from image to captions.")
         images = [_image(key, captions) for key, captions in references.items()]
     require(images, f"{source_name(references, 'The references')}: no images. Give the data set's annotations.")
-    return [image._replace(captions=list(filter(has_words, image.captions))) for image in images]
+    images = [image._replace(captions=list(filter(has_words, image.captions))) for image in images]
+    return ReferenceSet(images, training_captions=lambda: training)
+
+
+def images_of(system: System) -> ReferenceSet:
+    """The predicted images, for metrics that need no references."""
+    return ReferenceSet([_image(image, ()) for image in dict.fromkeys(each.image for each in system.predictions)])
 
 
 def _image(key: object, captions: Sequence[str]) -> Image:
@@ -36,3 +39,9 @@ def _image(key: object, captions: Sequence[str]) -> Image:
     where = f"The references, image {image}"
     require(isinstance(captions, Sequence) and not isinstance(captions, str), f"{where}: give a list of captions.")
     return Image(image, image if isinstance(image, str) else "", [checked_caption(c, where) for c in captions])
+
+
+def find_images(names: Sequence[ImageId], images: Sequence[Image]) -> list[list[int]]:
+    """For each name, the places of the images that fit it best."""
+    ids = [None if image.id == image.file else image.id for image in images]
+    return match_names(names, [image.file for image in images], ids)

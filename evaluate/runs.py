@@ -1,5 +1,6 @@
 """`cap eval`: captioning a store's split with trained runs, and scoring the result."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,22 +11,24 @@ import numpy as np
 from ..core.console import notice
 from ..core.device import choose_device
 from ..core.errors import require, some
-from ..core.files import write_json
+from ..core.outputs import check_output, write_output
 from ..core.ranks import Ranks, join
 from ..core.settings import refuse_unknown, setting
 from ..core.store import FeatureStore
-from ..core.text.vocabulary import lacks_spaces
 from ..trained.decoding import Caption
 from ..trained.loading import RunSettings, ensemble_of, load_for_store
 from ..trained.run import Run, open_runs
-from .metrics import choose_metrics
-from .scoring import Scores, score
+from .corpus import MetricSettings, ReferenceSet, fitting_tokenizer
+from .metrics import load_metric
+from .pairing import pair
+from .predictions import Prediction, System
+from .scoring import Scores, check_metrics, check_table, score_pairing
 
 
 @dataclass(frozen=True, kw_only=True)
 class EvalSettings(RunSettings):
     features: Path | None = setting(None, "A store of the same recipes. Default: the run's own.")
-    images: Path | None = setting(None, "The photographs' folder, if it moved; for tuned runs and reports.")
+    images: Path | None = setting(None, "The photographs' folder, if it moved; for tuned runs, reports and clipscore.")
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,10 @@ class Decoded:
     def predictions(self) -> dict[int | str, str]:
         return {self.store.index.ids[row]: found[0].text for row, found in zip(self.rows, self.captions, strict=True)}
 
+    def system(self, name: str) -> System:
+        pairs = zip(self.predictions, self.captions, strict=True)
+        return System(name, [Prediction(key, [each.text for each in found]) for key, found in pairs])
+
     def results(self) -> list[dict[str, Any]]:
         """In COCO's format."""
         pairs = zip(self.predictions, self.captions, strict=True)
@@ -59,11 +66,15 @@ def references_of(store: FeatureStore, rows: np.ndarray) -> dict[int | str, list
 
 
 def scoring_tokenizer(references: dict[int | str, list[str]]) -> str:
-    return "chars" if lacks_spaces([captions[0] for captions in references.values()]) else "ptb"
+    return fitting_tokenizer(references.values())
+
+
+def open_store(run: Run, features: str | Path | None) -> FeatureStore:
+    return FeatureStore(features or run.store_path())
 
 
 def decode_split(runs: Sequence[Run], split: str, settings: EvalSettings) -> Decoded:
-    store = FeatureStore(settings.features or runs[0].store_path())
+    store = open_store(runs[0], settings.features)
     rows, name = store.rows(split), store.split_name(split)
     require(len(rows), f"{store.path}: has no {name} images. Its splits are: {some(store.describe()['splits'])}.")
     device = choose_device(settings.device)
@@ -96,27 +107,41 @@ def evaluate(
     split: str,
     metrics: str | Sequence[str] | None = None,
     predictions: str | Path | None = None,
+    per_image: str | Path | None = None,
+    overwrite: bool = False,
     **options: Any,
 ) -> Scores | None:
     """Scores a run, by default the newest, or the ensemble of several. `options` are the flags of `cap eval`.
 
     Under torchrun, only the first process gets the scores.
     """
-    refuse_unknown(options, EvalSettings.names(), "evaluate")
-    chosen, opened = choose_metrics(metrics), open_runs(runs)
-    decoded = decode_split(opened, split, EvalSettings.for_run(opened[0].config.training, options))
+    refuse_unknown(options, [*EvalSettings.names(), *MetricSettings.names()], "evaluate")
+    opened = open_runs(runs)
+    run_options = {name: value for name, value in options.items() if name in EvalSettings.names()}
+    settings = EvalSettings.for_run(opened[0].config.training, run_options)
+    metric_settings = MetricSettings.pick(options).for_store(open_store(opened[0], settings.features))
+    chosen = check_metrics(metrics, metric_settings)
+    check_table(per_image, overwrite, predictions)
+    if predictions:
+        check_output(Path(predictions), overwrite)
+
+    decoded = decode_split(opened, split, settings)
     if not decoded.ranks.first:
         return None
     if predictions:
-        write_json(Path(predictions), decoded.results())
-    store, references = decoded.store, references_of(decoded.store, decoded.rows)
-    if not references:
-        reason = f"{store.path}: its {decoded.split} images have no captions to score against."
-        require(predictions, f"{reason} Save the captions with --predictions FILE.json.")
-        skipped = dict.fromkeys(chosen, "no references")
-        return Scores(images=len(decoded.rows), scores={}, skipped=skipped, notes=[reason], signature=decoded.signature)
-    found = {key: text for key, text in decoded.predictions.items() if key in references}
-    scores = score(found, references, metrics=chosen, tokenizer=scoring_tokenizer(references))
+        write_output(Path(predictions), (json.dumps(decoded.results(), indent=1) + "\n").encode(), overwrite)
+
+    store = decoded.store
+    references = ReferenceSet.of_store(store, decoded.rows, metric_settings)
+    has_captions = any(image.captions for image in references.images)
+    possible = [name for name in chosen if has_captions or not load_metric(name).needs_references]
+    reason = f"{store.path}: its {decoded.split} images have no captions to score against."
+    require(possible or predictions, f"{reason} Save the captions with --predictions FILE.json.")
+    pairing = pair([decoded.system(some(run.folder for run in opened))], references, str(store.path))
+    scores = score_pairing(pairing, possible, per_image, overwrite)
+    if possible != chosen:
+        scores.skipped |= {name: "no references" for name in chosen if name not in possible}
+        scores.notes.append(reason)
     if lost := [image.file for image in store.index.skipped if image.split == decoded.split]:
         scores.missing += len(lost)
         scores.notes.append(f"Scored without the {len(lost):,} of this split that extraction skipped: {some(lost)}.")

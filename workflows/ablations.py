@@ -9,7 +9,8 @@ from ..core.console import notice
 from ..core.errors import require, require_choice, some
 from ..core.settings import flag
 from ..core.store import FeatureStore
-from ..evaluate.comparison import SHOWN, Compared, compare, p_value, with_interval
+from ..evaluate.comparison import SHOWN, Compared, compare
+from ..evaluate.score_tables import p_value, with_interval
 from ..models.registry import DECODERS
 from ..train import train
 from ..train.settings import Request

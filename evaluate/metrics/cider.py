@@ -3,8 +3,8 @@
 import numpy as np
 
 from ...core.text.cider import Cider
-from ..corpus import PairedCaptions
-from .base import Measurement, Score
+from ..corpus import Candidates, ReferenceSet
+from .base import Measurement, Metric, Score
 
 _ONE_IMAGE = (
     "CIDEr is 0 for a single image: it weights each phrase by how few of the scored images have it in their "
@@ -12,14 +12,18 @@ _ONE_IMAGE = (
 )
 
 
-def measure(corpus: PairedCaptions) -> Measurement:
-    numbers: dict[str, int] = {}
+class CiderD(Metric):
+    def __init__(self, references: ReferenceSet) -> None:
+        super().__init__(references)
+        self._numbers: dict[str, int] = {}
+        self._scorer = Cider([list(map(self._encode, captions)) for captions in references.tokenized])
 
-    def encode(caption: str) -> list[int]:
-        return [numbers.setdefault(word, len(numbers)) for word in caption.split()]
+    def measure(self, candidates: Candidates) -> Measurement:
+        encoded = list(map(self._encode, candidates.tokenized))
+        tokens = np.array([token for ids in encoded for token in ids], np.int64)
+        values = self._scorer.score_flat(tokens, np.array([len(ids) for ids in encoded]), np.array(candidates.images))
+        notes = [_ONE_IMAGE] if len(self.references.images) == 1 else []
+        return Measurement("cider-d", {"CIDEr": Score.mean(values)}, notes)
 
-    scorer = Cider([[encode(caption) for caption in captions] for captions in corpus.references])
-    candidates = [encode(caption) for caption in corpus.candidates]
-    tokens = np.array([token for ids in candidates for token in ids], np.int64)
-    values = scorer.score_flat(tokens, np.array([len(ids) for ids in candidates]), np.arange(len(candidates)))
-    return Measurement("cider-d", {"CIDEr": Score.mean(values)}, [_ONE_IMAGE] if len(values) == 1 else [])
+    def _encode(self, caption: str) -> list[int]:
+        return [self._numbers.setdefault(word, len(self._numbers)) for word in caption.split()]

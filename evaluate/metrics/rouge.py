@@ -3,11 +3,12 @@
 import numpy as np
 from pycocoevalcap.rouge.rouge import Rouge
 
-from ..corpus import PairedCaptions
-from .base import Measurement, Score
+from ..corpus import Candidates
+from .base import Measurement, Metric, Score
 
 
-def measure(corpus: PairedCaptions) -> Measurement:
-    pairs = zip(corpus.candidates, corpus.references, strict=True)
-    values = [Rouge().calc_score([candidate], references) for candidate, references in pairs]
-    return Measurement("pycocoevalcap-1.2", {"ROUGE_L": Score.mean(np.array(values))})
+class RougeL(Metric):
+    def measure(self, candidates: Candidates) -> Measurement:
+        pairs = zip(candidates.tokenized, candidates.images, strict=True)
+        values = [Rouge().calc_score([candidate], self.references.tokenized[image]) for candidate, image in pairs]
+        return Measurement("pycocoevalcap-1.2", {"ROUGE_L": Score.mean(np.array(values))})

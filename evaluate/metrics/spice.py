@@ -2,20 +2,31 @@
 
 import json
 import os
+import re
+import shutil
+import subprocess
+import tempfile
 import zipfile
+from importlib.resources import files
 from pathlib import Path
 
-from ...core.console import notice
+from ...core.console import duration, notice
 from ...core.errors import CapError
 from ...core.files import cache_folder, locked
 from ...dataset.download.archives import unpack
 from ...dataset.download.transfer import download
-from ..corpus import PairedCaptions
-from . import java
-from .base import Measurement, Score, Unavailable
+from ..corpus import Candidates
+from .base import Measurement, Metric, Score, Unavailable
 
 CORENLP_URL = "https://nlp.stanford.edu/software/stanford-corenlp-full-2015-12-09.zip"
 CORENLP_JARS = ("stanford-corenlp-3.6.0.jar", "stanford-corenlp-3.6.0-models.jar")
+PATIENCE_SECONDS = 180.0  # for the jar to start; pycocoevalcap's own wrapper would wait for ever
+SECONDS_PER_CAPTION = 1.0
+
+_MAIN_CLASS = "edu.anu.spice.SpiceScorer"
+_REMEDY = "Check that `java -version` works and that 8 GB of memory are free."
+# Otherwise the system's locale would choose the encoding and the decimal mark.
+_PORTABLE = ("-Dfile.encoding=UTF-8", "-Duser.language=en", "-Duser.country=US")
 # SPICE's serialiser reflects on these, which Java 16 and later forbid by default. Java 8 does not know the flag.
 _OPENED = (
     "-XX:+IgnoreUnrecognizedVMOptions",
@@ -26,19 +37,43 @@ _OPENED = (
 )
 
 
-def measure(corpus: PairedCaptions) -> Measurement:
-    java.find()  # before the long download
-    scorer, corenlp = java.shipped("spice/spice-1.0.jar"), _corenlp()
-    pairs = enumerate(zip(corpus.candidates, corpus.references, strict=True))
-    images = [{"image_id": row, "test": candidate, "refs": references} for row, (candidate, references) in pairs]
-    captions = len(images) + sum(map(len, corpus.references))
-    with java.scratch() as folder:
-        (folder / "input.json").write_text(json.dumps(images), encoding="ascii")
-        _print_more_digits(scorer, folder)
-        classes = os.pathsep.join(map(str, [folder, *corenlp, scorer]))  # the manifest names the other libraries
-        arguments = ["-Xmx8G", *_OPENED, "-cp", classes, "edu.anu.spice.SpiceScorer", "input.json"]
-        answers = java.run(arguments, folder, r"f-score:\s*(\d\.\d+) \(SPICE metric\)", [], captions)
-    return Measurement("1.0", {"SPICE": Score(float(answers[0]))})
+class Spice(Metric):
+    def measure(self, candidates: Candidates) -> Measurement:
+        java = _find_java()  # before the long download
+        scorer, corenlp = Path(str(files("pycocoevalcap") / "spice/spice-1.0.jar")), _corenlp()
+        references = [self.references.tokenized[image] for image in candidates.images]
+        pairs = enumerate(zip(candidates.tokenized, references, strict=True))
+        images = [{"image_id": row, "test": candidate, "refs": truths} for row, (candidate, truths) in pairs]
+        seconds = PATIENCE_SECONDS + SECONDS_PER_CAPTION * (len(images) + sum(map(len, references)))
+        try:
+            # In a folder of its own, so that not even a crash log lands among the user's files.
+            with tempfile.TemporaryDirectory(prefix="cap-java-", ignore_cleanup_errors=True) as folder:
+                Path(folder, "input.json").write_text(json.dumps(images), encoding="ascii")
+                _print_more_digits(scorer, Path(folder))
+                classes = os.pathsep.join(map(str, [folder, *corenlp, scorer]))  # the manifest names the rest
+                command = [java, "-Xmx8G", *_PORTABLE, *_OPENED, "-cp", classes, _MAIN_CLASS, "input.json"]
+                ended = subprocess.run(command, cwd=folder, input=b"", capture_output=True, timeout=seconds)
+        except subprocess.TimeoutExpired:
+            raise Unavailable(f"Java gave no answer for {duration(seconds)}. {_REMEDY}") from None
+        except OSError as error:
+            raise Unavailable(f"Java could not be run ({error}). {_REMEDY}") from error
+        return Measurement("1.0", {"SPICE": Score(_read_score((ended.stdout + ended.stderr).decode(errors="replace")))})
+
+
+def _find_java() -> str:
+    home = os.environ.get("JAVA_HOME")
+    java = shutil.which("java") or (home and shutil.which("java", path=str(Path(home, "bin"))))
+    if not java:
+        raise Unavailable("Java was not found. Install Java 8 or later, and put `java` on PATH or set JAVA_HOME.")
+    return os.path.abspath(java)
+
+
+def _read_score(output: str) -> float:
+    if found := re.search(r"f-score:\s*(\d\.\d+) \(SPICE metric\)", output):
+        return float(found[1])
+    lines = output.strip().splitlines() or ["nothing was printed"]
+    cause = next((line for line in lines if re.search("Error|Exception", line)), lines[-1])
+    raise Unavailable(f"Java ended without a score ({cause.strip()[:200]}). {_REMEDY}")
 
 
 def _print_more_digits(scorer: Path, folder: Path) -> None:

@@ -32,8 +32,10 @@ def test_eval_equals_scoring_its_predictions(tiny_run, tiny_scenes, cap):
 def test_without_java_the_predictions_and_other_scores_are_kept(tiny_run, cap, monkeypatch):
     monkeypatch.setenv("PATH", "")
     monkeypatch.delenv("JAVA_HOME", raising=False)
-    found = cap("eval", "--run", tiny_run, "--split", "val", "--predictions", "p.json", "--json").json
-    assert "Java" in found["skipped"]["METEOR"]
+    found = cap(
+        "eval", "--run", tiny_run, "--split", "val", "--predictions", "p.json", "--json", "--metrics", "cider,spice"
+    ).json
+    assert "Java" in found["skipped"]["SPICE"]
     assert "CIDEr" in found["scores"]
     assert len(json.loads(Path("p.json").read_text())) == 6
 
@@ -96,7 +98,34 @@ def test_compare_gives_intervals_tests_differences_and_the_spread_of_seeds(tiny_
     assert "lr" not in found["differences"]
     first, second = (each["scores"]["CIDEr"] for each in alone[:2])
     assert [spread["deviation"]["CIDEr"] for spread in found["seeds"]] == [pytest.approx(abs(first - second) / 2**0.5)]
+    assert [len(method["runs"]) for method in found["methods"]] == [2, 1]
     assert "±" in cap("compare", *seeds).out
+
+
+def test_compare_sets_a_file_beside_a_run(tiny_run, tiny_scenes, cap):
+    cap("eval", "--run", tiny_run, "--split", "val", "--predictions", "p.json", *QUICK)
+    for references in ([], ["--references", tiny_scenes / "captions.json"]):
+        file, run = cap("compare", "p.json", tiny_run, *references, "--json").json["runs"]
+        assert file["scores"] == run["scores"]
+        assert run["p_values"] == {}
+
+
+def test_eval_gives_intervals_each_images_scores_and_diversity(tiny_run, cap):
+    command = ["eval", "--run", tiny_run, "--split", "val", "--metrics", "cider,diversity", "--captions", 3]
+    found = cap(*command, "--per-image", "each.csv", "--json").json
+    assert list(found["scores"]) == ["CIDEr", "Vocabulary", "Distinct", "Novel", "Div_1", "Div_2", "mBleu_4"]
+    low, high = found["intervals"]["CIDEr"]
+    assert f"({100 * low:.1f}–{100 * high:.1f})" in cap(*command).out
+    assert len(Path("each.csv").read_text().splitlines()) == 1 + 6
+
+
+def test_eval_leaves_the_users_file_alone(tiny_run, cap):
+    Path("mine.json").write_text("[]")
+    command = ["eval", "--run", tiny_run, "--split", "val", "--predictions", "mine.json", *QUICK]
+    assert "--overwrite" in cap(*command, fails=True).err
+    assert Path("mine.json").read_text() == "[]"
+    cap(*command, "--overwrite")
+    cap(*command)
 
 
 def test_ablations_resume_and_print_beside_the_paper(tiny_store, cap):

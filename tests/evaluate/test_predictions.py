@@ -11,6 +11,10 @@ from cap.evaluate.predictions import read_predictions
 PAIRS = [(42, "A café."), ("猫.jpg", "two\u2028cats\n"), (7, "")]
 
 
+def read(path):
+    return [(image, caption) for image, (caption,) in read_predictions(path).predictions]
+
+
 def as_json(pairs):
     return json.dumps([{"image_id": i, "caption": c} for i, c in pairs], ensure_ascii=False, indent=1)
 
@@ -29,7 +33,7 @@ def path(tmp_path_factory):
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_files_as_people_save_them(path, write, encoding, newline):
     path.write_text(write(PAIRS), encoding=encoding, newline=newline)
-    assert read_predictions(path) == read_predictions(str(path)) == PAIRS
+    assert read(path) == read(str(path)) == PAIRS
 
 
 @given(
@@ -38,7 +42,7 @@ def test_files_as_people_save_them(path, write, encoding, newline):
 )
 def test_round_trip(path, pairs, write):
     path.write_text(write(pairs), encoding="utf-8")
-    assert read_predictions(path) == pairs
+    assert read(path) == pairs
 
 
 @pytest.mark.parametrize(

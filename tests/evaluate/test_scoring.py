@@ -1,3 +1,4 @@
+import csv
 import json
 import subprocess
 import sys
@@ -10,6 +11,8 @@ from pycocoevalcap.rouge.rouge import Rouge
 
 from cap.core.errors import CapError
 from cap.evaluate import score
+from cap.evaluate.corpus import Image, ReferenceSet, fitting_tokenizer
+from cap.evaluate.metrics import METRICS, load_metric
 
 PLAIN = "bleu,rouge,cider"
 REFERENCES = {
@@ -39,6 +42,7 @@ def test_equals_pycocoevalcap_and_prints_nothing(capfd):
         "missing": 0,
         "notes": [],
         "signature": result.signature,
+        "intervals": {name: list(ends) for name, ends in result.intervals.items()},
     }
 
 
@@ -94,6 +98,10 @@ def test_a_file_name_stands_for_an_id_but_a_number_never_for_a_name(tmp_path):
         ({1: "a"}, {1: ["..."]}, {}, "no captions"),
         ({1: "a"}, {1: "a dog"}, {}, "image 1: give a list"),
         ({1: "a"}, {}, {}, "no images"),
+        ({1: "a"}, None, {"metrics": "bleu,diversity"}, "No references for bleu. .*--references"),
+        (PREDICTIONS, REFERENCES, {"metrics": "chair"}, "--instances"),
+        (PREDICTIONS, REFERENCES, {"metrics": "clipscore"}, "--images"),
+        (PREDICTIONS, REFERENCES, {"instance": "a.json"}, "Did you mean instances"),
         (PREDICTIONS, REFERENCES, {"metrics": "bleu,wer"}, "wer: unknown"),
         (PREDICTIONS, REFERENCES, {"metrics": ""}, "none given"),
         (PREDICTIONS, REFERENCES, {"tokenizer": "bytes"}, "bytes: unknown"),
@@ -138,7 +146,88 @@ def test_scripts_without_spaces():
     by_character = score(predictions, references, metrics="bleu", tokenizer="chars")
     assert by_character.scores["Bleu_1"] == pytest.approx(7 / 8)
     assert not by_character.notes
-    assert not score({1: "狗"}, {1: ["一只 小狗 在 草地上 奔跑"]}, metrics="bleu").notes
+
+
+@pytest.mark.parametrize("reference", ["桌子 上 放着 一个 杯子", "桌 子 上 放 着 一 个 杯 子 。"])
+def test_segmented_references_get_the_note_and_the_tokenizer_of_eval(reference):
+    found = score({1: "桌子上放着一个杯子"}, {1: [reference]}, metrics="rouge")
+    assert found.scores == {"ROUGE_L": 0}
+    assert "--tokenizer chars" in found.notes[0]
+    assert fitting_tokenizer([[reference]]) == "chars"
+    assert score({1: "桌子上放着一个杯子"}, {1: [reference]}, metrics="rouge", tokenizer="chars").scores == {
+        "ROUGE_L": 1
+    }
+
+
+@pytest.mark.parametrize(
+    ("form", "named"),
+    [
+        ("startseq {} endseq", "startseq and endseq"),
+        ("<start> {} <end>", "<start> and <end>"),
+        ("{}</s>", "</s>"),
+        ("[CLS] {} [SEP]", "[CLS] and [SEP]"),
+        ("sos {} eos .", "sos and eos"),
+        ("start {} end", "start"),
+    ],
+)
+def test_marker_words_get_a_note_on_either_side(form, named):
+    marked = {image: [form.format(" ".join(each.split())) for each in REFERENCES[image]] for image in REFERENCES}
+    (note,) = score(PREDICTIONS, marked, metrics="bleu").notes
+    assert f"the references start or end with a marker ({named})" in note
+    (note,) = score({image: captions[0] for image, captions in marked.items()}, REFERENCES, metrics="bleu").notes
+    assert f"predictions start or end with a marker ({named})" in note
+
+
+def test_ordinary_words_are_no_markers():
+    assert not score({1: "Start of a race at the end of a road"}, {1: ["A dead end"]}, metrics="bleu").notes
+
+
+def test_per_image_table(tmp_path):
+    path, predictions = tmp_path / "each.csv", PREDICTIONS | {9: "=A man, riding."}
+    for _ in range(2):
+        found = score(predictions, REFERENCES, metrics=PLAIN, per_image=path)
+    rows = list(csv.DictReader(path.open(newline="")))
+    assert [row["image_id"] for row in rows] == ["42", "7", "9"]
+    assert [row["caption"] for row in rows] == [PREDICTIONS[42], PREDICTIONS[7], "'=A man, riding."]
+    assert np.mean([float(row["CIDEr"]) for row in rows]) == pytest.approx(found.scores["CIDEr"])
+    assert float(rows[0]["Bleu_1"]) == pytest.approx(5 / 6)
+
+    path.write_text("mine")
+    with pytest.raises(CapError, match="--overwrite"):
+        score(predictions, REFERENCES, metrics=PLAIN, per_image=path)
+    with pytest.raises(CapError, match="named twice"):
+        score(path, REFERENCES, per_image=path, overwrite=True)
+    assert path.read_text() == "mine"
+
+
+@pytest.mark.parametrize(("metric", "name"), [("bleu", "Bleu_4"), ("rouge", "ROUGE_L"), ("cider", "CIDEr")])
+def test_a_reward_is_each_images_score_in_any_order(metric, name):
+    each = score(PREDICTIONS, REFERENCES, metrics=metric).per_image[name]
+    ready = load_metric(metric)(ReferenceSet([Image(key, "", captions) for key, captions in REFERENCES.items()]))
+    texts = [PREDICTIONS[7], "", PREDICTIONS[42], PREDICTIONS[7]]
+    assert ready.reward(texts, np.array([1, 2, 0, 1])) == pytest.approx([each[7], 0, each[42], each[7]])
+
+
+LENGTH = """
+import numpy as np
+from cap.evaluate.metrics.base import Measurement, Metric, Score
+
+class Length(Metric):
+    def measure(self, candidates):
+        return Measurement("1", {"Length": Score.mean(np.array([len(text) for text in candidates.texts]))})
+"""
+
+
+def test_a_metric_is_one_file_and_one_line(tmp_path, monkeypatch):
+    (tmp_path / "length_metric.py").write_text(LENGTH)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(METRICS, "length", ("length_metric", "Length"))
+    references = {image: ["a dog"] for image in range(20)}
+    found = score({image: "A" * (image + 1) for image in references}, references, metrics="length")
+    assert found.scores == {"Length": 10.5}
+    assert found.per_image["Length"][3] == 4
+    assert found.intervals["Length"] == pytest.approx((8, 13), abs=0.3)
+    assert "|length:1|" in found.signature
 
 
 def test_signature_follows_the_references_only():

@@ -5,10 +5,9 @@ import pytest
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 
-from cap.core.errors import CapError
 from cap.evaluate import score
-from cap.evaluate.metrics import METRICS
-from cap.evaluate.significance import bootstrap
+from cap.evaluate.metrics.base import Score
+from cap.evaluate.significance import bootstrap, mean_interval
 
 
 def captions(images, noises):
@@ -24,73 +23,59 @@ def captions(images, noises):
     return [{image: garble(words[2:], noise) for image, words in enumerate(truths)} for noise in noises], references
 
 
-def test_point_values_equal_score_and_pycocoevalcap():
-    systems, references = captions(30, [0.2, 0.4])
-    for system, estimate in zip(systems, bootstrap(systems, references, samples=50), strict=True):
-        assert estimate.scores == score(system, references, metrics="bleu,rouge,cider").scores
-        each = Cider().compute_score(references, {image: [caption] for image, caption in system.items()})[1]
-        assert estimate.cider == pytest.approx(dict(enumerate(each)))
+def means(*values):
+    return [{"mean": Score.mean(each)} for each in values]
 
 
-def test_bleu_intervals_equal_rescoring_each_resample():
+def test_each_images_values_equal_pycocoevalcap():
+    (system,), references = captions(30, [0.2])
+    found = score(system, references, metrics="bleu,cider").per_image
+    listed = {image: [caption] for image, caption in system.items()}
+    assert list(found["CIDEr"].values()) == pytest.approx(Cider().compute_score(references, listed)[1])
+    assert list(found["Bleu_4"].values()) == pytest.approx(Bleu().compute_score(references, listed, verbose=0)[1][3])
+
+
+def test_bleu_intervals_equal_rescoring_each_resample(monkeypatch):
+    monkeypatch.setattr("cap.evaluate.significance.RESAMPLES", 50)
     (system,), references = captions(20, [0.3])
-    random = np.random.default_rng(5)
     rescored = []
-    for _ in range(40):
-        drawn = list(enumerate(random.integers(20, size=20)))
-        truth, ours = {n: references[image] for n, image in drawn}, {n: [system[image]] for n, image in drawn}
+    for drawn in np.random.default_rng(0).integers(20, size=(50, 20)):
+        truth = {place: references[image] for place, image in enumerate(drawn)}
+        ours = {place: [system[image]] for place, image in enumerate(drawn)}
         rescored.append(Bleu().compute_score(truth, ours, verbose=0)[0])
-    intervals = bootstrap([system], references, samples=40, seed=5)[0].intervals
-    expected = np.percentile(rescored, [2.5, 97.5], axis=0).T
-    assert np.array([intervals[f"Bleu_{n}"] for n in range(1, 5)]) == pytest.approx(expected)
+    intervals = score(system, references, metrics="bleu").intervals
+    assert np.array(list(intervals.values())) == pytest.approx(np.percentile(rescored, [2.5, 97.5], axis=0).T)
 
 
-def test_cider_agrees_with_the_normal_approximation():
-    first, second = bootstrap(*captions(300, [0.3, 0.32]), samples=4000)
-    a, b = (np.array(list(estimate.cider.values())) for estimate in (first, second))
+def test_a_mean_agrees_with_the_normal_approximation():
+    random = np.random.default_rng(0)
+    a = random.normal(size=300)
+    b = a + random.normal(0.07, size=300)
     error = a.std() / math.sqrt(300)
-    assert first.intervals["CIDEr"] == pytest.approx((a.mean() - 1.96 * error, a.mean() + 1.96 * error), abs=error / 5)
+    assert mean_interval(a) == pytest.approx((a.mean() - 1.96 * error, a.mean() + 1.96 * error), abs=error / 4)
     z = abs((b - a).mean()) / ((b - a).std() / math.sqrt(300))
     assert 0.3 < z < 2.5
-    assert second.p_values["CIDEr"] == pytest.approx(math.erfc(z / math.sqrt(2)), abs=0.025)
+    p = bootstrap([means(a), means(b)], 300)[1].p_values["mean"]
+    assert p == pytest.approx(math.erfc(z / math.sqrt(2)), abs=0.04)
 
 
-def test_equal_better_and_worse_systems():
-    (middling, better, worse), references = captions(60, [0.3, 0.0, 0.7])
-    first, same, *others = bootstrap([middling, dict(reversed(middling.items())), better, worse], references)
-    assert first.p_values == {}
-    assert same.intervals == first.intervals
-    assert set(same.p_values.values()) == {1}
-    assert all(0 < p < 0.01 for estimate in others for p in estimate.p_values.values())
+def test_no_p_value_where_scores_cannot_differ():
+    values = np.random.default_rng(0).random(60)
+    first, same, better = bootstrap([means(values), means(values.copy()), means(values + 0.1)], 60)
+    assert first.p_values == same.p_values == {}
+    assert better.p_values == {"mean": 1 / 1001}
+    alone = bootstrap([means(values[:1]), means(values[1:2])], 1)[1]
+    assert alone.p_values == alone.intervals == {}
+    assert mean_interval([0.5]) is None
 
 
-def test_one_image_proves_nothing():
-    assert set(bootstrap([{1: "a dog"}, {1: "a cat"}], {1: ["a dog"]})[1].p_values.values()) == {1}
+def test_a_difference_within_the_spread_of_seeds_is_not_significant():
+    values = np.random.default_rng(0).random(200)
 
+    def second(*shifts):
+        return bootstrap([means(*(values + shift for shift in method)) for method in shifts], 200)[1]
 
-def test_systems_must_share_their_images():
-    with pytest.raises(CapError, match="has a caption for 2"):
-        bootstrap([{1: "a", 2: "b"}, {1: "a"}], {1: ["a"], 2: ["b"]})
-
-
-LENGTH = """
-import numpy as np
-from cap.evaluate.metrics.base import Measurement, Score
-
-def measure(corpus):
-    return Measurement("1", {"Length": Score.mean(np.array([len(text) for text in corpus.texts]))})
-"""
-
-
-def test_a_metric_is_one_file_and_one_line(tmp_path, monkeypatch):
-    (tmp_path / "length_metric.py").write_text(LENGTH)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setitem(METRICS, "length", "length_metric")
-    references = {image: ["a dog"] for image in range(20)}
-    short, long = ({image: "A" * (image + more) for image in references} for more in (1, 9))
-    found = score(short, references, metrics="length")
-    assert found.scores == {"Length": 10.5}
-    assert "|length:1|" in found.signature
-    first, second = bootstrap([short, long], references, metrics=["cider", "length"])
-    assert first.intervals["Length"] == pytest.approx((8, 13), abs=0.3)
-    assert second.p_values["Length"] < 0.001
+    assert second([0, 0.001, -0.001], [0.02, 0.021, 0.019]).p_values["mean"] < 0.01
+    noisy = second([0, 0.1, -0.1], [0.02, 0.12, -0.08])
+    assert noisy.p_values["mean"] > 0.5
+    assert (noisy.scores["mean"], noisy.deviations["mean"]) == pytest.approx((values.mean() + 0.02, 0.1))

@@ -6,23 +6,18 @@ import sys
 import zipfile
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from importlib.resources import files
 from pathlib import Path
 from threading import Thread
 
 import pytest
 
 from cap.evaluate import score
-from cap.evaluate.metrics import java, spice
+from cap.evaluate.metrics import spice
 
 REFERENCES = {1: ["A dog runs.", "The dog is running"], 2: ["Two cats sleep in a café."]}
 PREDICTIONS = {1: "a dog ran", 2: "cats in a café"}
 
-METEOR = """
-print("[0.1s][warning] something from the JVM", flush=True)
-for line in sys.stdin.buffer:
-    assert len(line.split(b"|||")) <= 4
-    print("2 2 0 0 2 2" + " 0" * 14 + " 1 2 2")
-"""
 SPICE = """
 call = {"arguments": sys.argv[1:], "input": json.load(open(sys.argv[-1])), "folder": os.getcwd()}
 json.dump(call, open(sys.argv[0] + ".json", "w"))
@@ -62,27 +57,25 @@ def stand_in(tmp_path, monkeypatch):
 
 
 def test_without_java_the_other_metrics_are_given(stand_in, tmp_path):
-    result = score(PREDICTIONS, REFERENCES)
-    assert list(result.scores) == ["Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "ROUGE_L", "CIDEr"]
-    assert list(result.skipped) == ["METEOR"]
-    assert "Java was not found" in result.skipped["METEOR"]
-    assert "meteor" not in result.signature
-    assert "Java was not found" in score(PREDICTIONS, REFERENCES, metrics="spice").skipped["SPICE"]
+    result = score(PREDICTIONS, REFERENCES, metrics="cider,spice")
+    assert list(result.scores) == ["CIDEr"]
+    assert "Java was not found" in result.skipped["SPICE"]
+    assert "spice" not in result.signature
     assert not (tmp_path / "cache").exists()
 
 
-def test_java_home_is_tried_after_path(stand_in, tmp_path, monkeypatch):
-    stand_in(METEOR)
+@pytest.fixture
+def corenlp(tmp_path):
+    (tmp_path / "cache/corenlp").mkdir(parents=True)
+    for name in spice.CORENLP_JARS:
+        zipfile.ZipFile(tmp_path / "cache/corenlp" / name, "w").close()
+
+
+def test_java_home_is_tried_after_path(stand_in, corenlp, tmp_path, monkeypatch):
+    stand_in(SPICE)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("JAVA_HOME", str(tmp_path))
-    assert score(PREDICTIONS, REFERENCES, metrics="meteor").scores == {"METEOR": 1}
-
-
-def test_captions_cannot_break_the_protocol(stand_in):
-    stand_in(METEOR)
-    references = {1: ["d\r\ne|||||f ||| g", "g\u2028h"], 2: ["a |||"]}
-    found = score({1: "a ||| b\nc\ud800", 2: ""}, references, metrics="meteor", tokenizer="chars")
-    assert found.scores == {"METEOR": 1}
+    assert score(PREDICTIONS, REFERENCES, metrics="spice").scores == {"SPICE": 0.123456789}
 
 
 @pytest.mark.parametrize(
@@ -94,22 +87,23 @@ def test_captions_cannot_break_the_protocol(stand_in):
         ("while True: print('busy', flush=True); time.sleep(0.01)", 0.2, "no answer"),
     ],
 )
-def test_a_jar_that_dies_or_hangs_is_reported_and_ended(stand_in, monkeypatch, code, patience, reason):
+def test_a_jar_that_dies_or_hangs_is_reported_and_ended(stand_in, corenlp, monkeypatch, code, patience, reason):
     stand_in(code)
     started = []
     start = subprocess.Popen
     monkeypatch.setattr(subprocess, "Popen", lambda *a, **k: started.append(start(*a, **k)) or started[-1])
-    monkeypatch.setattr(java, "PATIENCE_SECONDS", patience)
+    monkeypatch.setattr(spice, "PATIENCE_SECONDS", patience)
+    monkeypatch.setattr(spice, "SECONDS_PER_CAPTION", 0)
     unread = dict.fromkeys(range(10), "dog " * 2000)
-    result = score(unread, {image: ["a dog"] for image in unread}, metrics="meteor,cider")
-    assert reason in result.skipped["METEOR"]
+    result = score(unread, {image: ["a dog"] for image in unread}, metrics="spice,cider")
+    assert reason in result.skipped["SPICE"]
     assert list(result.scores) == ["CIDEr"]
     assert started[0].poll() is not None
 
 
-def test_a_java_that_cannot_start(stand_in):
+def test_a_java_that_cannot_start(stand_in, corenlp):
     stand_in("").write_bytes(b"\0not a program")
-    assert "could not be run" in score(PREDICTIONS, REFERENCES).skipped["METEOR"]
+    assert "could not be run" in score(PREDICTIONS, REFERENCES, metrics="spice").skipped["SPICE"]
 
 
 def test_spice_fetches_corenlp_once(stand_in, site, tmp_path):
@@ -140,17 +134,14 @@ def test_spice_without_corenlp_is_skipped(stand_in, site, content, reason):
 
 
 @pytest.mark.skipif(not shutil.which("java"), reason="needs Java")
-def test_the_real_spice_jar_starts_and_names_what_it_lacks(tmp_path):
-    (tmp_path / "cache/corenlp").mkdir(parents=True)
-    for name in spice.CORENLP_JARS:
-        zipfile.ZipFile(tmp_path / "cache/corenlp" / name, "w").close()
+def test_the_real_spice_jar_starts_and_names_what_it_lacks(corenlp):
     assert "edu/stanford/nlp" in score(PREDICTIONS, REFERENCES, metrics="spice").skipped["SPICE"]
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("javac"), reason="needs a JDK")
 def test_the_real_spice_summary_prints_nine_decimals(tmp_path):
-    scorer = java.shipped("spice/spice-1.0.jar")
+    scorer = Path(files("pycocoevalcap") / "spice/spice-1.0.jar")
     spice._print_more_digits(scorer, tmp_path)
     (tmp_path / "Show.java").write_text(
         "package edu.anu.spice; public class Show { public static void main(String[] a) {"
@@ -158,16 +149,5 @@ def test_the_real_spice_summary_prints_nine_decimals(tmp_path):
     )
     classes = os.pathsep.join(map(str, [tmp_path, scorer]))
     subprocess.run(["javac", "-cp", classes, "-sourcepath", "", "-d", ".", "Show.java"], cwd=tmp_path, check=True)
-    printed = subprocess.check_output(["java", *java._PORTABLE, "-cp", classes, "edu.anu.spice.Show"], text=True)
+    printed = subprocess.check_output(["java", *spice._PORTABLE, "-cp", classes, "edu.anu.spice.Show"], text=True)
     assert "0.333333333 (SPICE metric)" in printed
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("java"), reason="needs Java")
-def test_meteor_equals_pycocoevalcap_with_an_empty_caption():
-    from pycocoevalcap.meteor.meteor import Meteor
-
-    candidates, references = ["a dog ran", "", "cats sleeping"], [["a dog runs", "dogs"], ["a man"], ["cats sleep"]]
-    expected, _ = Meteor().compute_score(dict(enumerate(references)), {n: [c] for n, c in enumerate(candidates)})
-    found = score(dict(enumerate(candidates)), dict(enumerate(references)), metrics="meteor")
-    assert found.scores["METEOR"] == pytest.approx(expected, abs=1e-12)

@@ -1,0 +1,115 @@
+"""Pairing predictions with their references, and what a reader must be told about the two."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..core.errors import require, some
+from .corpus import Candidates, Image, ImageId, ReferenceSet, fitting_tokenizer
+from .predictions import System
+from .references import find_images
+
+# What tutorials and tokenizers put around a caption: startseq, <start>, </s>, [CLS], <|endoftext|>.
+_MARKER = r"<[/|]?\w+\|?>|\[[A-Z]+\]|\b(?i:(?:start|end)[_-]?(?:of[_-]?)?(?:seq|sen|sentence|token|caption)|[bes]os)\b"
+_MARKED = re.compile(rf"^\s*({_MARKER})|({_MARKER})[\s.]*$|^\s*(?i:(start) .* end)[\s.]*$")
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """The images that every system captioned, in the references' order."""
+
+    references: ReferenceSet
+    systems: list[Candidates]
+    missing: int  # images with references that were left out
+    notes: list[str]
+
+    @property
+    def ids(self) -> list[ImageId]:
+        return [image.id for image in self.references.images]
+
+
+def pair(systems: Sequence[System], references: ReferenceSet, origin: str) -> Pairing:
+    """`origin` is what messages call the references."""
+    images = references.images
+    matched = [_match(system, images, origin) for system in systems]
+    shared = set(matched[0]).intersection(*matched)
+    names = some(system.name for system in systems)
+    require(shared, f"{names}: no image has a caption from each of these. Caption the same split with all of them.")
+    scored = sorted(row for row in shared if images[row].captions) or sorted(shared)
+    kept = replace(references, images=[images[row] for row in scored])
+    candidates = [
+        kept.candidates([each[row][0] for row in scored], range(len(scored)), [each[row][1:] for row in scored])
+        for each in matched
+    ]
+
+    missing = [image.id for row, image in enumerate(images) if image.captions and row not in shared]
+    whose = "" if len(systems) == 1 else " from one of the systems or more"
+    notes = _counted(missing, f"with references but no prediction{whose}, left out")
+    unscored = [images[row].id for row in sorted(shared.difference(scored))]
+    notes += _counted(unscored, "with a prediction but no reference caption, left out")
+    for system, each in zip(systems, candidates, strict=True):
+        whose = "" if len(systems) == 1 else f" from {system.name}"
+        empty = [image.id for image, caption in zip(kept.images, each.tokenized, strict=True) if not caption]
+        notes += _counted(empty, f"with a prediction{whose} that has no words, scored as it is")
+        notes += _marker_note(each.texts, system.name) + _numbers_note(system, kept)
+    notes += _marker_note([caption for image in kept.images for caption in image.captions], origin)
+    if kept.tokenizer == "ptb" and fitting_tokenizer(image.captions for image in kept.images) == "chars":
+        notes.append(
+            "The references are in a script written without spaces, so scores by words depend on how each side was "
+            "split, and are 0 where only one was. Use --tokenizer chars, as `cap eval` does by itself."
+        )
+    return Pairing(kept, candidates, len(missing), notes)
+
+
+def _match(system: System, images: Sequence[Image], origin: str) -> dict[int, Sequence[str]]:
+    """Each prediction's captions under its image's row."""
+    captions: dict[int, Sequence[str]] = {}
+    unknown, ambiguous, repeated = [], [], []
+    found = find_images([prediction.image for prediction in system.predictions], images)
+    for prediction, rows in zip(system.predictions, found, strict=True):
+        if len(rows) != 1:
+            (ambiguous if rows else unknown).append(prediction.image)
+        elif rows[0] in captions:
+            repeated.append(prediction.image)
+        else:
+            captions[rows[0]] = prediction.captions
+    name = system.name
+    require(
+        not unknown,
+        f"{name}: images that are not in {origin}: {some(unknown)}. Give the references of the same data set and "
+        f"split; these have {some((image.id for image in images), 3)}.",
+    )
+    require(
+        not ambiguous,
+        f"{name}: names that fit several images in {origin}: {some(ambiguous)}. Give each with its folder.",
+    )
+    require(not repeated, f"{name}: more than one caption for {some(dict.fromkeys(repeated))}. Keep one an image.")
+    return captions
+
+
+def _counted(images: Sequence[ImageId], what: str) -> list[str]:
+    return [f"{len(images):,} {'image' if len(images) == 1 else 'images'} {what}: {some(images)}."] if images else []
+
+
+def _numbers_note(system: System, references: ReferenceSet) -> list[str]:
+    """A store keeps no `imgid`, so it cannot tell whether 5 is `5.tif` or the sixth image."""
+    number, image = system.predictions[0].image, references.images[0]
+    if references.store is None or not isinstance(number, int) or isinstance(image.id, int):
+        return []
+    return [
+        f"The numbers in {system.name} were taken for file names, as {number} for {number}{Path(image.file).suffix}. "
+        "If they are the ids of an annotation file, give that file as --references."
+    ]
+
+
+def _marker_note(captions: Sequence[str], source: str) -> list[str]:
+    sample = captions[:: max(1, len(captions) // 200)]
+    marked = [found for found in map(_MARKED.findall, sample) if found]
+    if len(marked) <= len(sample) / 2:
+        return []
+    markers = " and ".join("".join(groups) for groups in marked[0])
+    return [
+        f"Most captions in {source} start or end with a marker ({markers}). Markers are scored as words, which raises "
+        "the scores if both sides have them and lowers them otherwise. Remove them before quoting a score."
+    ]
