@@ -8,6 +8,7 @@ import typer
 from ..core.console import is_first_process
 from ..core.errors import require, require_choice
 from ..core.tables import FORMATS
+from ..dataset import ReadSettings
 from ..evaluate.comparison import compare_systems, summary
 from ..evaluate.corpus import MetricSettings
 from ..evaluate.runs import EvalSettings, evaluate
@@ -43,7 +44,7 @@ def eval_command(
         show_scores(scores, json)
 
 
-@flags_of(EvalSettings, MetricSettings, without=["captions"])
+@flags_of(EvalSettings, MetricSettings, ReadSettings, without=["captions"])
 def compare_command(
     runs: Annotated[list[Path], typer.Argument(help="Runs and predictions files. All are tested against the first.")],
     references: Annotated[Path | None, typer.Option(help="Captions in any format. Default: the runs' own.")] = None,

@@ -8,6 +8,7 @@ import typer
 
 from ..core.console import notice
 from ..core.tables import render
+from ..dataset import ReadSettings
 from ..evaluate import Scores, score
 from ..evaluate.corpus import MetricSettings
 from ..evaluate.metrics import DEFAULT_METRICS, METRICS
@@ -18,7 +19,7 @@ Metrics = Annotated[str | None, typer.Option(help=f"{METRICS_HELP} Default: {','
 PerImage = Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Save each image's caption and scores.")]
 
 
-@flags_of(MetricSettings)
+@flags_of(MetricSettings, ReadSettings)
 def score_command(
     predictions: Annotated[Path, typer.Argument(help="A COCO results file, or one caption an image in any format.")],
     references: Annotated[Path | None, typer.Option(help="Captions in any annotation format.")] = None,

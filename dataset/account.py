@@ -1,13 +1,12 @@
 """Says how a data set was read, so that a wrong reading shows before any time is spent on it."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from ..core.errors import some
+from ..core.text.markers import common_markers
 from .entries import Entry, Part
 
-_MARKER = re.compile(r"(?i)\b(startseq|endseq)\b|<(start|end|/?s|sos|bos|eos)>|\[(start|end|cls|sep)\]")
 _LONGEST_SAMPLE = 120
 
 
@@ -50,8 +49,7 @@ def _doubts(images: Sequence[Entry]) -> list[str]:
             f'{count:,} of {len(firsts):,} images have one and the same caption, "{_shortened(text)}". '
             "If that is an instruction or a label, name the captions with --caption-column."
         )
-    markers = [match[0].strip() for match in map(_MARKER.search, firsts[:1000]) if match]
-    if 2 * len(markers) > len(firsts[:1000]):
+    if markers := common_markers(firsts):
         doubts.append(
             f"The captions hold marker words such as {markers[0]}, which will be learnt as words. Remove them."
         )

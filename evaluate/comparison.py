@@ -8,6 +8,7 @@ from typing import Any
 
 from ..core.errors import require
 from ..core.files import digest
+from ..dataset import Reader, ReadSettings
 from ..trained.run import Run
 from .corpus import MetricSettings, ReferenceSet, fitting_tokenizer
 from .metrics.base import Score
@@ -89,8 +90,10 @@ def compare_systems(
     chosen = check_metrics(METRICS if metrics is None else metrics, settings)
 
     # Files come first, so that a mistake in one is heard of before the slow part.
-    predicted = {source: read_predictions(source) for source in sources if isinstance(source, Path)}
-    given = read_references(references) if references else None
+    reader, files = Reader(ReadSettings.pick(options)), [source for source in sources if isinstance(source, Path)]
+    predicted = {path: read_predictions(path, reader, runners_up="diversity" in chosen) for path in files}
+    given = read_references(references, reader) if references else None
+    notices = reader.finish()
     decoded = {
         run.folder: decode_split([run], split, EvalSettings.for_run(run.config.training, run_options)) for run in runs
     }
@@ -118,7 +121,7 @@ def compare_systems(
             scored.append(Compared(system.name, images, each.scores, estimate, signature, source, own))
         else:
             scored.append(Scored(system.name, images, each.scores, estimate, each.signature))
-    notes = [*pairing.notes, *dict.fromkeys(note for each in measured for note in each.notes)]
+    notes = [*notices, *pairing.notes, *dict.fromkeys(note for each in measured for note in each.notes)]
     return Comparison(scored, _methods(scored, names), notes, skipped)
 
 

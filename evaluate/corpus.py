@@ -40,7 +40,7 @@ class MetricSettings(Settings):
 
 
 class Image(NamedTuple):
-    id: ImageId  # the data set's integer id where it has one, else the file name
+    id: ImageId  # the data set's id where it has one, else the file name
     file: str
     captions: Sequence[str]  # as written
 

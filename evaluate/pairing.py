@@ -1,18 +1,14 @@
 """Pairing predictions with their references, and what a reader must be told about the two."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..core.errors import require, some
+from ..core.text.markers import common_markers
 from .corpus import Candidates, Image, ImageId, ReferenceSet, fitting_tokenizer
 from .predictions import System
 from .references import find_images
-
-# What tutorials and tokenizers put around a caption: startseq, <start>, </s>, [CLS], <|endoftext|>.
-_MARKER = r"<[/|]?\w+\|?>|\[[A-Z]+\]|\b(?i:(?:start|end)[_-]?(?:of[_-]?)?(?:seq|sen|sentence|token|caption)|[bes]os)\b"
-_MARKED = re.compile(rf"^\s*({_MARKER})|({_MARKER})[\s.]*$|^\s*(?i:(start) .* end)[\s.]*$")
 
 
 @dataclass(frozen=True)
@@ -104,11 +100,9 @@ def _numbers_note(system: System, references: ReferenceSet) -> list[str]:
 
 
 def _marker_note(captions: Sequence[str], source: str) -> list[str]:
-    sample = captions[:: max(1, len(captions) // 200)]
-    marked = [found for found in map(_MARKED.findall, sample) if found]
-    if len(marked) <= len(sample) / 2:
+    markers = " and ".join(common_markers(captions))
+    if not markers:
         return []
-    markers = " and ".join("".join(groups) for groups in marked[0])
     return [
         f"Most captions in {source} start or end with a marker ({markers}). Markers are scored as words, which raises "
         "the scores if both sides have them and lowers them otherwise. Remove them before quoting a score."

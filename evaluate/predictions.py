@@ -1,14 +1,15 @@
-"""Reading predictions: COCO results files, JSON Lines, and the same from Python."""
+"""Predictions, from a file in any format or from Python's values."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..core.errors import CapError, require
 from ..core.limits import MAX_CAPTION_CHARACTERS
-from ..core.text.files import parse_json, read_text
+from ..dataset import Reader
+from ..dataset.parsing.cells import captions_in
 from .corpus import ImageId
 
 Predictions = str | os.PathLike[str] | Sequence[Mapping[str, Any]] | Mapping[Any, str]
@@ -34,17 +35,22 @@ def source_name(source: object, otherwise: str) -> str:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else otherwise
 
 
-def read_predictions(predictions: Predictions) -> System:
+def read_predictions(predictions: Predictions, reader: Reader, *, runners_up: bool = False) -> System:
+    """With `runners_up`, also reads the further `captions` that cap writes for an image under `--captions N`."""
     name = source_name(predictions, "The predictions")
-    if isinstance(predictions, Mapping):
-        pairs = [(checked_id(key, name), checked_caption(c, f"{name}, image {key}")) for key, c in predictions.items()]
+    if isinstance(predictions, str | os.PathLike):
+        found = [Prediction(image, [caption]) for image, caption in reader.predictions(Path(predictions))]
+        rows = [record.row or {} for record in reader.records(Path(predictions))] if runners_up else []
+    elif isinstance(predictions, Mapping):
+        found, rows = [_prediction(key, caption, f"{name}, image {key}") for key, caption in predictions.items()], []
     else:
-        records = (
-            _read(Path(predictions)) if isinstance(predictions, str | os.PathLike) else _numbered(predictions, name)
-        )
-        pairs = [_pair(record, f"{name}, {place}") for place, record in records]
-    require(pairs, f"{name}: nothing to score. {_SHAPE}")
-    return System(name, [Prediction(image, [caption]) for image, caption in pairs])
+        require(isinstance(predictions, Sequence), f"{name}: not a list. {_SHAPE}")
+        found = [_from_record(record, f"{name}, entry {number}") for number, record in enumerate(predictions, 1)]
+        rows = predictions
+    require(found, f"{name}: nothing to score. {_SHAPE}")
+    if runners_up and len(rows) == len(found):
+        found = [_with_runners_up(each, row, name) for each, row in zip(found, rows, strict=True)]
+    return System(name, found)
 
 
 def checked_id(value: object, where: str) -> ImageId:
@@ -69,29 +75,24 @@ def checked_caption(value: object, where: str) -> str:
     return value
 
 
-def _pair(record: object, where: str) -> tuple[ImageId, str]:
+def _prediction(image: object, caption: object, where: str) -> Prediction:
+    if isinstance(caption, list) and len(caption) == 1:  # as pycocoevalcap takes them
+        caption = caption[0]
+    return Prediction(checked_id(image, where), [checked_caption(caption, where)])
+
+
+def _from_record(record: object, where: str) -> Prediction:
     if not isinstance(record, Mapping):
         raise CapError(f"{where}: not an object. {_SHAPE}")
-    fields = {str(key).strip().lower(): value for key, value in record.items()}
-    require("annotations" not in fields, f"{where}: these are annotations. Give them as --references. {_SHAPE}")
-    image = next((fields[key] for key in _IMAGE_KEYS if fields.get(key) is not None), None)
+    image = next((record[key] for key in _IMAGE_KEYS if record.get(key) is not None), None)
     require(image is not None, f'{where}: no "image_id". {_SHAPE}')
-    require("caption" in fields, f'{where}: no "caption". {_SHAPE}')
-    return checked_id(image, where), checked_caption(fields["caption"], where)
+    require("caption" in record, f'{where}: no "caption". {_SHAPE}')
+    return _prediction(image, record["caption"], where)
 
 
-def _numbered(records: object, name: str) -> Iterator[tuple[str, object]]:
-    if not isinstance(records, Sequence) or isinstance(records, str | bytes):
-        raise CapError(f"{name}: not a list. {_SHAPE}")
-    return ((f"entry {number}", record) for number, record in enumerate(records, 1))
-
-
-def _read(path: Path) -> Iterator[tuple[str, object]]:
-    """A file's records with their places. The content tells JSON from JSON Lines, whatever the name."""
-    text = read_text(path)
-    if text.lstrip().startswith("{"):
-        lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-        if lines[0][1].rstrip().endswith("}"):
-            return ((f"line {number}", parse_json(line, path, number)) for number, line in lines)
-    content = parse_json(text, path)
-    return _numbered([content] if isinstance(content, dict) else content, str(path))
+def _with_runners_up(prediction: Prediction, row: Mapping[str, Any], name: str) -> Prediction:
+    written = captions_in(row.get("captions") or [])
+    if written[:1] != prediction.captions:  # a column of that name may also hold references
+        return prediction
+    where = f"{name}, image {prediction.image}"
+    return Prediction(prediction.image, [checked_caption(each, where) for each in written])

@@ -7,19 +7,19 @@ from typing import Any
 
 from ..core.errors import require
 from ..core.text.ptb import has_words
-from ..dataset import match_names, read_annotations
+from ..dataset import Reader, match_names
 from .corpus import Image, ImageId, ReferenceSet
 from .predictions import System, checked_caption, checked_id, source_name
 
 References = str | os.PathLike[str] | Mapping[Any, Sequence[str]]
 
 
-def read_references(references: References) -> ReferenceSet:
+def read_references(references: References, reader: Reader) -> ReferenceSet:
     """The images in their given order, without captions that have no words."""
     training: list[str] = []
     if isinstance(references, str | os.PathLike):
-        entries = read_annotations([Path(references)]).entries
-        images = [Image(e.file if e.id is None else e.id, e.file, list(e.captions)) for e in entries]
+        entries = reader.annotations([Path(references)]).entries
+        images = [Image(each.file if each.key is None else each.key, each.file, each.captions) for each in entries]
         training = [caption for entry in entries if entry.split == "train" for caption in entry.captions]
     else:
         require(isinstance(references, Mapping), "The references: give a file, or a mapping from image to captions.")

@@ -11,6 +11,7 @@ from ..core.errors import CapError, require
 from ..core.outputs import check_output, write_output
 from ..core.settings import refuse_unknown
 from ..core.tables import spreadsheet_text
+from ..dataset import Reader, ReadSettings
 from .corpus import ImageId, MetricSettings
 from .metrics import choose_metrics, load_metric
 from .pairing import Pairing, pair
@@ -53,16 +54,18 @@ def score(
     `predictions` is a file, a list of objects as in COCO's results, or a mapping from image to caption. `references`
     is an annotation file in any format, or a mapping from image to captions. `tokenizer` is "ptb" or "chars".
     """
-    refuse_unknown(options, MetricSettings.names(), "score")
-    settings = MetricSettings.pick(options)
+    refuse_unknown(options, [*MetricSettings.names(), *ReadSettings.names()], "score")
+    settings, reader = MetricSettings.pick(options), Reader(ReadSettings.pick(options))
     chosen = check_metrics(metrics, settings)
     check_table(per_image, overwrite, predictions, references)
-    system = read_predictions(predictions)
-    known = images_of(system) if references is None else read_references(references)
+    system = read_predictions(predictions, reader, runners_up="diversity" in chosen)
+    known = images_of(system) if references is None else read_references(references, reader)
+    notices = reader.finish()
     origin = source_name(references, "the references")
     pairing = pair([system], replace(known, tokenizer=tokenizer, settings=settings), origin)
     require_references(pairing, chosen, None if references is None else origin)
-    return score_pairing(pairing, chosen, per_image, overwrite)
+    scores = score_pairing(pairing, chosen, per_image, overwrite)
+    return replace(scores, notes=notices + scores.notes)
 
 
 def check_metrics(metrics: str | Sequence[str] | None, settings: MetricSettings) -> list[str]:

@@ -24,7 +24,7 @@ class ClipScore(Metric):
     def check(cls, settings: MetricSettings) -> None:
         require(settings.images, "clipscore looks at the photographs. Name their folder with --images.")
         folder = Path(settings.images or "")
-        require(folder.is_dir(), f"{folder}: no such folder. Name the photographs' folder with --images.")
+        require(folder.exists(), f"{folder}: no such folder. Name the photographs' folder with --images.")
 
     def __init__(self, references: ReferenceSet) -> None:
         super().__init__(references)

@@ -112,7 +112,8 @@ def test_compare_sets_a_file_beside_a_run(tiny_run, tiny_scenes, cap):
 
 def test_eval_gives_intervals_each_images_scores_and_diversity(tiny_run, cap):
     command = ["eval", "--run", tiny_run, "--split", "val", "--metrics", "cider,diversity", "--captions", 3]
-    found = cap(*command, "--per-image", "each.csv", "--json").json
+    found = cap(*command, "--per-image", "each.csv", "--predictions", "p.json", "--json").json
+    assert score("p.json", metrics="diversity").scores["mBleu_4"] == found["scores"]["mBleu_4"]
     assert list(found["scores"]) == ["CIDEr", "Vocabulary", "Distinct", "Novel", "Div_1", "Div_2", "mBleu_4"]
     low, high = found["intervals"]["CIDEr"]
     assert f"({100 * low:.1f}–{100 * high:.1f})" in cap(*command).out

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cap.core.errors import CapError
+from cap.dataset import Reader
 from cap.evaluate import score
 from cap.evaluate.predictions import read_predictions
 
@@ -12,7 +13,7 @@ PAIRS = [(42, "A café."), ("猫.jpg", "two\u2028cats\n"), (7, "")]
 
 
 def read(path):
-    return [(image, caption) for image, (caption,) in read_predictions(path).predictions]
+    return [(image, caption) for image, (caption,) in read_predictions(path, Reader()).predictions]
 
 
 def as_json(pairs):
@@ -50,15 +51,15 @@ def test_round_trip(path, pairs, write):
     [
         ("", "empty"),
         ("[]", "nothing to score"),
-        ("42", "not a list"),
-        ('["a dog"]', "entry 1: not an object"),
-        ('[{"image_id": 1, "caption": "a"}, {"caption": "a"}]', 'entry 2: no "image_id"'),
-        ('[{"image_id": 1}]', 'no "caption"'),
+        ("42", "no captions"),
+        ('["a dog"]', "no captions"),
+        ('[{"image_id": 1, "caption": "a"}, {"caption": "a"}]', "record 2: None names no image"),
+        ('[{"image_id": 1}]', "--caption-column"),
         ('[{"image_id": true, "caption": "a"}]', "True names no image"),
         ('[{"image_id": 1.5, "caption": "a"}]', r"1\.5 names no image"),
-        ('[{"image_id": 1, "caption": ["a"]}]', "not text"),
-        ('[{"image_id": 1, "caption": null}]', "not text"),
-        pytest.param(as_json([(1, "a" * 10_001)]), "limit is 10,000", id="long"),
+        ('[{"image_id": 1, "caption": 5}]', "not text"),
+        ('[{"image_id": 1, "caption": null}]', "record 1: no caption"),
+        pytest.param(as_json([(1, "a" * 10_001)]), "limit of 10,000", id="long"),
         ('{"images": [], "annotations": []}', "--references"),
         ('{\n"images": [],\n"annotations": []\n}', "--references"),
         ('{"image": 1, "caption": "a"}\n\n{"image": 2, "capt', "line 3: not valid JSON"),
@@ -69,12 +70,12 @@ def test_round_trip(path, pairs, write):
 def test_refusals_name_the_file_and_the_cause(path, content, message):
     path.write_text(content)
     with pytest.raises(CapError, match=rf"results\.json.*{message}"):
-        read_predictions(path)
+        read(path)
 
 
 def test_absent_file(tmp_path):
     with pytest.raises(CapError, match=r"absent\.json"):
-        read_predictions(tmp_path / "absent.json")
+        read(tmp_path / "absent.json")
 
 
 @given(
@@ -92,3 +93,68 @@ def test_mutated_files_score_or_raise_our_error(path, write, edits):
         assert "results.json" in str(error)
     else:
         assert result.images + result.missing == 3
+
+
+CAPTIONS = {"a.jpg": "A red mug stands on the shelf.", "b.jpg": "A green lamp, lit, stands on the table."}
+SHAPES = {
+    "own.csv": "image,caption\n" + "".join(f'{name},"{text}"\n' for name, text in CAPTIONS.items()),
+    "mapping.json": json.dumps(CAPTIONS),
+    "one-in-list.json": json.dumps([{"image_id": name, "caption": [text]} for name, text in CAPTIONS.items()]),
+    "listed.json": json.dumps([{"img_id": name, "prediction": [text]} for name, text in CAPTIONS.items()]),
+    "other-key.jsonl": "\n".join(json.dumps({"image": name, "mine": text}) for name, text in CAPTIONS.items()),
+}
+FLAGS = {
+    "listed.json": ["--image-column", "img_id", "--caption-column", "prediction"],
+    "other-key.jsonl": ["--caption-column", "mine"],
+}
+
+
+def bleu_4(cap, predictions, references, *flags):
+    return cap("score", predictions, "--references", references, "--metrics", "bleu", "--json", *flags).json["scores"][
+        "Bleu_4"
+    ]
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_predictions_are_read_as_annotations_are(name, cap, tmp_path):
+    (tmp_path / name).write_text(SHAPES[name])
+    (tmp_path / "references.csv").write_text(SHAPES["own.csv"])
+    assert bleu_4(cap, name, "references.csv", *FLAGS.get(name, [])) == pytest.approx(1)
+
+
+def test_the_flag_that_is_advised_for_the_references_works(cap, tmp_path):
+    records = [{"image": name, "gold": [text], "notes": "Taken on a rainy day."} for name, text in CAPTIONS.items()]
+    (tmp_path / "references.jsonl").write_text("\n".join(map(json.dumps, records)))
+    (tmp_path / "mapping.json").write_text(SHAPES["one-in-list.json"])
+    assert "--caption-column" in cap("score", "mapping.json", "--references", "references.jsonl", fails=True).err
+    assert bleu_4(cap, "mapping.json", "references.jsonl", "--caption-column", "gold") == pytest.approx(1)
+
+
+def test_karpathys_imgid_outranks_a_number_in_a_file_name(cap, tmp_path):
+    captions = [f"a mug stands on shelf number {number}" for number in range(4)]
+    images = [
+        {"imgid": number, "filename": f"{number + 1}.tif", "split": "test", "sentences": [{"raw": caption}]}
+        for number, caption in enumerate(captions)
+    ]
+    (tmp_path / "dataset.json").write_text(json.dumps({"images": images}))
+    for names in ([1, 2], ["2.tif", "3.tif"]):
+        (tmp_path / "p.json").write_text(as_json(zip(names, captions[1:3], strict=True)))
+        assert bleu_4(cap, "p.json", "dataset.json") == pytest.approx(1)
+    (tmp_path / "p.json").write_text(as_json([(4, captions[3])]))
+    assert "not in dataset.json: 4" in cap("score", "p.json", "--references", "dataset.json", fails=True).err
+
+
+def test_a_code_page_is_named_or_reported(cap, tmp_path):
+    (tmp_path / "p.csv").write_text("image,caption\na.jpg,masada kırmızı bir kupa var\n", "cp1254")
+    (tmp_path / "r.json").write_text(json.dumps({"a.jpg": ["masada kırmızı bir kupa var"]}))
+    assert "kýrmýzý" in cap("score", "p.csv", "--references", "r.json", "--metrics", "bleu").err
+    assert bleu_4(cap, "p.csv", "r.json", "--encoding", "cp1254") == pytest.approx(1)
+
+
+def test_pythons_values():
+    references = {image: [caption] for image, caption in CAPTIONS.items()}
+    records = [{"image": image, "caption": caption} for image, caption in CAPTIONS.items()]
+    for predictions in (CAPTIONS, references, records):
+        assert score(predictions, references, metrics="rouge").scores == {"ROUGE_L": 1}
+    with pytest.raises(CapError, match=r'entry 2: no "caption"'):
+        score([records[0], {"image": "b.jpg"}], references)
