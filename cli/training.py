@@ -46,7 +46,9 @@ def train_command(arguments: list[str]) -> Callable[..., None]:
 
     @flags_of(decoder.Options if decoder else Settings, TrainSettings)
     def command(
-        model: Annotated[str | None, typer.Argument(help=f"{some(DECODERS)}, or your own FILE.py:CLASS.")] = None,
+        model: Annotated[
+            str | None, typer.Argument(help=f"{some(DECODERS, len(DECODERS))}, or your own FILE.py:CLASS.")
+        ] = None,
         features: Annotated[Path | None, typer.Option(help="The store to train from.")] = None,
         out: Annotated[Path | None, typer.Option(help="The run's folder. Default: runs/<model>.")] = None,
         recipe: Recipe = None,
@@ -66,7 +68,7 @@ def train_command(arguments: list[str]) -> Callable[..., None]:
           cap train han --features data/coco.h5
           cap train cnn --features data/coco.h5 --recipe paper --resume
         """
-        require(decoder, f"Name the model: {some(DECODERS)}, or your own FILE.py:CLASS.")
+        require(decoder, f"Name the model: {some(DECODERS, len(DECODERS))}, or your own FILE.py:CLASS.")
         assert decoder
         find_decoder(model or decoder)  # refuses a misspelt name, also where --from implies the model
         rest = {"out": out, "recipe": recipe, "resume": resume, "overwrite": overwrite, "start_from": start_from}

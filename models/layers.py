@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .captions import Captions
 from .fast import attention, pointwise
 from .fast import linear as fast_linear
 from .fast.session import with_fast_path
@@ -110,3 +111,42 @@ class AdditiveAttention(nn.Module):
         own = ((self.key(extra) + query).tanh() * self.weight).sum(dim=-1, keepdim=True)
         weights, own = torch.cat([scores, own], dim=-1).softmax(dim=-1).split([scores.shape[1], 1], dim=-1)
         return weighted_sum(weights, values, memory) + own.to(extra.dtype) * extra, weights
+
+
+def keys_and_values(projected: Tensor, heads: int) -> Tensor:
+    """From [batch, slots, 2 * width] to [batch, 2, heads, slots, size], as `attend` takes them."""
+    return projected.unflatten(-1, (2, heads, -1)).permute(0, 2, 3, 1, 4).contiguous()
+
+
+def attend(queries: Tensor, keys_values: Tensor, visible: Tensor | None = None, *, causal: bool = False) -> Tensor:
+    """From [batch, queries, heads, size] and [batch, 2, heads, slots, size] to [batch, queries, width]."""
+    keys, values = keys_values.unbind(1)
+    attended = F.scaled_dot_product_attention(queries.transpose(1, 2), keys, values, visible, is_causal=causal)
+    return attended.transpose(1, 2).flatten(2)
+
+
+def attention_weights(queries: Tensor, keys_values: Tensor, visible: Tensor | None) -> Tensor:
+    """[batch, queries, slots]: the weights that `attend` uses, averaged over the heads."""
+    scores = queries.transpose(1, 2) @ keys_values[:, 0].mT / math.sqrt(queries.shape[-1])
+    if visible is not None:
+        scores = scores.masked_fill(~visible, -math.inf)
+    return scores.softmax(dim=-1).mean(dim=1)
+
+
+def attend_to_earlier(own: Tensor, captions: Captions) -> Tensor:
+    """Masked self-attention in whole captions, from each token's query, key and value, [tokens, 3, heads, size]."""
+    queries, keys_values = captions.pad(own).split([1, 2], dim=2)
+    return captions.pack(attend(queries.squeeze(2), keys_values.permute(0, 2, 3, 1, 4), causal=True))
+
+
+def attend_to_cache(own: Tensor, cache: Tensor) -> tuple[Tensor, Tensor]:
+    """The same for one more word of each row. Returns [rows, width], and the cache, [rows, 2, heads, words, size]."""
+    cache = torch.cat([cache, own[:, 1:, :, None]], dim=3)
+    return attend(own[:, :1], cache)[:, 0], cache
+
+
+def sinusoids(positions: Tensor, width: int) -> Tensor:
+    """[rows, width]: the transformer's encoding of each position, sines first."""
+    half = width // 2
+    angles = positions[:, None] * (-math.log(10_000) / half * torch.arange(half, device=positions.device)).exp()
+    return torch.cat([angles.sin(), angles.cos()], dim=-1)

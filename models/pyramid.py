@@ -13,6 +13,7 @@ from ..core.store.loader import Features
 from ..core.text.tokenizers import END
 from .decoder import Decoder, Shapes
 from .layers import Dropout, Linear
+from .memory import Memory
 
 LEVELS = {"patch": {"grid"}, "object": {"objects", "count"}, "text": {"concepts"}}  # the features that each reads
 SHOWN_AS = {"patch": "patches", "object": "objects", "text": "concepts"}
@@ -43,6 +44,15 @@ class PyramidOptions(WidthOptions):
     @property
     def level_names(self) -> list[str]:
         return self.levels.split(",")
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeadOptions(PyramidOptions):
+    heads: int = setting(8, "Attention heads.", low=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.width % (2 * self.heads) == 0, f"--width {self.width}: must be a multiple of twice --heads.")
 
 
 class PyramidDecoder(Decoder):
@@ -107,3 +117,28 @@ class Pyramid(nn.Module):
             real = (tokens != END)[..., None]
             out["text"] = self.dropout((embedding(tokens) * real).sum(dim=2) / real.sum(dim=2).clamp(min=1))
         return {name: each.to(out["global"].dtype) if each.is_floating_point() else each for name, each in out.items()}
+
+    def show(self, memory: Memory, weights: Tensor) -> None:
+        """Offers [images, per_image, slots] of attention, which ends with the levels' slots, to `--explain`."""
+        sizes = [memory[level].shape[1] for level in self.levels]
+        shares = memory.ungroup(weights)[:, -sum(sizes) :].split(sizes, dim=-1)
+        for level, share in zip(self.levels, shares, strict=True):
+            memory.show(SHOWN_AS[level], share[:, 1:] if level == "object" else share)
+
+
+class Slots(Pyramid):
+    """The levels as one set of vectors, for multi-head attention. The global feature is among them."""
+
+    def forward(self, features: Features, embedding: nn.Embedding) -> dict[str, Tensor]:
+        """Adds `slots`, [images, slots, width], and `visible`, [images, 1, 1, slots], which is False for empty ones."""
+        out = super().forward(features, embedding)
+        parts = {} if self.object else {"global": out["global"][:, None]}
+        parts |= {level: out[level] for level in self.levels}
+        visible = {level: torch.ones_like(part[..., 0], dtype=torch.bool) for level, part in parts.items()}
+        if self.object:
+            assert features.count is not None
+            visible["object"] = visible["object"].cumsum(dim=1) <= features.count[:, None] + 1
+        if "text missing" in out:
+            visible["text"] = ~out["text missing"]
+        slots = torch.cat(list(parts.values()), dim=1)
+        return out | {"slots": slots, "visible": torch.cat(list(visible.values()), dim=1)[:, None, None]}

@@ -4,13 +4,23 @@ from pathlib import Path
 
 from ..core.errors import CapError, require, some
 from ..core.own_code import import_file
+from .aoa import Aoa
 from .cnn import Cnn
 from .decoder import Decoder
 from .han.model import Han, UpDown
+from .m2 import M2
 from .nic import Nic
 from .transformer import Transformer
 
-DECODERS: dict[str, type[Decoder]] = {"han": Han, "cnn": Cnn, "updown": UpDown, "nic": Nic, "transformer": Transformer}
+DECODERS: dict[str, type[Decoder]] = {
+    "han": Han,
+    "cnn": Cnn,
+    "updown": UpDown,
+    "nic": Nic,
+    "transformer": Transformer,
+    "aoa": Aoa,
+    "m2": M2,
+}
 
 DecoderName = str | type[Decoder]
 
@@ -23,7 +33,8 @@ def find_decoder(name: DecoderName) -> type[Decoder]:
         return DECODERS[name]
     file, _, attribute = name.rpartition(":")
     require(
-        file.endswith(".py"), f"{name}: no such model. Choose from {some(DECODERS)}, or name your own as FILE.py:CLASS."
+        file.endswith(".py"),
+        f"{name}: no such model. Choose from {some(DECODERS, len(DECODERS))}, or name your own as FILE.py:CLASS.",
     )
     found = getattr(import_file(Path(file)), attribute, None)
     if not (isinstance(found, type) and issubclass(found, Decoder)):

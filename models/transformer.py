@@ -1,6 +1,5 @@
 """A small pre-norm transformer decoder (Vaswani et al., 2017) that attends to HAN's levels."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,42 +8,32 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..core.errors import require
 from ..core.settings import setting
 from ..core.store.loader import Features
 from .captions import Captions
 from .decoder import Shapes, State
-from .layers import Dropout, Embedding, Linear, word_output
+from .layers import (
+    Dropout,
+    Embedding,
+    Linear,
+    attend,
+    attend_to_cache,
+    attend_to_earlier,
+    attention_weights,
+    keys_and_values,
+    sinusoids,
+    word_output,
+)
 from .memory import Memory
-from .pyramid import LARGE, SHOWN_AS, Pyramid, PyramidDecoder, PyramidOptions
+from .pyramid import LARGE, HeadOptions, Pyramid, PyramidDecoder
 from .recipes import TRANSFORMER_BEST
 
 
 @dataclass(frozen=True, kw_only=True)
-class TransformerOptions(PyramidOptions):
+class TransformerOptions(HeadOptions):
     layers: int = setting(
         3, "Blocks of self-attention, attention to the image, and a feed-forward layer.", low=1, high=100
     )
-    heads: int = setting(8, "Attention heads.", low=1)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(self.width % (2 * self.heads) == 0, f"--width {self.width}: must be a multiple of twice --heads.")
-
-
-def attend(queries: Tensor, keys_values: Tensor, visible: Tensor | None = None, *, causal: bool = False) -> Tensor:
-    """From [batch, queries, heads, size] and [batch, 2, heads, slots, size] to [batch, queries, width]."""
-    keys, values = keys_values.unbind(1)
-    attended = F.scaled_dot_product_attention(queries.transpose(1, 2), keys, values, visible, is_causal=causal)
-    return attended.transpose(1, 2).flatten(2)
-
-
-def attention_weights(queries: Tensor, keys_values: Tensor, visible: Tensor | None) -> Tensor:
-    """[batch, queries, slots]: the weights that `attend` uses, averaged over the heads."""
-    scores = queries.transpose(1, 2) @ keys_values[:, 0].mT / math.sqrt(queries.shape[-1])
-    if visible is not None:
-        scores = scores.masked_fill(~visible, -math.inf)
-    return scores.softmax(dim=-1).mean(dim=1)
 
 
 class Block(nn.Module):
@@ -96,8 +85,7 @@ class Transformer(PyramidDecoder):
         kinds = self.kinds.to(out["global"].dtype)
         slots = torch.cat([out[level] + kind for level, kind in zip(self.levels, kinds, strict=True)], dim=1)
         for number, block in enumerate(self.blocks):
-            keys_values = block.get_submodule("image")(slots).unflatten(-1, (2, self.options.heads, -1))
-            out[f"block {number}"] = keys_values.permute(0, 2, 3, 1, 4).contiguous()
+            out[f"block {number}"] = keys_and_values(block.get_submodule("image")(slots), self.options.heads)
         if "missing" in out:
             visible = [torch.ones_like(out[level][..., 0], dtype=torch.bool) for level in self.levels]
             visible[self.levels.index("object")] = ~out["missing"]
@@ -113,32 +101,25 @@ class Transformer(PyramidDecoder):
         caches: list[Tensor] = []
 
         def look_back(own: Tensor) -> Tensor:
-            caches.append(torch.cat([state[len(caches)], own[:, 1:, :, None]], dim=3))
-            return attend(own[:, :1], caches[-1])[:, 0]
+            attended, cache = attend_to_cache(own, state[len(caches)])
+            caches.append(cache)
+            return attended
 
         return self._blocks(memory, words, torch.full_like(words, state[0].shape[3]), look_back), tuple(caches)
 
     def forward(self, memory: Memory, captions: Captions) -> Tensor:
         def look_back(own: Tensor) -> Tensor:
-            queries, keys_values = captions.pad(own).split([1, 2], dim=2)
-            return captions.pack(attend(queries.squeeze(2), keys_values.permute(0, 2, 3, 1, 4), causal=True))
+            return attend_to_earlier(own, captions)
 
         return self._blocks(captions.by_token(memory), captions.words, captions.positions, look_back)
 
     def _blocks(
         self, memory: Memory, words: Tensor, positions: Tensor, look_back: Callable[[Tensor], Tensor]
     ) -> Tensor:
-        half = self.options.width // 2
-        angles = positions[:, None] * (-math.log(10_000) / half * torch.arange(half, device=words.device)).exp()
-        x = self.dropout(self.embedding(words)) + torch.cat([angles.sin(), angles.cos()], dim=-1) + memory.rows("image")
+        x = self.dropout(self.embedding(words)) + sinusoids(positions, self.options.width) + memory.rows("image")
         for number, block in enumerate(self.blocks):
             image = memory[f"block {number}"]
             x, queries = block(x, memory, image, look_back)
             if memory.explaining and block is self.blocks[-1]:
-                self._show(memory, attention_weights(queries, image, memory.tensors.get("visible")))
+                self.pyramid.show(memory, attention_weights(queries, image, memory.tensors.get("visible")))
         return x
-
-    def _show(self, memory: Memory, weights: Tensor) -> None:
-        shares = memory.ungroup(weights).split([memory[level].shape[1] for level in self.levels], dim=-1)
-        for level, share in zip(self.levels, shares, strict=True):
-            memory.show(SHOWN_AS[level], share[:, 1:] if level == "object" else share)

@@ -17,6 +17,8 @@ SMALL = {
     "cnn": {"layers": 2, "hidden": 20, "project": 12},
     "nic": {},
     "transformer": {"layers": 1, "heads": 2},
+    "aoa": {"layers": 1, "heads": 2},
+    "m2": {"layers": 1, "heads": 2, "memories": 3, "hidden": 12},
     "example": {},
 }
 
