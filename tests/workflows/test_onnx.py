@@ -11,11 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from cap.core.text.tokenizers import Chars, Subwords, Words
+from cap.core.text.tokenizers import UNKNOWN, Chars, Subwords, Words
 from cap.infer import Captioner
+from cap.models.search import Rules, Spelling
 from cap.train import train
+from cap.trained.decoding import DecodeSettings
 from cap.vision.images import load_image
-from cap.workflows.export.onnx import caption, pieces
+from cap.workflows.export.onnx import caption, describe_search
 
 TEXTS = ["The man's dog isn't here. It runs, fast!", "Zwei Hunde spielen im Café.", "一只狗"]
 WITHOUT_TORCH = """
@@ -81,13 +83,23 @@ def test_another_detector_is_refused_with_the_reason(tiny_run, cap):
 
 
 @pytest.mark.parametrize("kind", [Words, Chars, Subwords])
-def test_pieces_spell_what_the_tokenizer_does(kind):
+def test_the_script_spells_and_forbids_what_cap_does(kind):
     tokenizer = kind.fit(TEXTS, sentences=True)
-    table = pieces(tokenizer)
+    described = describe_search(tokenizer, DecodeSettings(no_loop=3))
+    rules = Rules.of(Spelling(tokenizer), torch.device("cpu"), no_loop=3)
+    phrases = [tokenizer.encode(text) for text in ("The", " the dog", "dog's", "It runs", "n", ".", "狗")]
+    spaces = [[token] for token in range(2, len(tokenizer)) if not tokenizer.decode([token])]
+    phrases = [phrase for phrase in (*phrases, *spaces) if phrase and UNKNOWN not in phrase]
 
-    @given(st.lists(st.integers(2, len(tokenizer) - 1), min_size=1, max_size=8))
-    def check(tokens):
-        assert "".join(table[token] for token in tokens).strip() == tokenizer.decode(tokens)
+    @given(st.lists(st.sampled_from(phrases), max_size=12))
+    def check(chosen):
+        tokens = [token for phrase in chosen for token in phrase]
+        for written in (tokens[:length] for length in range(len(tokens) + 1)):
+            ours, theirs = np.zeros(len(tokenizer)), torch.zeros(1, len(tokenizer))
+            caption.forbid(ours, written, described)
+            rules.forbid(theirs, torch.tensor([written], dtype=torch.long), tokenizer.special)
+            assert ours.tolist() == theirs[0].tolist()
+        assert "".join(described["pieces"][token] for token in tokens).strip() == tokenizer.decode(tokens)
 
     check()
 

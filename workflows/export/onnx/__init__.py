@@ -10,8 +10,10 @@ from PIL import Image
 from ....core.console import notice
 from ....core.errors import CapError, require
 from ....core.files import write_json
-from ....core.text.tokenizers import Tokenizer
+from ....core.text.tokenizers import Tokenizer, Words
 from ....infer.pipeline import sources_of
+from ....models.search.spelling import Spelling, joins
+from ....trained.decoding import DecodeSettings
 from ....trained.loading import load_trained
 from ....vision.backbones import Backbone
 from ..job import NAMES, Export
@@ -58,27 +60,25 @@ def write(export: Export, folder: Path) -> None:
         cause = str(error.__cause__ or error).strip().splitlines()[0]
         raise CapError(f"{run.folder}: PyTorch cannot convert it to ONNX ({cause}). Use --format cap.") from error
 
-    special = run.tokenizer.special
-    search = {name: getattr(settings, name) for name in ("beam", "max_words", "length_penalty", "no_repeat")}
-    description = {
-        "networks": described,
-        "features": {field: [NAMES[kind], array] for field, (kind, array) in sources.items()},
-        **search,
-        "start": special.start,
-        "end": special.end,
-        "banned": [token for tokens in special.banned for token in tokens],
-        "pieces": pieces(run.tokenizer),
-    }
+    named = {field: [NAMES[kind], array] for field, (kind, array) in sources.items()}
+    description = {"networks": described, "features": named, **describe_search(run.tokenizer, settings)}
     write_json(folder / "captioner.json", description)
     shutil.copyfile(Path(__file__).with_name("caption.py"), folder / "caption.py")
     (folder / "requirements.txt").write_text(_REQUIREMENTS)
     export.write_card(folder, "export/onnx/card.md", networks)
 
 
-def pieces(tokenizer: Tokenizer) -> list[str]:
-    """The text that each token adds to a caption, with any space before it, so that the script needs no tokenizer."""
-    tokens = range(len(tokenizer))
-    frame = next(token for token in reversed(tokens) if tokenizer.decode([token]))
-    before = tokenizer.decode([frame])
-    after = tokenizer.decode([frame, frame]).removeprefix(before)
-    return [tokenizer.decode([frame, token, frame]).removeprefix(before).removesuffix(after) for token in tokens]
+def describe_search(tokenizer: Tokenizer, settings: DecodeSettings) -> dict[str, Any]:
+    """What the script's search needs. It spells captions from each token's text, so it needs no tokenizer."""
+    special, spelling = tokenizer.special, Spelling(tokenizer)
+    description = {
+        **{name: getattr(settings, name) for name in ("beam", "max_words", "length_penalty", "no_loop")},
+        "start": special.start,
+        "end": special.end,
+        "banned": [token for tokens in special.banned for token in tokens],
+        "pieces": spelling.pieces,
+    }
+    if not isinstance(tokenizer, Words):
+        description["opens_word"] = [not continues for continues in spelling.continues]
+        description["unfinished"] = [joins(piece[-1]) for piece in spelling.pieces]
+    return description

@@ -8,6 +8,7 @@ import json
 import re
 import sys
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any
 
@@ -93,10 +94,40 @@ def forbid(logs: np.ndarray, written: list[int], settings: dict[str, Any]) -> No
     logs[settings["banned"]] = -np.inf
     if not written:
         logs[settings["end"]] = -np.inf
-    if size := settings["no_repeat"]:
-        for start in range(len(written) - size + 1):
-            if written[start : start + size - 1] == written[len(written) - size + 1 :]:
-                logs[written[start + size - 1]] = -np.inf
+    elif settings["no_loop"]:
+        forbid_loops(logs, written, settings)
+
+
+def forbid_loops(logs: np.ndarray, written: list[int], settings: dict[str, Any]) -> None:
+    """Lets no run of `no_loop` words come twice, and no shorter run twice in a row."""
+    in_pieces = "opens_word" in settings  # whether a word may take several tokens
+    words = split_words(written, settings) if in_pieces else [[token] for token in written]
+    spelled = [[text for token in word if (text := settings["pieces"][token].strip().casefold())] for word in words]
+    names = (spelled if in_pieces else words)[::-1]
+    for distance, word in enumerate(reversed(words), 1):
+        echo = 0  # how many of the newest words also came `distance` words earlier
+        while echo + distance < len(names) and names[echo] == names[echo + distance]:
+            echo += 1
+        needed = min(distance, settings["no_loop"])
+        whole = len(word) == 1 and (not in_pieces or (settings["opens_word"][word[0]] and names[distance - 1]))
+        if in_pieces and distance == 1:  # "on on" may yet become "on onions"
+            if echo:
+                logs[word[0] if whole else settings["end"]] = -np.inf
+        elif whole and echo + 1 >= needed:
+            logs[word[0]] = -np.inf
+        if in_pieces and echo >= needed and settings["unfinished"][written[-1]]:  # this word has to go on
+            logs[np.array(settings["opens_word"])] = -np.inf
+
+
+def split_words(written: list[int], settings: dict[str, Any]) -> list[list[int]]:
+    """A punctuation mark is a word too, and a bare space belongs to the word after it."""
+    words = [written[:1]]
+    for before, token in pairwise(written):
+        ended = settings["pieces"][before].strip() and not settings["unfinished"][before]
+        if ended or settings["opens_word"][token]:
+            words.append([])
+        words[-1].append(token)
+    return words
 
 
 def beam_search(step: Graph, inputs: Arrays, settings: dict[str, Any]) -> list[int]:
