@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from importlib import import_module
 from typing import Annotated, NoReturn
 
@@ -26,6 +26,7 @@ COMMANDS = {
     "eval": ("evaluating", "Caption a split and score it."),
     "score": ("scoring", "Score anyone's captions."),
     "caption": ("captioning", "Caption photographs or folders."),
+    "review": ("reviewing", "Make one HTML page to check and correct captions."),
     "export": ("captioning", "Pack a run with all its weights, for use offline."),
     "compare": ("evaluating", "Set runs side by side, with significance."),
     "ablate": ("training", "Redo a table from the papers on your data."),
@@ -58,13 +59,15 @@ def _root(
     """
 
 
+def load_command(name: str, arguments: list[str]) -> Callable[..., None]:
+    command = getattr(import_module(f".{COMMANDS[name][0]}", __package__), f"{name}_command")
+    return command(arguments) if name in _WITH_MODEL_FLAGS else command
+
+
 def _run(arguments: list[str]) -> None:
-    app, asked = new_app(), arguments[0] if arguments else None
+    app, asked = new_app(), arguments[0] if arguments else ""
     app.callback()(_root)
-    command = None
-    if asked in COMMANDS:
-        command = getattr(import_module(f".{COMMANDS[asked][0]}", __package__), f"{asked}_command")
-        command = command(arguments[1:]) if asked in _WITH_MODEL_FLAGS else command
+    command = load_command(asked, arguments[1:]) if asked in COMMANDS else None
     for name, (_, summary) in COMMANDS.items():
         add_command(app, name, command if command and name == asked else lambda: None, summary)
     try:

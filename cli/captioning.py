@@ -18,7 +18,7 @@ from .flags import Json, Overwrite, flags_of, given, show, show_json
 
 @flags_of(CaptionSettings)
 def caption_command(
-    photographs: Annotated[list[Path], typer.Argument(help="Files or folders.")],
+    photographs: Annotated[list[Path], typer.Argument(help="Photographs, or folders, tars or Parquet files of them.")],
     runs: Runs = None,
     out: Annotated[
         Path | None, typer.Option(help="A .jsonl, .csv or COCO .json file; `.txt` for one beside each.")
@@ -54,6 +54,8 @@ def caption_command(
     elif out:
         bulk.to_file(out, is_part=bool(part))
         show(f"{bulk.written:,} captions in {out}; {bulk.skipped:,} skipped")
+        if confidence:
+            notice(f"Next: cap review {out}")
     elif json:
         show_json([{"image": target.path, **record} for target, record in bulk.records()])
     else:

@@ -9,6 +9,7 @@ from ..core.console import Progress, notice
 from ..core.errors import require
 from ..core.files import checksum, digest
 from ..core.outputs import check_output, remove_drafts, write_output
+from ..dataset.packed import container_of
 from ..evaluate.runs import caption_record
 from ..vision.images import UnreadableImage, load_image
 from .caption_files import Record, Records, write_records
@@ -54,6 +55,9 @@ class Bulk:
 
     def to_sidecars(self) -> None:
         """Writes `photo.txt` beside `photo.jpg`, and the confidence into `photo.confidence`."""
+        for target in self.targets:
+            packed = container_of(target.path)
+            require(not packed, f"{packed}: no .txt file can be put inside it. Give --out a .jsonl or .csv file.")
         pending = [target for target in self.targets if self.overwrite or not _sidecar(target).exists()]
         if kept := len(self.targets) - len(pending):
             notice(f"{kept:,} photographs keep the .txt file that they have; --overwrite replaces them.")

@@ -8,8 +8,9 @@ from pathlib import Path, PurePosixPath
 from ..core.errors import require, some
 from ..core.outputs import is_own
 from ..core.settings import parse_part
-from ..dataset.dataset import list_photographs
+from ..dataset.folders import list_photographs
 from ..dataset.names import coco_id
+from ..dataset.packed import is_packed, photograph_exists, stat_photograph
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,24 +21,25 @@ class Target:
     def stamp(self) -> list[object]:
         """Changes when the photograph does."""
         try:
-            status = os.stat(self.path)
+            status = stat_photograph(self.path)
         except OSError:
             return [self.path]
         return [self.path, status.st_size, status.st_mtime_ns]
 
 
 def find_targets(sources: Sequence[Path], part: str | None = None, explain: Path | None = None) -> list[Target]:
-    """The files, and the photographs under the folders, each once. Pictures that cap drew into `explain` are none."""
+    """The files, and the photographs in folders, tars and Parquet files, each once, without what cap drew."""
     index, count = parse_part(part)
     found: dict[str, Target] = {}
     pictures = explain and os.path.abspath(explain)
     for source in sources:
-        for name in list_photographs(source) if source.is_dir() else [source.name]:
-            path = source / name if source.is_dir() else source
+        holds_many = source.is_dir() or is_packed(source)
+        for name in list_photographs(source) if holds_many else [source.name]:
+            path = source / name if holds_many else source
             absolute, number = os.path.abspath(path), coco_id(PurePosixPath(name).name)
             if not (os.path.dirname(absolute) == pictures and is_own(path)):
                 found.setdefault(absolute, Target(str(path), name if number is None else number))
-    require(any(map(os.path.exists, found)), f"{some(sources)}: no photographs there. Check the path.")
+    require(any(map(photograph_exists, found)), f"{some(sources)}: no photographs there. Check the path.")
     targets = list(found.values())
     if len({target.id for target in targets}) < len(targets):
         targets = [Target(target.path, Path(target.path).as_posix()) for target in targets]

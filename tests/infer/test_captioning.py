@@ -3,9 +3,11 @@ import io
 import json
 import os
 import shutil
+import tarfile
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 from PIL import Image
 
@@ -105,6 +107,27 @@ def test_captions_beside_photographs_are_not_replaced_unasked(tiny_run, scenes, 
     assert (scenes / "images/00001.txt").read_text() == "mine"
     cap("caption", scenes, "--run", tiny_run, "--out", ".txt", "--overwrite")
     assert (scenes / "images/00001.txt").read_text() != "mine"
+
+
+@pytest.mark.parametrize("kind", ["tar", "parquet"])
+def test_photographs_are_read_in_place_from_a_tar_or_parquet_file(kind, tiny_run, tiny_scenes, cap):
+    photographs, packed = sorted((tiny_scenes / "images").iterdir())[:4], Path(f"set/data.{kind}")
+    packed.parent.mkdir()
+    if kind == "tar":
+        with tarfile.open(packed, "w") as archive:
+            for path in photographs:
+                archive.add(path, path.name)
+    else:
+        cells = [{"bytes": path.read_bytes(), "path": path.name} for path in photographs]
+        pyarrow.parquet.write_table(pyarrow.table({"image": cells}), packed)
+    options = ["--run", tiny_run, "--captions", 2]
+    expected = [each["captions"] for each in cap("caption", *photographs, *options, "--json").json]
+    for source in (packed, packed.parent):
+        cap("caption", source, *options, "--out", "c.jsonl", "--explain", "pictures")
+        assert [each["captions"] for each in lines("c.jsonl")] == expected
+    assert len(os.listdir("pictures")) == 4
+    assert "missing" not in cap("review", "c.jsonl").err
+    assert "inside it" in cap("caption", packed, *options, "--out", ".txt", fails=True).err
 
 
 def test_parts_divide_the_photographs(tiny_run, tiny_scenes, cap):

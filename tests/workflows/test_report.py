@@ -2,6 +2,7 @@ import base64
 import io
 import json
 import re
+import tarfile
 import zlib
 from dataclasses import replace
 from pathlib import Path
@@ -234,6 +235,13 @@ def test_a_photograph_is_turned_upright_and_a_damaged_one_is_named(tmp_path):
     page = render(findings(tmp_path, 2))
     assert [line[:2] for line in unpacked(page)[1]] == [["20", "60"], ["0", "0"]]
     assert b"1 of the photographs could not be read (2.png)" in page
+
+
+def test_photographs_inside_a_tar_are_shown(photographs, tmp_path):
+    with tarfile.open(tmp_path / "set.tar", "w") as archive:
+        for path in photographs.iterdir():
+            archive.add(path, path.name)
+    assert unpacked(render(findings(tmp_path / "set.tar", 3))) == unpacked(render(findings(photographs, 3)))
 
 
 def test_curves_follow_the_log():

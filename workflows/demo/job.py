@@ -51,7 +51,7 @@ def demo(out: Path, say: Callable[[str], None] = print, overwrite: bool = False)
         run,
         flags=(flags := {"split": "test", "metrics": "bleu,rouge,cider", "predictions": predictions}),
     )
-    scores = evaluate(run, **flags)
+    scores = evaluate(run, overwrite=overwrite, **flags)
     assert scores
     say(", ".join(f"{name} {100 * value:.1f}" for name, value in scores.scores.items()) + " (×100)")
 

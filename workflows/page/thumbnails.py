@@ -40,7 +40,7 @@ def evenly(items: Sequence[T], most: int) -> list[T]:
 
 def thumbnails(paths: Sequence[Path], budget: int) -> tuple[list[Thumbnail | None], int]:
     """Copies whose base64 fits `budget`, and their longer side. None stands for a photograph that cannot be read."""
-    tried = evenly(paths, _SAMPLE)
+    tried = evenly(sorted(paths), _SAMPLE)
     sample = [_shrunk(image, _STEPS[0][0]) for path in tried if (image := _load(path))]
 
     def should_fit(step: tuple[int, int]) -> bool:
@@ -58,12 +58,13 @@ def _make(paths: Sequence[Path], side: int, quality: int) -> list[Thumbnail | No
         image = _load(path)
         return Thumbnail(image.size, _webp(image, side, quality)) if image else None
 
-    made, threads = [], min(cores(), 8)
-    with Progress("thumbnails", len(paths)) as progress:
-        for thumbnail in prefetched(one, paths, threads=threads, ahead=2 * threads):
-            made.append(thumbnail)
+    made, threads = {}, min(cores(), 8)
+    ordered = sorted(set(paths))  # a Parquet file is quick to read only in order
+    with Progress("thumbnails", len(ordered)) as progress:
+        for path, thumbnail in zip(ordered, prefetched(one, ordered, threads=threads, ahead=2 * threads), strict=True):
+            made[path] = thumbnail
             progress.advance()
-    return made
+    return [made[path] for path in paths]
 
 
 def _load(path: Path) -> Image.Image | None:

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from ...core.errors import some
+from ...dataset.packed import photograph_exists
 from ...infer.explain.explanation import Explanation
 from ..page.templates import deflated
 from ..page.thumbnails import evenly, thumbnails
@@ -50,7 +51,7 @@ def pack(entries: Sequence[Entry], total: int, photographs: Path | None, budget:
     """`entries` are some or all of `total` images. The text and the lines together take at most `budget` bytes."""
     parts = [name for name in ("patches", "objects", "concepts", "gate") if _any_has(entries, name)]
     shades = _choose_shades(entries, budget)
-    pictured = {entry.file for entry in entries if photographs and (photographs / entry.file).is_file()}
+    pictured = {entry.file for entry in entries if photographs and photograph_exists(photographs / entry.file)}
     kept = list(entries)
     while True:
         text = deflated(json.dumps({"shades": shades, "entries": list(map(_record, kept))}).encode())

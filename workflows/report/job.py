@@ -33,7 +33,7 @@ def write_report(
     require(runs, "Nothing to report on. Name at least one run.")
     check_output(out, overwrite)
     images = options.get("images")
-    require(not images or Path(images).is_dir(), f"{images}: no such folder. Give --images the photographs' folder.")
+    require(not images or Path(images).exists(), f"{images}: no such folder. Give --images the photographs' folder.")
     compared = compare(runs, split, options)
     if compared[0].decoded.ranks.first:
         write_output(out, render(gather(compared, options)), overwrite)

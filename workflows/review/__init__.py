@@ -1,0 +1,1 @@
+"""`cap review`: one offline page to check and correct captions."""
