@@ -66,8 +66,12 @@ def store_copy(tiny_store, tmp_path):
 
 @pytest.fixture
 def cap(capsys, tmp_path, monkeypatch):
-    """Runs the command in this process, in an empty folder. It must succeed, or with `fails=True` fail."""
+    """Runs the command in this process, in an empty folder. It must succeed, or with `fails=True` fail.
+
+    With `fails=None` it may do either. Whatever it says may advise only flags that exist.
+    """
     import toys
+    from advice import absent_flags
 
     monkeypatch.chdir(tmp_path)
 
@@ -76,7 +80,8 @@ def cap(capsys, tmp_path, monkeypatch):
         with pytest.raises(SystemExit) as ended:
             toys.main([str(word) for word in arguments])
         out, err = capsys.readouterr()
-        assert bool(ended.value.code) == fails, err
+        assert fails in (None, bool(ended.value.code)), err
+        assert not absent_flags([str(word) for word in arguments], err), err
         return SimpleNamespace(out=out, err=err, json=json.loads(out) if "--json" in arguments and out else None)
 
     return run

@@ -81,7 +81,11 @@ class Run:
         if phase:
             require_choice("--phase", phase, PHASES)
         path = self.folder / (phase_file(phase) if phase else BEST)
-        remedy = "Leave out --phase." if phase else "Let training finish an epoch, with --resume if it was stopped."
+        remedy = (
+            "Leave out --phase."
+            if phase
+            else "Let training finish an epoch, with `cap train --resume` if it was stopped."
+        )
         require(path.is_file(), f"{self.folder}: has no {path.name}. {remedy}")
         return path
 

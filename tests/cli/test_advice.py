@@ -1,0 +1,74 @@
+"""Every flag that a message advises exists. The `cap` fixture checks that for whatever any test's command says."""
+
+import ast
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from advice import FLAG, absent_flags, flags_of_other_commands, options_of
+
+from cap.cli import app
+from cap.models.registry import DECODERS
+
+ROOT = Path(__file__).parents[2]
+
+# Each command that takes a run, with `run` in its place.
+WITH_A_RUN = [
+    "eval --split val --metrics cider --run run",
+    "compare run run",
+    "report run",
+    "caption photo.png --run run",
+    "export run --out export",
+    "train han --features {store} --from run --epochs 1 --scst-epochs 0",
+    "info run --verify",
+]
+
+
+def test_the_check_finds_a_flag_that_is_not_there():
+    assert absent_flags(["caption"], "Lower --beam or --batch-size.") == ["--batch-size"]
+    assert absent_flags(["caption"], "Try `cap train --batch-size 2` or `pip install --pre`. Or --beam.") == []
+    assert absent_flags(["caption"], "Next: cap eval --explain") == ["cap eval --explain"]
+
+
+def test_every_flag_in_the_source_belongs_to_a_command():
+    known = {"--version"}.union(*map(options_of, app.COMMANDS), *(options_of("train", model) for model in DECODERS))
+    sources = [path for package in ROOT.glob("*/__init__.py") for path in package.parent.rglob("*.py")]
+    assert len(sources) > 100
+    for path in sources:
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Constant) and isinstance(node.value, str) and " " in node.value:
+                assert set(FLAG.findall(node.value)) <= known, f"{path}:{node.lineno}"
+
+
+@pytest.mark.parametrize("name", app.COMMANDS)
+def test_out_of_memory_advises_the_commands_own_flags(name, cap, monkeypatch):
+    def exhausted(*arguments, **options):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr(app.typer.Typer, "__call__", exhausted)
+    said = cap(name, fails=True).err
+    assert "Out of memory" in said
+    assert ("--batch-size" in said) == ("--batch-size" in options_of(name))
+    assert flags_of_other_commands(said) == []
+
+
+@pytest.mark.parametrize("command", WITH_A_RUN)
+@pytest.mark.parametrize("mishap", ["no weights", "no store", "own decoder", "moved backbone"])
+def test_a_run_in_trouble_gets_advice_that_the_command_can_take(
+    command, mishap, tiny_run, tiny_store, tiny_scenes, cap
+):
+    shutil.copy(tiny_scenes / "images/00001.png", "photo.png")
+    config = Path(shutil.copytree(tiny_run, "run")) / "config.json"
+    changes = {
+        "no store": ("scenes.h5", "gone.h5"),
+        "own decoder": ('"own_code": false', '"own_code": true'),
+        "moved backbone": ('"origin": null', '"origin": "gone"'),
+    }
+    if mishap in changes:
+        assert changes[mishap][0] in config.read_text()
+        config.write_text(config.read_text().replace(*changes[mishap]))
+    else:
+        Path("run/model.safetensors").unlink()
+    arguments = [word.format(store=tiny_store) for word in command.split()]
+    assert absent_flags(arguments, cap(*arguments, fails=None).err) == []
