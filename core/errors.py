@@ -14,6 +14,11 @@ def some(names: Iterable[object], most: int = 5) -> str:
     return ", ".join(listed[:most]) + rest
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """PyTorch has a class for it only on CUDA."""
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in ("out of memory", "allocate memory"))
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise CapError(message)

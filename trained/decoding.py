@@ -12,7 +12,7 @@ import torch
 
 from ..core.console import Progress
 from ..core.device import seeded
-from ..core.errors import require
+from ..core.errors import is_out_of_memory, require
 from ..core.limits import MAX_BEAM, MAX_TOKENS
 from ..core.ranks import Ranks
 from ..core.settings import Settings, setting
@@ -183,6 +183,19 @@ class Ensemble:
     @torch.no_grad()
     def decode(self, features: Sequence[Features], settings: DecodeSettings, *, batch: int = 0) -> list[list[Caption]]:
         """Takes each member's features; returns each image's captions, best first. `batch` varies the samples."""
+        half = len(features[0]) // 2
+        try:
+            return self._decode_at_once(features, settings, batch)
+        except (MemoryError, RuntimeError) as error:
+            if not half or not is_out_of_memory(error):
+                raise
+        # Outside the handler, whose traceback would hold on to the failed attempt's memory.
+        first = self.decode([each.select(slice(half)) for each in features], settings, batch=batch)
+        return first + self.decode([each.select(slice(half, None)) for each in features], settings, batch=batch + half)
+
+    def _decode_at_once(
+        self, features: Sequence[Features], settings: DecodeSettings, batch: int
+    ) -> list[list[Caption]]:
         completed = [member.complete(each) for member, each in zip(self.members, features, strict=True)]
         with seeded(self.device, settings.seed, batch):
             found = self._reranked(completed, settings) if settings.consensus else self._search(completed, settings)

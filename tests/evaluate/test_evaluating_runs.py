@@ -8,6 +8,7 @@ import toys
 from cap.evaluate import score
 from cap.evaluate.statistics import caption_statistics
 from cap.train import train
+from cap.trained.decoding import Trained
 from cap.trained.run import Run
 
 QUICK = ["--metrics", "bleu,rouge,cider", "--json"]
@@ -118,6 +119,24 @@ def test_eval_gives_intervals_each_images_scores_and_diversity(tiny_run, cap):
     low, high = found["intervals"]["CIDEr"]
     assert f"({100 * low:.1f}–{100 * high:.1f})" in cap(*command).out
     assert len(Path("each.csv").read_text().splitlines()) == 1 + 6
+
+
+@pytest.mark.parametrize("room", [2, 0])
+def test_out_of_memory_tries_smaller_batches(room, tiny_run, cap, monkeypatch):
+    command = ["eval", "--run", tiny_run, "--split", "val", *QUICK]
+    expected, complete = cap(*command).json, Trained.complete
+
+    def cramped(self, features):
+        if len(features) > room:
+            raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
+        return complete(self, features)
+
+    monkeypatch.setattr(Trained, "complete", cramped)
+    if room:
+        assert cap(*command).json == expected
+    else:
+        advice = cap(*command, fails=True).err
+        assert "--beam" in advice and "--batch-size" not in advice
 
 
 def test_eval_leaves_the_users_file_alone(tiny_run, cap):
