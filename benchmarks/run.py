@@ -71,6 +71,8 @@ def compare(load: w.Workload, peer: Path | None, names: list[str]) -> dict[str, 
             print(f"{name}: done", file=sys.stderr)
         if "cnn_against_nic" in names:
             results["cnn_against_nic"] = ours.submit(_call, "ours", "cnn_against_nic", load).result()
+        if "vlm" in names:  # its peer is transformers and peft, which need no checkout
+            results["vlm"] = ours.submit(_call, "vlm", "compare", load).result()
     return results
 
 
@@ -80,7 +82,7 @@ def common_arguments(description: str | None) -> argparse.ArgumentParser:
         "--data", type=Path, default=os.environ.get("CAP_TEST_DATA") or None, help="default: $CAP_TEST_DATA"
     )
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--seeded", action="store_true", help="random weights for ResNet-50, so nothing is downloaded")
+    parser.add_argument("--seeded", action="store_true", help="download nothing: a random ResNet-50, and no vlm row")
     parser.add_argument("--json", action="store_true")
     return parser
 
@@ -93,15 +95,16 @@ def workload_for(arguments: argparse.Namespace, folder: str) -> w.Workload:
 
 
 def main() -> None:
-    parser, names = common_arguments(__doc__), [*BENCHMARKS, "cnn_against_nic"]
+    parser, names = common_arguments(__doc__), [*BENCHMARKS, "cnn_against_nic", "vlm"]
     parser.add_argument("--peer", type=Path, help="a folder with the checkouts ImageCaptioning.pytorch and cider")
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     arguments = parser.parse_args()
     for name in ("ImageCaptioning.pytorch/captioning", "cider/pyciderevalcap") if arguments.peer else ():
         if not (arguments.peer / name).is_dir():
             parser.error(f"{arguments.peer / name}: no such folder. --peer holds both checkouts under their own names.")
+    chosen = [name for name in arguments.only if name != "vlm" or not arguments.seeded]
     with tempfile.TemporaryDirectory() as folder:
-        w.show(compare(workload_for(arguments, folder), arguments.peer, arguments.only), arguments.json)
+        w.show(compare(workload_for(arguments, folder), arguments.peer, chosen), arguments.json)
 
 
 if __name__ == "__main__":

@@ -48,6 +48,7 @@ def info_command(
 
         run = Run(path)
         if verify:
+            run.weights_path()
             run.check()
         about, text = run.describe(), _run_text
     else:

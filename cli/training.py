@@ -15,6 +15,7 @@ from ..evaluate.comparison import Comparison, summary
 from ..models.registry import DECODERS, find_decoder
 from ..train import train
 from ..train.loop import Stopped
+from ..trained.log import Log
 from ..trained.run import Run
 from ..trained.settings import TrainSettings
 from ..vision.tuned_backbone import tunable
@@ -56,7 +57,9 @@ def train_command(arguments: list[str]) -> Callable[..., None]:
         overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the run in --out.")] = False,
         start_from: Annotated[Path | None, typer.Option("--from", help="Adapt this run to the store.")] = None,
         images: Annotated[Path | None, typer.Option(help="For --finetune: the photographs, if they moved.")] = None,
-        weights: Annotated[Path | None, typer.Option(help="For --finetune: the backbone's, if they moved.")] = None,
+        weights: Annotated[
+            Path | None, typer.Option(help="For vlm and --finetune: the backbone's, if they moved.")
+        ] = None,
         **options: Any,
     ) -> None:
         """Cross-entropy comes first, then self-critical training; the best model by validation is kept.
@@ -66,6 +69,7 @@ def train_command(arguments: list[str]) -> Callable[..., None]:
         \b
         Examples:
           cap train han --features data/coco.h5
+          cap train vlm --features data/mine.h5
           cap train cnn --features data/coco.h5 --recipe paper --resume
         """
         require(decoder, f"Name the model: {some(DECODERS, len(DECODERS))}, or your own FILE.py:CLASS.")
@@ -73,16 +77,30 @@ def train_command(arguments: list[str]) -> Callable[..., None]:
         find_decoder(model or decoder)  # refuses a misspelt name, also where --from implies the model
         rest = {"out": out, "recipe": recipe, "resume": resume, "overwrite": overwrite, "start_from": start_from}
         try:
-            folder = train(decoder, features, tune=tunable(weights=weights, images=images), **rest, **given(options))
+            folder = train(
+                decoder,
+                features,
+                weights=weights,
+                tune=tunable(weights=weights, images=images),
+                **rest,
+                **given(options),
+            )
         except Stopped as stopped:
             raise typer.Exit(128 + stopped.number) from None
         if is_first_process():
-            kept = Run(folder).log.kept
-            assert kept
-            cider = "" if kept.val_cider is None else f", with validation CIDEr {100 * kept.val_cider:.1f}"
-            show(f"{folder}: kept {kept.phase} epoch {kept.epoch}{cider}")
+            show(f"{folder}: {_outcome(Run(folder).log)}")
 
     return command
+
+
+def _outcome(log: Log) -> str:
+    kept, untuned = log.kept, log.untuned
+    assert kept
+    if kept is untuned:
+        return f"kept the untuned model, with validation CIDEr {kept.cider_text()}: no epoch did better"
+    cider = "" if kept.val_cider is None else f", with validation CIDEr {kept.cider_text()}"
+    before = f"; untuned {untuned.cider_text()}" if untuned else ""
+    return f"kept {kept.phase} epoch {kept.epoch}{cider}{before}"
 
 
 def ablate_command(arguments: list[str]) -> Callable[..., None]:

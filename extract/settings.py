@@ -11,6 +11,7 @@ from ..dataset import DatasetSettings
 
 PRESETS: dict[str, dict[str, Any]] = {
     "laptop": {"backbone": "timm:resnet50.a1_in1k", "image_size": 224, "detector": "detr", "detector_size": 320},
+    "vlm": {"backbone": "vlm:HuggingFaceTB/SmolVLM-256M-Instruct", "detector": "none", "concepts": 0},
 }
 
 
@@ -26,7 +27,7 @@ class StoreSettings(DatasetSettings):
 @dataclass(frozen=True, kw_only=True)
 class ExtractSettings(StoreSettings):
     images: Path | None = setting(None, "The folder of photographs, if it is not in DATASET.")
-    backbone: str = setting("resnet101", "resnet101, vgg16, timm:NAME or hf:REPO.")
+    backbone: str = setting("resnet101", "resnet101, vgg16, timm:NAME, hf:REPO or vlm:REPO.")
     weights: Path | None = setting(None, "The backbone's weights, instead of the published ones.")
     image_size: int | None = setting(None, "The side of the backbone's input. Default: the backbone's own.")
     grid: int | None = setting(None, "Pool the patches to N×N.")

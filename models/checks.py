@@ -30,7 +30,8 @@ def random_inputs(images: int = _IMAGES, vocabulary: int = _VOCABULARY) -> tuple
     grid, count = torch.randn(images, 9, 20), (torch.arange(images) * 3 % 7).clamp(max=5).int()
     objects = torch.randn(images, 5, 12) * (torch.arange(5) < count[:, None])[..., None]
     concepts = torch.randint(_CONCEPT_WORDS, (images, 4)).int()
-    return shapes, Features(grid.half(), grid.mean(dim=1).half(), objects.half(), count, concepts)
+    retrieved = (torch.arange(images * 6).view(images, 2, 3) * 5 % vocabulary).int()
+    return shapes, Features(grid.half(), grid.mean(dim=1).half(), objects.half(), count, concepts, retrieved=retrieved)
 
 
 def check_decoder(decoder: type[Decoder], **options: Any) -> None:

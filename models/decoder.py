@@ -2,18 +2,30 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
+from ..core.errors import some
 from ..core.settings import Settings
 from ..core.store.loader import Features
-from ..core.text.tokenizers import SpecialTokens
+from ..core.store.provenance import Provenance
+from ..core.text.tokenizers import SpecialTokens, Tokenizer
 from .captions import Captions
 from .memory import Memory
 
 State = tuple[Tensor, ...]  # each [rows, ...], so that search can reorder them
+
+
+@dataclass(frozen=True)
+class Published:
+    """The model that the grid came from, for a decoder that is its other half."""
+
+    provenance: Provenance
+    weights: Path | None  # unless they are the published ones
+    dtype: torch.dtype = torch.float32  # in which the decoder will compute
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +39,7 @@ class Shapes:
     object_channels: int = 0
     concept_tokens: Tensor | None = None  # [concept words, longest]: each one's tokens, padded with END
     concept_embeddings: Tensor | None = None  # [concept words, 512]: the store's
+    published: Published | None = None
 
     @property
     def mean_channels(self) -> int:
@@ -43,10 +56,12 @@ class Decoder(nn.Module):
     Options: ClassVar[Any] = Settings
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     preferred_backbone: ClassVar[str | None] = None
+    required_backbone: ClassVar[str] = ""  # what the grid's model must start with
     capturable: ClassVar[bool] = False  # whether training never reads a value back from the GPU, as CUDA graphs need
 
     output: nn.Module  # from what `step` returns to a logit for each word
     backbone: nn.Module | None  # set by the trainer for fine-tuning
+    frozen: str = ""  # a hash of the pretrained parameters that do not learn. With it, a run leaves them out
 
     def __init__(self, shapes: Shapes, options: Any) -> None:
         super().__init__()
@@ -67,6 +82,11 @@ class Decoder(nn.Module):
         """The fields of `Features` that `encode` needs."""
         return {"grid", "mean"}
 
+    @classmethod
+    def own_tokenizer(cls, published: Published) -> Tokenizer | None:
+        """A pretrained decoder's tokenizer. Otherwise one is fitted on the training captions."""
+        return None
+
     def encode(self, features: Features) -> dict[str, Tensor]:
         """All that can be computed once for an image, each [images, ...]."""
         raise NotImplementedError
@@ -86,6 +106,18 @@ class Decoder(nn.Module):
     def word_layer(self) -> nn.Module:
         """The last layer of `output`, which has a row for each word."""
         return [*self.output.modules()][-1]
+
+    def saved_weights(self) -> dict[str, Tensor]:
+        """The tensors that a run keeps."""
+        left_out = {name for name, each in self.named_parameters(remove_duplicate=False) if not each.requires_grad}
+        tensors = self.state_dict(keep_vars=True)
+        return {name: each for name, each in tensors.items() if not (self.frozen and name in left_out)}
+
+    def load_weights(self, tensors: Mapping[str, Tensor]) -> None:
+        """Takes what `saved_weights` gave."""
+        if different := self.saved_weights().keys() ^ tensors.keys():
+            raise RuntimeError(f"Missing or unexpected: {some(sorted(different))}.")
+        self.load_state_dict(tensors, strict=False)
 
     def encode_images(self, features: Features, per_image: int = 1) -> Memory:
         """Encodes the images, for this many rows each. Without a grid, the global feature is the boxes' mean."""

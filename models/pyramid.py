@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ..core.errors import require
 from ..core.settings import Settings, setting
@@ -34,6 +35,10 @@ class PyramidOptions(WidthOptions):
         "words", "Embed concepts as the decoder's words, or take the store's vectors.", choices=("words", "cached")
     )
     positions: bool = setting(True, "Add a learned vector for each patch's place.")
+    spare_slots: bool = setting(
+        True, "Let objects' attention turn to the global feature, and text's to the state. Default: only in `paper`."
+    )
+    retrieval: bool = setting(False, "Add the captions of the most similar training images to the text level.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -60,7 +65,8 @@ class PyramidDecoder(Decoder):
 
     @classmethod
     def reads(cls, options: PyramidOptions) -> set[str]:
-        return {"mean"}.union(*(LEVELS[level] for level in options.level_names))
+        fields = {"mean"}.union(*(LEVELS[level] for level in options.level_names))
+        return fields | {"retrieved"} if options.retrieval and "concepts" in fields else fields
 
     @classmethod
     def for_features(cls, kinds: set[str]) -> Mapping[str, Any]:
@@ -87,7 +93,7 @@ class Pyramid(nn.Module):
         self.whole = Projection(shapes.mean_channels, options)
         self.patch = Projection(shapes.channels, options) if "patch" in self.levels else None
         self.object = Projection(shapes.object_channels, options) if "object" in self.levels else None
-        self.text, self.positions = None, None
+        self.text, self.positions, self.retrieved, self.spare_slots = None, None, None, options.spare_slots
         if self.patch and options.positions:
             self.positions = nn.Parameter(0.1 * torch.randn(shapes.cells, options.width))
         if "text" in self.levels:
@@ -96,11 +102,13 @@ class Pyramid(nn.Module):
             assert table is not None
             self.register_buffer("concept_table", table, persistent=False)
             self.text = Projection(table.shape[1], options) if cached else None
+            self.retrieved = Projection(2 * options.width, options) if options.retrieval else None
 
     def forward(self, features: Features, embedding: nn.Embedding) -> dict[str, Tensor]:
         """`global` [images, width], and [images, slots, width] for each level.
 
-        The first object slot is the global feature, and `missing` [images, slots] marks the empty ones.
+        `<level> missing`, [images, slots], marks empty slots. The first object slot is the global feature: without
+        `spare_slots`, it stands in only where nothing was detected.
         """
         out = {"global": self.whole(features.mean)}
         if self.patch:
@@ -109,13 +117,23 @@ class Pyramid(nn.Module):
         if self.object:
             assert features.count is not None
             out["object"] = torch.cat([out["global"][:, None], self.object(features.objects)], dim=1)
-            out["missing"] = torch.arange(out["object"].shape[1], device=out["object"].device) > features.count[:, None]
+            slots, count = torch.arange(out["object"].shape[1], device=features.count.device), features.count[:, None]
+            out["object missing"] = (
+                slots > count if self.spare_slots else (slots > count) | ((slots == 0) & (count > 0))
+            )
         if self.text:
             out["text"] = self.text(self.concept_table[features.concepts])
         elif "text" in self.levels:
             tokens = self.concept_table[features.concepts]  # several for a word, unless the tokens are words
             real = (tokens != END)[..., None]
             out["text"] = self.dropout((embedding(tokens) * real).sum(dim=2) / real.sum(dim=2).clamp(min=1))
+        if self.retrieved:
+            assert features.retrieved is not None
+            # A word is embedded with the one before it, so that attention can follow a retrieved phrase.
+            tokens = features.retrieved
+            pairs = torch.stack([F.pad(tokens, (1, -1), value=END), tokens], dim=-1).flatten(1, 2)
+            out["text missing"] = F.pad(tokens.flatten(1) == END, (out["text"].shape[1], 0))
+            out["text"] = torch.cat([out["text"], self.retrieved(embedding(pairs).flatten(2))], dim=1)
         return {name: each.to(out["global"].dtype) if each.is_floating_point() else each for name, each in out.items()}
 
     def show(self, memory: Memory, weights: Tensor) -> None:

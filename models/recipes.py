@@ -19,6 +19,7 @@ HAN_PAPER = _PLAIN | {
     "dropout": 0.5,
     "normalise": False,
     "positions": False,
+    "spare_slots": True,
     "concept_vectors": "words",
     "min_count": 5,
     "epochs": 30,
@@ -82,3 +83,21 @@ BEST: dict[str, Any] = {
 }
 
 TRANSFORMER_BEST = BEST | {"epochs": lambda usual: usual + 6}
+
+VLM_BEST: dict[str, Any] = {"scst_epochs": 1}
+
+
+def vlm_defaults(images: int) -> dict[str, Any]:
+    """A pretrained model needs few steps, and forgets little in them."""
+    return {
+        "tokenizer": "pretrained",
+        "epochs": 2 if images < 1000 else 1,
+        "scst_epochs": 0,
+        "batch_size": 4 if images < 20_000 else 16,
+        "lr": 3e-4,
+        "scst_lr": 2e-5,
+        "warmup": 0.05,
+        "label_smoothing": 0.0,
+        "weight_decay": 0.0,
+        "average": 0.0,
+    }

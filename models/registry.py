@@ -11,6 +11,7 @@ from .han.model import Han, UpDown
 from .m2 import M2
 from .nic import Nic
 from .transformer import Transformer
+from .vlm.model import Vlm
 
 DECODERS: dict[str, type[Decoder]] = {
     "han": Han,
@@ -20,6 +21,7 @@ DECODERS: dict[str, type[Decoder]] = {
     "transformer": Transformer,
     "aoa": Aoa,
     "m2": M2,
+    "vlm": Vlm,
 }
 
 DecoderName = str | type[Decoder]

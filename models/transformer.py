@@ -86,10 +86,10 @@ class Transformer(PyramidDecoder):
         slots = torch.cat([out[level] + kind for level, kind in zip(self.levels, kinds, strict=True)], dim=1)
         for number, block in enumerate(self.blocks):
             out[f"block {number}"] = keys_and_values(block.get_submodule("image")(slots), self.options.heads)
-        if "missing" in out:
-            visible = [torch.ones_like(out[level][..., 0], dtype=torch.bool) for level in self.levels]
-            visible[self.levels.index("object")] = ~out["missing"]
-            out["visible"] = torch.cat(visible, dim=1)[:, None, None]
+        if any(name.endswith(" missing") for name in out):
+            none = {level: torch.zeros_like(out[level][..., 0], dtype=torch.bool) for level in self.levels}
+            missing = [out.get(f"{level} missing", none[level]) for level in self.levels]
+            out["visible"] = ~torch.cat(missing, dim=1)[:, None, None]
         return out | {"image": self.image(out["global"])}
 
     def start(self, memory: Memory) -> State:

@@ -4,7 +4,9 @@
 ahead of it, resuming takes the same steps again and writes the same files.
 """
 
+import io
 import json
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -52,13 +54,19 @@ def load(folder: Path) -> Checkpoint | None:
     return Checkpoint(Position(**note | {"log": Log(map(EpochRecord.from_json, note["log"]))}), weights, state)
 
 
-def write_tensorboard(folder: Path, record: EpochRecord) -> None:
+def write_tensorboard(folder: Path, log: Log) -> None:
+    """Gives the last epoch a file of its own. TensorBoard's writer works in a thread, where a full disk is a crash."""
     try:
-        from tensorboard.summary import Writer
+        from tensorboard.compat.proto import event_pb2
+        from tensorboard.plugins.scalar.summary_v2 import scalar_pb
+        from tensorboard.summary.writer.record_writer import RecordWriter
     except ImportError:
         return
-    writer = Writer(str(folder / BOARD))
+    record, content, event = log[-1], io.BytesIO(), vars(event_pb2)["Event"]
     for name, value in record.to_json().items():
         if isinstance(value, float):
-            writer.add_scalar(f"{record.phase}/{name}", value, record.epoch)
-    writer.close()
+            summary = scalar_pb(f"{record.phase}/{name}", value)
+            RecordWriter(content).write(
+                event(wall_time=time.time(), step=record.epoch, summary=summary).SerializeToString()
+            )
+    write_bytes(folder / BOARD / f"events.out.tfevents.cap-{len(log):05}", content.getvalue())

@@ -7,7 +7,7 @@ import numpy as np
 from ..core.limits import MAX_TOKENS
 from ..core.ranks import Ranks
 from ..core.store import FeatureStore
-from ..core.text.tokenizers import UNKNOWN, Tokenizer
+from ..core.text.tokenizers import UNKNOWN, PretrainedTokens, Tokenizer
 from ..core.text.vocabulary import Encoded
 from ..models.captions import Captions
 
@@ -80,4 +80,7 @@ class Corpus:
         weights = np.full(len(numbers), 1 / self.counts(batch.everyone).sum())
         special = self.tokenizer.special
         targets = np.where(steps < words[:, None], tokens, special.end)
-        return Captions.of(targets, lengths, weights, dense=dense, rounded=True, special=special)
+        padded = not isinstance(
+            self.tokenizer, PretrainedTokens
+        )  # to a large model, padding costs more than new shapes
+        return Captions.of(targets, lengths, weights, dense=dense and padded, rounded=padded, special=special)

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..core.console import notice
+from ..core.device import DTYPES
 from ..core.errors import CapError, require, some
 from ..core.files import digest
 from ..core.store import FeatureStore
@@ -16,7 +17,7 @@ from ..core.store.index import FeatureSet
 from ..core.store.loader import SOURCES
 from ..core.text.tokenizers import SPECIAL, TOKENIZERS, Tokenizer
 from ..core.text.vocabulary import lacks_spaces
-from ..models.decoder import Decoder
+from ..models.decoder import Decoder, Published
 from ..models.derived import DERIVED, DerivedInput
 from ..trained.config import FeatureRecord, StoreRecord
 from ..trained.settings import TrainSettings
@@ -33,23 +34,33 @@ class Inputs:
     tokenizer: Tokenizer
 
     @classmethod
-    def choose(cls, store: FeatureStore, decoder: type[Decoder], options: Any, settings: TrainSettings) -> Self:
+    def choose(
+        cls,
+        store: FeatureStore,
+        decoder: type[Decoder],
+        options: Any,
+        settings: TrainSettings,
+        weights: Path | None = None,
+    ) -> Self:
+        """`weights` are the backbone's, if they have moved."""
         reads = set(decoder.reads(options))
         if "mean" in reads and not store.sets_of("grid") and not settings.backbone:
             reads = reads - {"mean"} | {"objects", "count"}
         derived = sorted(reads & DERIVED.keys())
         kinds, sets = {SOURCES[name][0] for name in reads & SOURCES.keys()}, {}
         if "grid" in kinds or derived:
-            sets["grid"] = _choose_set(store, "grid", settings.backbone, preferred=decoder.preferred_backbone)
+            sets["grid"] = _choose_set(store, "grid", settings.backbone, decoder)
         if "objects" in kinds:
-            sets["objects"] = _choose_set(store, "objects", settings.detector)
+            sets["objects"] = _choose_set(store, "objects", settings.detector, decoder)
         sets |= {name: _fitted_on(store, name, sets["grid"]) for name in derived if DERIVED[name].stored}
         if settings.finetune:
             require("grid" in sets, f"--finetune: {store.path} has no backbone to tune. Add one with `cap extract`.")
             require(
                 not derived, f"--finetune: {some(derived)} come from the frozen backbone. Leave text out of --levels."
             )
-        return cls(store, sorted(reads), sets, _fit_tokenizer(store, settings))
+        own = decoder.own_tokenizer(published_of(sets["grid"], weights)) if "grid" in sets else None
+        require(own or settings.tokenizer != "pretrained", "--tokenizer pretrained: only `vlm` has one. Use subword.")
+        return cls(store, sorted(reads), sets, own or _fit_tokenizer(store, settings))
 
     def fit_derived(self) -> tuple[dict[str, DerivedInput], dict[str, np.ndarray]]:
         """Each derived input that the decoder reads, and its values for the store's rows."""
@@ -79,6 +90,10 @@ class Inputs:
         return StoreRecord(path=str(path), relative=relative, id=index.id, content=content_of(self.store, self.sets))
 
 
+def published_of(grid: FeatureSet, weights: Path | None, precision: str = "fp32") -> Published:
+    return Published(grid.provenance, weights or (Path(grid.origin) if grid.origin else None), DTYPES[precision])
+
+
 def content_of(store: FeatureStore, sets: Mapping[str, FeatureSet]) -> str:
     """A hash that changes with anything that training reads."""
     files, index = {kind: [file.name for file in each.files] for kind, each in sets.items()}, store.index
@@ -99,14 +114,18 @@ def _fit_tokenizer(store: FeatureStore, settings: TrainSettings) -> Tokenizer:
     return tokenizer
 
 
-def _choose_set(store: FeatureStore, kind: str, wanted: str | None, *, preferred: str | None = None) -> FeatureSet:
+def _choose_set(store: FeatureStore, kind: str, wanted: str | None, decoder: type[Decoder]) -> FeatureSet:
     """The set that `wanted` names, by its model's string or its own name; without it, the only one."""
     flag, found = _FLAGS[kind], store.sets_of(kind)
+    if kind == "grid" and (prefix := decoder.required_backbone):
+        found = [each for each in found if each.provenance.model.startswith(prefix)]
+        command = f"cap extract {store.index.dataset or 'DATASET'} --out {store.path} --preset {prefix.rstrip(':')}"
+        require(found, f"{store.path}: this model reads only {prefix} features. Add them with: {command}")
     if wanted:
         by_model = [each for each in found if each.provenance.model == wanted]
         matches = by_model or [each for each in found if each.name == wanted]
     else:
-        matches = [each for each in found if each.provenance.model == preferred] or found
+        matches = [each for each in found if each.provenance.model == decoder.preferred_backbone] or found
     if not matches:
         others = f" It has {some(each.provenance.model for each in found)}." if found else ""
         lack = f"{wanted} features" if wanted else {"grid": "patches", "objects": "objects"}[kind]

@@ -11,7 +11,7 @@ import torch
 
 from ..core.console import notice
 from ..core.device import choose_device, choose_precision
-from ..core.errors import require, some
+from ..core.errors import CapError, require, some
 from ..core.files import locked, write_json
 from ..core.ranks import Ranks, join
 from ..core.settings import Origin, flag
@@ -23,21 +23,22 @@ from ..models.fast.session import choose_fast_path
 from ..models.registry import DECODERS, DecoderName, find_decoder, name_of
 from ..trained.config import Machine, RunConfig
 from ..trained.loading import build_decoder
-from ..trained.run import CONFIG, Run
+from ..trained.run import BEST, CONFIG, Run
 from ..trained.settings import TrainSettings
 from ..vision.tuned_backbone import StoreBackbone, tunable
 from . import checkpoints, run_folder
 from .adapting import adopt_weights
 from .data import Corpus
-from .inputs import Inputs, content_of
+from .inputs import Inputs, content_of, published_of
 from .loop import Trainer
 from .rewards import find_reward
 from .settings import Request
-from .validation import Validation
+from .validation import FEW_IMAGES, Validation
 
 Tune = Callable[[FeatureStore, FeatureSet, torch.device], StoreBackbone]
 
 _MUCH_LOST = 0.1
+_FEW_CAPTIONS = 3000
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Plan:
     settings: TrainSettings
     inputs: Inputs
     parent: Run | None
+    weights: Path | None  # the backbone's, if they have moved
     resumed: Run | None = None
 
 
@@ -62,12 +64,13 @@ def train(
     overwrite: bool = False,
     start_from: str | Path | None = None,
     tune: Tune | None = None,
+    weights: str | Path | None = None,
     **options: Any,
 ) -> Path:
     """Trains `model` on the store `features`, and returns the run's folder, by default `runs/<model>`.
 
     `model` is a name, `FILE.py:CLASS` or a `Decoder` subclass. `options` are the flags of `cap train`.
-    For fine-tuning, `tune=cap.extract.tunable(...)` says where weights or photographs have moved to.
+    `weights` are the backbone's, if they have moved. `tune=cap.extract.tunable(images=...)` finds moved photographs.
     """
     request = Request.of(find_decoder(model), recipe, options)
     folder = Path(out or Path("runs") / name_of(request.decoder))
@@ -76,28 +79,58 @@ def train(
     if device.type == "cuda":
         torch.cuda.set_device(device)  # graphs are captured on the current one
     ranks = join(device)
-    if resume and (folder / CONFIG).exists():
-        plan = _resumed(Run(folder), request, features, device)
+    draft, moved = folder / run_folder.DRAFT, Path(weights) if weights else None
+    working = draft if (folder / CONFIG).exists() and (overwrite or (draft / CONFIG).exists()) else folder
+    if resume and (working / CONFIG).exists():
+        plan = _resumed(Run(working), request, features, moved, device)
     else:
         run_folder.require_free(folder, overwrite)
         require(features, "Name the feature store with --features, such as --features data/coco.h5.")
-        plan = _new(folder, request, FeatureStore(features or ""), Run(start_from) if start_from else None, device)
+        parent = Run(start_from) if start_from else None
+        plan = _new(folder, request, FeatureStore(features or ""), parent, moved, device)
     ranks.barrier()  # all have looked at the folder before the first writes to it
     busy = f"{folder}: another command is training this run. Wait for it, or choose another --out."
     threads = torch.get_num_threads()
     with locked(folder / run_folder.LOCK, busy) if ranks.first else nullcontext():
+        if plan.resumed:
+            torch.set_num_threads(plan.resumed.config.machine.threads)
+        elif ranks.first:
+            run_folder.require_free(folder, overwrite and working == draft)
+            run_folder.discard_draft(folder)
         try:
-            if plan.resumed:
-                torch.set_num_threads(plan.resumed.config.machine.threads)
-            elif ranks.first:
-                run_folder.require_free(folder, overwrite)
-            _trainer(folder, plan, tune or tunable(), device, ranks).run()
+            _trainer(folder, working, plan, tune or tunable(weights=moved), device, ranks).run()
+        except Exception as error:
+            full_disk = isinstance(error, CapError) and isinstance(error.__cause__, OSError)
+            if ranks.first and not full_disk:
+                run_folder.discard_draft(folder)
+            if isinstance(error, CapError):
+                sets = {kind: each.name for kind, each in plan.inputs.sets.items()}
+                _same_store(plan.inputs.store.path, sets, content_of(plan.inputs.store, plan.inputs.sets), folder)
+            if full_disk:
+                raise CapError(f"{error} With --resume, it goes on from the last checkpoint.") from error
+            raise
         finally:
             torch.set_num_threads(threads)
     return folder
 
 
-def _new(folder: Path, request: Request, store: FeatureStore, parent: Run | None, device: torch.device) -> Plan:
+def _same_store(
+    path: Path, names: dict[str, str], content: str, folder: Path
+) -> tuple[FeatureStore, dict[str, FeatureSet]]:
+    """The store and the named sets as they are now, unless they have changed since the run began."""
+    store = FeatureStore(path)
+    sets = {kind: store.sets[name] for kind, name in names.items() if name in store.sets}
+    remedy = "Start again with --overwrite."
+    if (folder / BEST).exists():
+        remedy = f"Its model still captions. To train it further, start a new run: --from {folder} --out FOLDER."
+    changed = f"{path}: its images, features or captions have changed since {folder} began. {remedy}"
+    require(content_of(store, sets) == content, changed)
+    return store, sets
+
+
+def _new(
+    folder: Path, request: Request, store: FeatureStore, parent: Run | None, weights: Path | None, device: torch.device
+) -> Plan:
     decoder = request.decoder
     if parent:
         require(parent.config.model == name_of(decoder), f"--from {parent.folder}: that is a {parent.config.model}.")
@@ -110,12 +143,15 @@ def _new(folder: Path, request: Request, store: FeatureStore, parent: Run | None
     find_reward(settings.reward)  # a mistake in it should not wait for the second phase
     precision = choose_precision(settings.precision, device)
     settings = replace(settings, precision=precision, fast=choose_fast_path(settings.fast, device, precision))
-    return Plan(decoder, options, settings, Inputs.choose(store, decoder, options, settings), parent)
+    return Plan(decoder, options, settings, Inputs.choose(store, decoder, options, settings, weights), parent, weights)
 
 
-def _resumed(run: Run, request: Request, features: str | Path | None, device: torch.device) -> Plan:
+def _resumed(
+    run: Run, request: Request, features: str | Path | None, weights: Path | None, device: torch.device
+) -> Plan:
     config, folder, decoder = run.config, run.folder, request.decoder
     require(config.model == name_of(decoder), f"{folder}: holds a {config.model} run. Choose another --out.")
+    run.check()
     checkpoint = checkpoints.load(folder)
     require(
         checkpoint or len(run.log) <= 1,
@@ -124,48 +160,52 @@ def _resumed(run: Run, request: Request, features: str | Path | None, device: to
     changeable = ["scst_epochs", "patience", "device"]
     if not checkpoint or checkpoint.position.phase == "xe":
         changeable.append("epochs")
-    store = FeatureStore(features or run.store_path())
+    names = {kind: each.set for kind, each in config.features.items()}
+    store, sets = _same_store(Path(features or run.store_path()), names, config.store.content, folder)
     settings = request.for_resuming(run, store, changeable)
     settings = replace(settings, fast=choose_fast_path(settings.fast, device, settings.precision))
-    sets = {kind: store.sets[each.set] for kind, each in config.features.items() if each.set in store.sets}
-    require(
-        content_of(store, sets) == config.store.content,
-        f"{store.path}: its features or captions are not those that {folder} began with. "
-        f"Go on in a new run: --from {folder} --out FOLDER.",
-    )
     parent = Run(config.parent) if config.parent and not checkpoint else None
     inputs = Inputs(store, config.reads, sets, run.tokenizer)
-    return Plan(decoder, decoder.Options.pick(config.options), settings, inputs, parent, run)
+    return Plan(decoder, decoder.Options.pick(config.options), settings, inputs, parent, weights, run)
 
 
-def _trainer(folder: Path, plan: Plan, tune: Tune, device: torch.device, ranks: Ranks) -> Trainer:
+def _trainer(folder: Path, working: Path, plan: Plan, tune: Tune, device: torch.device, ranks: Ranks) -> Trainer:
+    """`working` is the run's folder, or the draft in it."""
     inputs, store, tokenizer = plan.inputs, plan.inputs.store, plan.inputs.tokenizer
     corpus = Corpus(store, "train", tokenizer, plan.settings.max_words)
     settings = replace(plan.settings, max_words=corpus.max_words)
     tuned = tune(store, inputs.sets["grid"], device) if settings.finetune else None
     derived, derived_values = inputs.fit_derived()
     loader = Loader(store, inputs.sets, inputs.reads, device, pixels=tuned and tuned.pixels, derived=derived_values)
-    features, backbone = inputs.feature_records(), tuned and tuned.network
-    model = build_decoder(plan.decoder, plan.options, features, tokenizer, derived, tuned=backbone, seed=settings.seed)
+    grid = inputs.sets.get("grid")
+    model = build_decoder(
+        plan.decoder,
+        plan.options,
+        inputs.feature_records(),
+        tokenizer,
+        derived,
+        published=grid and published_of(grid, plan.weights, settings.precision),
+        tuned=tuned and tuned.network,
+        seed=settings.seed,
+    )
     bias = getattr(model.word_layer(), "bias", None)
-    if settings.prior and isinstance(bias, torch.Tensor) and bias.shape == (len(tokenizer),):
+    if settings.prior and not model.frozen and isinstance(bias, torch.Tensor) and bias.shape == (len(tokenizer),):
         # Otherwise the first steps saturate the states to learn these frequencies, and take epochs to recover.
         bias.data.copy_(torch.from_numpy(corpus.log_frequencies()))
     if plan.parent:
         adopt_weights(model, tokenizer, plan.parent)
-    config = replace(
-        plan.resumed.config if plan.resumed else _config(folder, plan, model, device, ranks), training=settings
-    )
-    validation = Validation(loader, tokenizer, settings, ranks)
-    trainer = Trainer(folder, model.to(device), corpus, loader, validation, settings, ranks)
+    config = plan.resumed.config if plan.resumed else _config(folder, plan, model, device, ranks)
+    config = replace(config, training=settings)
     if ranks.first:
         if not plan.resumed:
-            run_folder.begin(folder, corpus, derived)
+            config = replace(config, checksums=run_folder.begin(working, corpus, derived))
         if not plan.resumed or config != plan.resumed.config:
-            write_json(folder / CONFIG, config.to_json())
+            write_json(working / CONFIG, config.to_json())
     ranks.barrier()
+    validation = Validation(loader, tokenizer, settings, ranks)
     _announce(folder, config, corpus, validation.corpus)
-    return trainer
+    replaces = None if working == folder else folder
+    return Trainer(working, model.to(device), corpus, loader, validation, settings, ranks, replaces)
 
 
 def _config(folder: Path, plan: Plan, model: Decoder, device: torch.device, ranks: Ranks) -> RunConfig:
@@ -173,7 +213,10 @@ def _config(folder: Path, plan: Plan, model: Decoder, device: torch.device, rank
     return RunConfig(
         model=name_of(plan.decoder),
         own_code=plan.decoder not in DECODERS.values(),
-        parameters=sum(parameter.numel() for parameter in model.parameters()),
+        parameters=sum(
+            parameter.numel() for parameter in model.parameters() if parameter.requires_grad or not model.frozen
+        ),
+        frozen=model.frozen,
         options=asdict(plan.options),
         training=plan.settings,
         parent=plan.parent and str(plan.parent.folder.resolve()),
@@ -192,9 +235,17 @@ def _announce(folder: Path, config: RunConfig, corpus: Corpus, validation: Corpu
         f"Training {config.model} ({config.parameters / 1e6:.1f} M parameters) into {folder} on {len(corpus):,} "
         f"images of {some(each.set for each in config.features.values())}, in {config.training.precision}."
     )
-    lost = f"loses {corpus.unknown_share:.1%} of the training words"
-    lost += f" and {validation.unknown_share:.1%} of the validation words" if len(validation) else ""
-    remedy = " Lower --min-count, or try --tokenizer subword." if corpus.unknown_share > _MUCH_LOST else ""
-    notice(f"The vocabulary has {len(corpus.tokenizer):,} tokens, and {lost}.{remedy}")
+    if config.training.tokenizer != "pretrained":
+        lost = f"loses {corpus.unknown_share:.1%} of the training words"
+        lost += f" and {validation.unknown_share:.1%} of the validation words" if len(validation) else ""
+        remedy = " Lower --min-count, or try --tokenizer subword." if corpus.unknown_share > _MUCH_LOST else ""
+        notice(f"The vocabulary has {len(corpus.tokenizer):,} tokens, and {lost}.{remedy}")
+    if len(corpus.lengths) < _FEW_CAPTIONS and not (config.frozen or config.parent):
+        notice(
+            f"{len(corpus.lengths):,} captions are too few to learn a language from, so expect broken sentences. "
+            "A pretrained decoder needs only a few hundred: `cap extract DATASET --preset vlm`, then `cap train vlm`."
+        )
+    if 0 < len(validation) < FEW_IMAGES and config.training.stop_on == "loss":
+        notice(f"CIDEr on {len(validation)} validation images is mostly luck, so their loss chooses the best epoch.")
     if not len(validation):
         notice("There are no validation captions, so every epoch runs and the last is kept.")

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Generator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +22,15 @@ from ..trained.log import PHASES, EpochRecord, Log
 from ..trained.run import BEST, phase_file
 from ..trained.settings import TrainSettings
 from ..trained.tensors import load_tensors, save_tensors
-from . import checkpoints
+from . import checkpoints, run_folder
 from .checkpoints import Checkpoint, Position
 from .data import Batch, Corpus
 from .objectives import OBJECTIVES
 from .optimiser import Optimiser
-from .validation import Validation
+from .validation import Validation, judged
 
 SECONDS_BETWEEN_SAVES = 300
+_UNUSED = 0.02  # of the attention
 _STEPS_BETWEEN_CHECKS = 200  # on a GPU, where reading the loss stalls the queue
 
 
@@ -69,6 +70,7 @@ class Trainer:
     validation: Validation
     settings: TrainSettings
     ranks: Ranks
+    replaces: Path | None = None  # the run that this one becomes, once it has trained for an epoch
     at: Position = field(default_factory=Position, init=False)
     phase: Phase = field(init=False)
     _metrics: list[torch.Tensor] = field(default_factory=list, init=False)  # of the steps since the last check
@@ -80,7 +82,7 @@ class Trainer:
         self.ranks.barrier()  # all have read the checkpoint before the first may replace it
         if checkpoint:
             self.at, optimiser_state = checkpoint.position, checkpoint.optimiser
-            self.model.load_state_dict(checkpoint.weights)
+            self.model.load_weights(checkpoint.weights)
             notice(f"Resuming {self.folder} after {self.at.epoch} {self.at.phase} epochs and {self.at.batch} steps.")
         with self._catching_signals():
             if self.at.phase == "xe":
@@ -89,7 +91,7 @@ class Trainer:
                     return
                 self.ranks.barrier()
                 if self.at.log:
-                    self.model.load_state_dict(load_tensors(self.folder / phase_file("xe"))[0])
+                    self.model.load_weights(load_tensors(self.folder / phase_file("xe"))[0])
                 self.at, optimiser_state = Position("scst", log=self.at.log), {}
             self._train(optimiser_state)
 
@@ -98,11 +100,13 @@ class Trainer:
         if optimiser_state:
             self.phase.optimiser.restore(optimiser_state)
         self._saved = time.monotonic()
+        untouched = not self.at.log and not self.at.batch
+        if untouched and self.model.frozen and len(self.validation.corpus):
+            self._end_epoch(0, {})
+        self._take_over()
         while self.at.epoch < self.phase.epochs and not self._out_of_patience():
             self._epoch()
-            self._validate()
-            self._save()
-            self._stop_if_asked()
+            self._end_epoch(self.at.epoch + 1, {self.phase.objective.metric: self.at.total / self.at.batch})
 
     def _epoch(self) -> None:
         at, phase = self.at, self.phase
@@ -129,27 +133,40 @@ class Trainer:
             self.at.total = sum(torch.stack(self._metrics).tolist(), self.at.total)
             self._metrics = []
         checked = self.phase.optimiser.parameters.values() if weights else ()
+        self._require_finite(self.at.total if all(each.isfinite().all() for each in checked) else math.nan)
+
+    def _require_finite(self, value: float) -> None:
         require(
-            math.isfinite(self.at.total) and all(each.isfinite().all() for each in checked),
-            f"{self.folder}: the loss is not finite in {self.at.phase} epoch {self.at.epoch + 1}. The last good "
-            "checkpoint stays. Train again with a lower --lr, or with --precision fp32.",
+            math.isfinite(value),
+            f"{self.replaces or self.folder}: the loss is not finite in {self.at.phase} epoch {self.at.epoch + 1}. "
+            "The last good checkpoint stays. Train again with a lower --lr, or with --precision fp32.",
         )
 
-    def _validate(self) -> None:
+    def _end_epoch(self, number: int, measured: dict[str, Any]) -> None:
+        """Validates, saves and reports."""
         at = self.at
         with self.phase.optimiser.with_ema():
-            measured: dict[str, Any] = {self.phase.objective.metric: at.total / at.batch, **self.validation(self.model)}
-            record = EpochRecord(phase=at.phase, epoch=at.epoch + 1, seconds=round(at.seconds, 2), **measured)
-            best = _better(record, at.log.best(at.phase), self.settings.stop_on if at.phase == "xe" else "cider")
-            kept = best and (at.phase == "xe" or _better(record, at.log.best("xe"), "cider"))
-            record = replace(record, best=best, kept=kept)
-            for name, wanted in ((phase_file(at.phase), best), (BEST, kept)):
+            measured |= self.validation(self.model)
+            record = EpochRecord(phase=at.phase, epoch=number, seconds=round(at.seconds, 2), **measured)
+            self._require_finite(record.val_loss or 0)
+            record = judged(record, at.log, self.settings.stop_on)
+            for name, wanted in ((phase_file(at.phase), record.best), (BEST, record.kept)):
                 if wanted and self.ranks.first:
-                    save_tensors(self.folder / name, self.model.state_dict())
-        self.at = Position(at.phase, at.epoch + 1, log=Log([*at.log, record]))
-        notice(_summary(record, self.phase.epochs))
+                    save_tensors(self.folder / name, self.model.saved_weights())
+        self.at = Position(at.phase, number, log=Log([*at.log, record]))
         if self.ranks.first:
-            checkpoints.write_tensorboard(self.folder, record)
+            checkpoints.write_tensorboard(self.folder, self.at.log)
+        self._save()
+        self._take_over()
+        notice(_summary(record, self.phase.epochs))
+        self._stop_if_asked()
+
+    def _take_over(self) -> None:
+        if self.replaces and any(record.epoch for record in self.at.log):
+            self.ranks.barrier()
+            if self.ranks.first:
+                run_folder.replace_run(self.replaces)
+            self.folder, self.replaces = self.replaces, None
 
     def _out_of_patience(self) -> bool:
         recent = self.at.log.of(self.at.phase)[-self.settings.patience :]
@@ -158,13 +175,13 @@ class Trainer:
     def _save(self) -> None:
         self._check(weights=True)
         if self.ranks.first:
-            Checkpoint(self.at, self.model.state_dict(), self.phase.optimiser.state()).save(self.folder)
+            Checkpoint(self.at, self.model.saved_weights(), self.phase.optimiser.state()).save(self.folder)
         self._saved = time.monotonic()
 
     def _stop_if_asked(self) -> None:
         if self.ranks.add_up(torch.tensor(self._signal)):
             self._save()
-            notice(f"Saved {self.folder}. The same command with --resume goes on from here.")
+            notice(f"Saved {self.folder}. The same command with --resume, and no --overwrite, goes on from here.")
             self.ranks.barrier()
             raise Stopped(self._signal or signal.SIGINT)
 
@@ -187,19 +204,17 @@ class Trainer:
                 signal.signal(number, handler)
 
 
-def _better(record: EpochRecord, other: EpochRecord | None, by: str) -> bool:
-    """The loss settles equal CIDEr. Without validation images, the later epoch is the better."""
-    if other is None or record.val_loss is None or other.val_loss is None:
-        return True
-    if by == "cider" and record.val_cider != other.val_cider:
-        return (record.val_cider or 0) > (other.val_cider or 0)
-    return record.val_loss < other.val_loss
-
-
 def _summary(record: EpochRecord, epochs: int) -> str:
     named = {"loss": record.loss, "reward": record.reward, "validation loss": record.val_loss}
     parts = [f"{name} {value:.3f}" for name, value in named.items() if value is not None]
     if record.val_cider is not None:
-        parts.append(f"CIDEr {100 * record.val_cider:.1f}")
+        parts.append(f"CIDEr {record.cider_text()}")
+    shares = [
+        f"{name} {share:.0%}{' (unused)' * (share < _UNUSED)}" for name, share in (record.attention or {}).items()
+    ]
+    if shares:
+        parts.append(f"attention on {', '.join(shares)}")
+    if not record.epoch:
+        return f"untuned: {', '.join(parts)}"
     best = ", best so far" if record.best else ""
     return f"{record.phase} {record.epoch}/{epochs}: {', '.join(parts)} ({duration(record.seconds)}{best})"

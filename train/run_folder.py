@@ -1,13 +1,14 @@
-"""Making a run's folder ready for training."""
+"""Making a run's folder ready for training, and replacing a run only by one that has a model."""
 
 import shutil
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 import torch
 
 from ..core.errors import require, some
-from ..core.files import PARTIAL, write_bytes, write_json
+from ..core.files import PARTIAL, checksum, replacing, write_bytes, write_json, writing
 from ..models.derived import DerivedInput
 from ..trained.log import PHASES
 from ..trained.run import BEST, CONFIG, FITTED, LAST, LOG, REFERENCES, VOCABULARY, Run, derived_file, phase_file
@@ -16,7 +17,7 @@ from .checkpoints import BOARD, RESUME
 from .data import Corpus
 
 LOCK = "train.lock"
-# In the order of removal. The configuration goes last, so a kill leaves a run to replace.
+DRAFT = "replacement.partial"  # within a run that is being overwritten: the new run, during its first epoch
 _RUN_FILES = (LOG, RESUME, BEST, LAST, *map(phase_file, PHASES), *FITTED, CONFIG)
 
 
@@ -32,13 +33,32 @@ def require_free(folder: Path, overwrite: bool) -> None:
         require(not others, f"{folder}: holds other files ({some(sorted(others), 3)}). Choose another --out.")
 
 
-def begin(folder: Path, corpus: Corpus, derived: Mapping[str, DerivedInput]) -> None:
-    """Removes an earlier run's files, and no others, and saves what was fitted on the training split."""
-    shutil.rmtree(folder / BOARD, ignore_errors=True)
-    for name in _RUN_FILES:
-        (folder / name).unlink(missing_ok=True)
-        (folder / (name + PARTIAL)).unlink(missing_ok=True)
+def begin(folder: Path, corpus: Corpus, derived: Mapping[str, DerivedInput]) -> dict[str, str]:
+    """Saves what was fitted on the training split, and returns the checksums of the files that captioning needs."""
     write_json(folder / VOCABULARY, corpus.tokenizer.to_json())
     save_tensors(folder / REFERENCES, {key: torch.tensor(each) for key, each in corpus.references().items()})
     for name, each in derived.items():
         write_bytes(folder / derived_file(name), each.to_bytes())
+    return {name: checksum(folder / name) for name in (VOCABULARY, *map(derived_file, derived))}
+
+
+def replace_run(folder: Path) -> None:
+    """Puts the draft in the place of the run's files, and of no others. After a kill, it can be done again."""
+    draft = folder / DRAFT
+    with writing(folder / CONFIG):
+        shutil.rmtree(folder / BOARD, ignore_errors=True)
+        if (draft / BOARD).exists():
+            shutil.copytree(draft / BOARD, folder / BOARD)
+    with ExitStack() as copies:  # all are whole before the first replaces anything
+        for name in _RUN_FILES:
+            if (draft / name).exists():
+                shutil.copyfile(draft / name, copies.enter_context(replacing(folder / name)))
+    for name in _RUN_FILES:
+        if not (draft / name).exists():
+            (folder / name).unlink(missing_ok=True)
+    discard_draft(folder)
+
+
+def discard_draft(folder: Path) -> None:
+    (folder / DRAFT / CONFIG).unlink(missing_ok=True)  # without it, the rest is never resumed
+    shutil.rmtree(folder / DRAFT, ignore_errors=True)

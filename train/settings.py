@@ -17,8 +17,10 @@ from ..models.search.loops import unrepeated_run
 from ..trained.run import Run
 from ..trained.settings import TrainSettings
 from .data import Corpus
+from .validation import FEW_IMAGES
 
 _INHERITED = ("tokenizer", "sentences", "finetune")  # from a parent run, with its architecture
+_OF_A_FITTED_TOKENIZER = ("tokenizer", "sentences", "min_count", "vocab_size")
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,10 @@ class Request:
         choices.set(self.decoder.for_features({each.kind for each in store.sets.values()}), Origin.STORE)
         choices.set(self._recipe_values(store), Origin.RECIPE)
         choices.set(self.flags, Origin.FLAG)
+        defaults = self._defaults(store)
+        if defaults["tokenizer"] == "pretrained":
+            idle = [flag(name) for name in _OF_A_FITTED_TOKENIZER if choices.values[name] != defaults[name]]
+            require(not idle, f"{some(idle)}: this model brings its own tokenizer. Leave that out.")
         return choices
 
     def for_resuming(self, run: Run, store: FeatureStore, changeable: list[str]) -> TrainSettings:
@@ -87,7 +93,8 @@ class Request:
         require(images, f"{store.path}: has no training images with captions. Extract a data set that has annotations.")
         some_captions = [store.captions(row)[0] for row in rows[:: math.ceil(images / 2000)]]
         fitted = {"no_loop": unrepeated_run(some_captions)}
-        return asdict(TrainSettings()) | fitted | sized_defaults(images) | dict(self.decoder.defaults(images))
+        steady = {"stop_on": "loss"} if len(store.captioned_rows("val")) < FEW_IMAGES else {}
+        return asdict(TrainSettings()) | fitted | sized_defaults(images) | steady | dict(self.decoder.defaults(images))
 
     def _recipe_values(self, store: FeatureStore) -> dict[str, Any]:
         defaults = self._defaults(store)

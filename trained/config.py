@@ -60,6 +60,8 @@ class RunConfig:
     store: StoreRecord
     machine: Machine
     versions: dict[str, str | None]
+    frozen: str = ""  # the hash of the decoder's pretrained weights, which the run does not hold
+    checksums: dict[str, str] = field(default_factory=dict)  # of the files that were fitted before training
 
     @classmethod
     def from_json(cls, value: Mapping[str, Any]) -> Self:
@@ -69,7 +71,7 @@ class RunConfig:
             "store": StoreRecord(**value["store"]),
             "machine": Machine(**value["machine"]),
         }
-        return cls(**{name: value[name] for name in cls.__dataclass_fields__} | typed)
+        return cls(**{name: value[name] for name in cls.__dataclass_fields__ if name in value} | typed)
 
     def to_json(self) -> dict[str, Any]:
         features = {kind: each.to_json() for kind, each in self.features.items()}

@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 
-from ..core.device import PRECISIONS, choose_precision, precision_here, seeded
+from ..core.device import DTYPES, PRECISIONS, choose_precision, precision_here, seeded
 from ..core.errors import CapError, require
 from ..core.settings import setting
 from ..core.store import FeatureStore
 from ..core.store.loader import Loader
 from ..core.text.cider import Cider
 from ..core.text.tokenizers import Tokenizer
-from ..models.decoder import Decoder, Shapes
+from ..models.decoder import Decoder, Published, Shapes
 from ..models.derived import DERIVED, DerivedInput
 from ..vision.backbones import Backbone
 from ..vision.tuned_backbone import StoreBackbone
@@ -48,6 +48,7 @@ def build_decoder(
     tokenizer: Tokenizer,
     derived: Mapping[str, DerivedInput],
     *,
+    published: Published | None = None,
     tuned: Backbone | None = None,
     seed: int = 0,
 ) -> Decoder:
@@ -60,7 +61,9 @@ def build_decoder(
     for each in derived.values():
         sizes |= each.shapes(tokenizer)
     with seeded(torch.device("cpu"), seed):
-        decoder = kind(Shapes(vocabulary=len(tokenizer), special=tokenizer.special, **sizes), options)
+        decoder = kind(
+            Shapes(vocabulary=len(tokenizer), special=tokenizer.special, published=published, **sizes), options
+        )
     decoder.backbone = tuned.trainable() if tuned else None
     return decoder
 
@@ -68,15 +71,20 @@ def build_decoder(
 def load_trained(run: Run, settings: RunSettings, device: torch.device, backbone: Backbone | None = None) -> Trained:
     """A run whose backbone was tuned needs the published one as `backbone`."""
     config, kind, path = run.config, run.decoder_class(settings.decoder), run.weights_path(settings.phase)
-    derived = {}
+    run.check_fitted()
+    derived, published = {}, None
     for name in DERIVED.keys() & config.reads:
         count = config.features[name].count if name in config.features else 0
         derived[name] = DERIVED[name].load(run.folder / derived_file(name), count)
     tuned = backbone if config.training.finetune else None
     options = kind.Options.pick(config.options)
-    decoder = build_decoder(kind, options, config.features, run.tokenizer, derived, tuned=tuned)
+    if "grid" in config.networks:
+        dtype = DTYPES.get(settings.precision_for(run, device), torch.float32)
+        published = Published(config.networks["grid"], settings.weights or run.origin("grid"), dtype)
+    decoder = build_decoder(kind, options, config.features, run.tokenizer, derived, published=published, tuned=tuned)
+    require(decoder.frozen == config.frozen, f"{run.folder}: was trained beside other frozen weights. Restore those.")
     try:
-        decoder.load_state_dict(load_tensors(path)[0])
+        decoder.load_weights(load_tensors(path)[0])
     except RuntimeError as error:
         raise CapError(f"{path}: does not fit the model that {CONFIG} describes. {error}") from error
     return Trained(decoder.to(device).eval(), {name: each.to(device) for name, each in derived.items()})

@@ -1,6 +1,6 @@
 """A run's log: a record for each epoch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -12,12 +12,15 @@ class EpochRecord:
     """What was not measured is None, and is not written."""
 
     phase: str
-    epoch: int
+    epoch: int  # 0 is a pretrained model before tuning
     loss: float | None = None  # for a caption, in the phase xe
     reward: float | None = None  # in the phase scst
     val_loss: float | None = None
     val_cider: float | None = None
+    val_cider_interval: Sequence[float] | None = None  # 95%
+    val_trimmed_cider: float | None = None  # without the best and worst images, where they are few
     val_bad_endings: float | None = None
+    attention: dict[str, float] | None = None  # the mean weight on what `Memory.show` names, in validation
     seconds: float = 0.0
     best: bool = False  # in its phase so far
     kept: bool = False  # as the run's model
@@ -25,6 +28,12 @@ class EpochRecord:
     @classmethod
     def from_json(cls, value: Mapping[str, Any]) -> Self:
         return cls(**{key: each for key, each in value.items() if key in cls.__dataclass_fields__})
+
+    def cider_text(self) -> str:
+        """Times 100, as people read it."""
+        assert self.val_cider is not None
+        bounds = "–".join(f"{100 * each:.1f}" for each in self.val_cider_interval or ())
+        return f"{100 * self.val_cider:.1f}" + (f" ({bounds})" if bounds else "")
 
     def to_json(self) -> dict[str, Any]:
         return {key: each for key, each in asdict(self).items() if each is not None}
@@ -36,6 +45,10 @@ class Log(list[EpochRecord]):
 
     def best(self, phase: str) -> EpochRecord | None:
         return next((record for record in reversed(self.of(phase)) if record.best), None)
+
+    @property
+    def untuned(self) -> EpochRecord | None:
+        return next((record for record in self if record.epoch == 0), None)
 
     @property
     def kept(self) -> EpochRecord | None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import CapError, require, require_choice, some
+from ..core.files import checksum
 from ..core.text.tokenizers import Tokenizer, tokenizer_from_json
 from ..models.decoder import Decoder
 from ..models.derived import DERIVED
@@ -103,9 +104,18 @@ class Run:
         return found[0]
 
     def check(self) -> None:
-        """Reads every file of weights."""
-        for path in {self.weights_path(), *self.folder.glob("*.safetensors")}:
+        """Reads every file of weights, and names one that is missing, cut short or altered."""
+        self.check_fitted()
+        if self.log.kept:
+            self.weights_path()
+        for path in sorted(self.folder.glob("*.safetensors")):
             load_tensors(path)
+
+    def check_fitted(self) -> None:
+        for name, expected in self.config.checksums.items():
+            path = self.folder / name
+            require(path.is_file(), f"{path}: this file of the run is missing. Restore it.")
+            require(checksum(path) == expected, f"{path}: was altered: its checksum is wrong. Restore the file.")
 
     def describe(self) -> dict[str, Any]:
         """What `cap info` shows."""

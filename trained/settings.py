@@ -15,7 +15,9 @@ class TrainSettings(Settings):
     backbone: str | None = setting(None, "Which of the store's patches, if there is a choice.")
     detector: str | None = setting(None, "Which of the store's objects, if there is a choice.")
 
-    tokenizer: str = setting("words", "subword and chars keep case and punctuation.", choices=list(TOKENIZERS))
+    tokenizer: str = setting(
+        "words", "subword and chars keep case and punctuation; pretrained is vlm's own.", choices=list(TOKENIZERS)
+    )
     sentences: bool = setting(False, "With words, keep the ends of sentences.")
     min_count: int = setting(5, "Rarer tokens stay out of the vocabulary.", low=1)
     vocab_size: int | None = setting(None, "The most tokens in the vocabulary.", low=3)
@@ -26,7 +28,11 @@ class TrainSettings(Settings):
     epochs: int = setting(20, "The most epochs of cross-entropy.")
     scst_epochs: int = setting(10, "The most epochs of self-critical training (SCST).")
     patience: int = setting(3, "End a phase after this many epochs without a better validation; 0 for never.")
-    stop_on: str = setting("cider", "What validates cross-entropy training.", choices=("cider", "loss"))
+    stop_on: str = setting(
+        "cider",
+        "What chooses the best epoch. Default: loss under 200 validation images, else cider.",
+        choices=("cider", "loss"),
+    )
     batch_size: int = setting(32, "Images in a step, over all processes.", low=1)
     lr: float = setting(1e-3, "Adam's rate for cross-entropy.")
     scst_lr: float = setting(5e-5, "Adam's rate for self-critical training.")

@@ -31,6 +31,7 @@ class Features:
     count: Tensor | None = None  # [images]
     concepts: Tensor | None = None  # [images, concepts]: numbers of concept words
     pixels: Tensor | None = None  # [images, 3, height, width], when the backbone is tuned
+    retrieved: Tensor | None = None  # [images, captions, tokens]: of similar training images, padded with 0
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: tensor for name, tensor in vars(self).items() if tensor is not None}

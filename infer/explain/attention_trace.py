@@ -42,7 +42,7 @@ def trace(
             found.objects, found.boxes = own["objects"][:, :count], objects["boxes"][image, :count]
             found.labels = [names[label] for label in objects["labels"][image, :count]] if names else []
         if "concepts" in own and features.concepts is not None:
-            found.concepts = own["concepts"]
+            found.concepts = own["concepts"][:, : features.concepts.shape[1]]  # retrieved words follow them
             found.concept_words = member.derived["concepts"].labels(features.concepts[image])
         explanations.append(found)
     return explanations

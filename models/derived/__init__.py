@@ -2,8 +2,9 @@
 
 from .base import DerivedInput
 from .concepts import Concepts
+from .retrieved import Retrieved
 
 __all__ = ["DERIVED", "DerivedInput"]
 
 # By the field of `Features` that each fills.
-DERIVED: dict[str, type[DerivedInput]] = {"concepts": Concepts}
+DERIVED: dict[str, type[DerivedInput]] = {"concepts": Concepts, "retrieved": Retrieved}

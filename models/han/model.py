@@ -60,7 +60,7 @@ class Han(PyramidDecoder):
 
     @classmethod
     def defaults(cls, images: int) -> Mapping[str, Any]:
-        return {} if images >= LARGE else {"width": 256, "dropout": 0.3}
+        return {"spare_slots": False} | ({} if images >= LARGE else {"width": 256, "dropout": 0.3})
 
     def encode(self, features: Features) -> dict[str, Tensor]:
         pyramid = self.pyramid(features, self.embedding)  # eq. 1
@@ -100,8 +100,8 @@ class Han(PyramidDecoder):
             memory[f"{level} keys"],
             memory[level],
             memory,
-            missing=memory.rows("missing") if level == "object" else None,
-            extra=language if level == "text" else None,
+            missing=memory.rows(f"{level} missing") if f"{level} missing" in memory.tensors else None,
+            extra=language if level == "text" and self.options.spare_slots else None,
         )
         memory.show(SHOWN_AS[level], weights[:, 1:] if level == "object" else weights)
         return attended

@@ -47,7 +47,7 @@ MEMBERS = {
     "cap.models:AdditiveAttention": "forward",
 }
 TRAINED = {
-    "han": {},
+    "han": {"spare_slots": True},
     "han --recipe paper": {"recipe": "paper", "min_count": 1},
     "cnn": {"layers": 2, "hidden": 8, "project": 8},
     "nic": {},
@@ -75,7 +75,7 @@ def parameters_of(owner, name):
 
 def seeded_training(folder, name):
     """The size of every tensor after both phases, and each epoch's loss or reward."""
-    options = toys.TRAIN | TRAINED[name] | {"precision": "fp32", "fast": "torch"}
+    options = toys.TRAIN | TRAINED[name] | {"precision": "fp32", "fast": "torch", "stop_on": "cider"}
     run = train(name.split()[0], folder / "scenes.h5", out=folder / "seeded" / name.replace(" ", ""), **options)
     log = [json.loads(line) for line in (run / "log.jsonl").read_text().splitlines()]
     figures = {f"{each['phase']} {each['epoch']}": each.get("loss", each.get("reward")) for each in log}

@@ -38,7 +38,7 @@ def steps(name, path, device, **settings):
     return phase, epoch
 
 
-@pytest.mark.parametrize("name", DECODERS)
+@pytest.mark.parametrize("name", [name for name, kind in DECODERS.items() if kind.capturable])
 def test_captured_steps_learn_as_plain_ones_on_the_cpu_do(name, tiny_store):
     phase, captured = steps(name, tiny_store, "cuda:0", precision="fp32")
     _, plain = steps(name, tiny_store, "cpu", precision="fp32", fast="none")

@@ -18,6 +18,7 @@ FAMILIES = {
     "vgg16": ".classic",
     "timm:NAME": ".timm_models",
     "hf:REPO": ".hf_models",
+    "vlm:REPO": ".vlm",
 }
 
 

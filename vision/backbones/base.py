@@ -31,6 +31,8 @@ class Pretrained:
     interpolation: str
     licence: str
     save: Callable[[Path], None]
+    prepare: Callable[[Image.Image], Tensor] | None = None  # instead of squashing with `interpolation`
+    may_pool: bool = True
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ class Backbone(Network):
         with torch.no_grad():
             _, channels, _, side = body(torch.zeros(1, 3, size, size, device=device, dtype=dtype)).shape
         grid = choose_grid(model, grid, side)
+        require(pretrained.may_pool or grid == side, f"--grid {grid}: {model} needs all its tokens. Leave it out.")
         self._fast = GridNetwork(body, Normalise(pretrained.mean, pretrained.std).to(device), grid, dtype)
         self.provenance = Provenance(
             kind="grid",
@@ -97,6 +100,8 @@ class Backbone(Network):
         )
 
     def prepare(self, image: Image.Image) -> Tensor:
+        if self._pretrained.prepare:
+            return self._pretrained.prepare(image)
         return resize(image, self._pretrained.size, self._pretrained.size, self._pretrained.interpolation)
 
     @torch.no_grad()

@@ -19,6 +19,7 @@ class Format(NamedTuple):
 
 FORMATS = {
     "cap": Format(".folder", "serves wherever a run does.", "cap caption PHOTO --run {out}"),
+    "peft": Format(".adapter", "is the adapter of a vlm run, for transformers.", "read {out}/README.md"),
     "onnx": Format(".onnx", "runs without PyTorch.", "python {out}/caption.py PHOTO"),
 }
 

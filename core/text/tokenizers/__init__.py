@@ -5,6 +5,7 @@ from typing import Any
 
 from .base import END, SPECIAL, UNKNOWN, SpecialTokens, Tokenizer
 from .chars import Chars
+from .pretrained import PretrainedTokens
 from .subword import Subwords
 from .words import Words
 
@@ -13,6 +14,7 @@ __all__ = [
     "SPECIAL",
     "TOKENIZERS",
     "UNKNOWN",
+    "PretrainedTokens",
     "SpecialTokens",
     "Subwords",
     "Tokenizer",
@@ -20,7 +22,7 @@ __all__ = [
     "tokenizer_from_json",
 ]
 
-TOKENIZERS: dict[str, type[Tokenizer]] = {kind.name: kind for kind in (Words, Chars, Subwords)}
+TOKENIZERS: dict[str, type[Tokenizer]] = {kind.name: kind for kind in (Words, Chars, Subwords, PretrainedTokens)}
 
 
 def tokenizer_from_json(value: Mapping[str, Any]) -> Tokenizer:
