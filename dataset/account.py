@@ -1,5 +1,6 @@
 """Says how a data set was read, so that a wrong reading shows before any time is spent on it."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -7,6 +8,7 @@ from ..core.errors import some
 from ..core.text.markers import common_markers
 from .entries import Entry, Part
 
+_GLUED = re.compile(r"""\[["'].*["'][\s,.]+["']""")
 _LONGEST_SAMPLE = 120
 
 
@@ -19,6 +21,12 @@ def account(parts: Sequence[Part], images: Sequence[Entry], split_from: Sequence
     counts = Counter(image.split for image in images)
     sizes = ", ".join(f"{counts[split]:,} {split}" for split in ("train", "val", "test"))
     lines.append(f"Split: {sizes}" + (f", from {' and '.join(split_from)}." if split_from else "."))
+    spare = next((part for part in parts if part.columns and part.columns.like_split and not part.columns.split), None)
+    if spare and spare.columns:
+        name = spare.columns.like_split
+        lines.append(
+            f'Passed over "{name}" in {spare.path.name}, which looks like a split: --split-column "{name}" takes it.'
+        )
     captioned = [image for image in images if image.captions]
     for image in dict.fromkeys(captioned[:1] + captioned[-1:]):
         lines.append(f'Sample: {image.file}: "{_shortened(image.captions[0])}"')
@@ -31,7 +39,7 @@ def _reading_of(part: Part) -> str:
         facts.append(part.encoding.upper() if part.encoding.startswith("utf") else part.encoding)
     if columns := part.columns:
         named = {"names": [columns.image], "captions": columns.captions, "groups": [columns.group]}
-        facts += [f"{role} from {_quoted(names)}" for role, names in named.items() if all(names) and names]
+        facts += [f"{role} from {_quoted(names)}" for role, names in named.items() if _are_written(names)]
         if columns.unused:
             facts.append(f"not {_quoted(columns.unused)}, which --caption-column could choose")
     return "; ".join(facts)
@@ -53,7 +61,14 @@ def _doubts(images: Sequence[Entry]) -> list[str]:
         doubts.append(
             f"The captions hold marker words such as {markers[0]}, which will be learnt as words. Remove them."
         )
+    if glued := [image.file for image in images if _GLUED.match(image.captions[0])]:
+        doubts.append(f"The caption of {some(glued, 3)} looks like a list that cannot be read. Give each its own row.")
     return doubts
+
+
+def _are_written(names: Sequence[str]) -> bool:
+    """A format puts brackets around a name of its own, where the file has none."""
+    return bool(names) and all(name and not name.startswith("(") for name in names)
 
 
 def _quoted(names: Sequence[str]) -> str:

@@ -10,7 +10,7 @@ from ..core import limits
 from ..core.console import printable
 from ..core.errors import CapError, require, some
 from .account import account
-from .discovery import discover
+from .discovery.search import discover, not_named
 from .entries import Entry, Part, Skipped, counted
 from .folders import Folder, list_files, list_photographs, with_packed, without_nested_copies
 from .merging import merge
@@ -62,7 +62,8 @@ def find_dataset(
     reader = Reader(settings)
     if annotations:
         paths = dict.fromkeys(Path(os.path.abspath(path)) for path in annotations)
-        parts, passed_over = [reader.part(path, folder) for path in paths], []
+        parts = [reader.part(path, folder) for path in paths]
+        passed_over = not_named(photographs, paths) if photographs else []
         parts = [photographs.locate(part) for part in parts] if photographs else parts
     else:
         searched = photographs if photographs and root == folder else Folder(folder, only or list_files(folder))

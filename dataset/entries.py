@@ -35,6 +35,7 @@ class Columns(NamedTuple):
     split: str = ""
     group: str = ""
     unused: tuple[str, ...] = ()  # other columns of text
+    like_split: str = ""  # a column that holds only train, val and test, whatever its name
 
 
 Item = Record | Note | Columns
@@ -51,6 +52,10 @@ class Entry:
     group: str | None = None
     written: str = field(default="", compare=False)  # the name as annotated: no move of a folder changes it
     alias: int | str | None = field(default=None, compare=False)
+
+    def placed(self, file: str, split: str | None) -> "Entry":
+        """A copy. `dataclasses.replace` is too slow for a million entries."""
+        return Entry(file, self.id, split, self.captions, self.group, self.written, self.alias)
 
     @property
     def key(self) -> int | str | None:

@@ -30,9 +30,9 @@ def list_files(folder: Path) -> list[str]:
         folders[:] = sorted(name for name in folders if not is_junk(name) and not name.endswith(".shards"))
         starts += filter(os.path.islink, (os.path.join(place, name) for name in folders))
         prefix = f"{Path(place).relative_to(folder).as_posix()}/".removeprefix("./")
-        paths = {name: os.path.join(place, name) for name in names if not is_junk(name)}
-        # Not pipes, since opening one would wait for ever.
-        files += [prefix + name for name, path in paths.items() if os.path.isfile(path) or os.path.islink(path)]
+        names = [name for name in names if not is_junk(name)]
+        # Opening a pipe would wait for ever. `open_photograph` sees to those that are named like photographs.
+        files += [prefix + name for name in names if is_photograph(name) or not Path(place, name).is_fifo()]
     return sorted(files)
 
 
@@ -96,20 +96,21 @@ class Folder:
         home = below(part.path.parent, self.root)
         home = "" if home in (None, ".") else f"{home}/"
         names, prefix = [entry.file for entry in part.entries], f"{tidy(str(self.root))}/"
-        found = [self._exact(posixpath.normpath(home + name), name, name.removeprefix(prefix)) for name in names]
+        found = [self._exact(home + name, name, name.removeprefix(prefix)) for name in names]
         # Annotations that lie among their photographs mean those, and not their namesakes elsewhere.
         within = home if any(files and files[0].startswith(home) for files in found) else ""
         # A photograph under a strange name still decodes.
         for files in (self.photographs, [file for file in self.files if not is_photograph(file)]):
-            if files and not all(found):
-                matches = ([files[row] for row in rows] for rows in match_names(names, files))
-                similar = ([file for file in match if file.startswith(within)] for match in matches)
-                found = [exact or other for exact, other in zip(found, similar, strict=True)]
+            # With folders in them, names are judged together: `a/1.jpg` may rule out a reading of `b/1.jpg`.
+            asked = [] if all(found) else [at for at, name in enumerate(names) if not found[at] or "/" in name]
+            for at, rows in zip(asked, match_names([names[at] for at in asked], files if asked else []), strict=True):
+                found[at] = found[at] or [files[row] for row in rows if files[row].startswith(within)]
         entries = (_located(part, entry, files, home) for entry, files in zip(part.entries, found, strict=True))
         return replace(part, entries=tuple(entries))
 
-    def _exact(self, *paths: str) -> list[str]:
-        return [path for path in paths if path in self.files][:1]
+    def _exact(self, beside: str, *others: str) -> list[str]:
+        beside = posixpath.normpath(beside) if ".." in beside else beside
+        return [path for path in (beside, *others) if path in self.files][:1]
 
 
 def _located(part: Part, entry: Entry, files: list[str], home: str) -> Entry:
@@ -122,4 +123,4 @@ def _located(part: Part, entry: Entry, files: list[str], home: str) -> Entry:
             f"{part.path}: {entry.file} could mean {some(files)}. "
             "Write its folder and extension in the annotations, or narrow the search with --images."
         )
-    return replace(entry, file=files[0]) if files else entry
+    return entry.placed(files[0], entry.split) if files else entry

@@ -13,7 +13,8 @@ from .packed import is_packed
 def merge(parts: Sequence[Part]) -> list[Entry]:
     """Joins captions, ids and groups. Splits are left to `decide_splits`."""
     captioned = [part for part in parts if not part.is_list]
-    require(captioned, f"{some(part.path for part in parts)}: only lists of images. Name the file of captions too.")
+    remedy = "Name the file of captions too, or their column with --caption-column."
+    require(captioned, f"{some(part.path for part in parts)}: only lists of images. {remedy}")
     joined: dict[str, Entry] = {}
     packed: dict[tuple[int, str], str] = {}
     for part in captioned:

@@ -20,7 +20,7 @@ _SPLITS = {
 }
 _JUNK = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
 _UPLOAD = re.compile(r"[0-9a-f]{8}-(?=.)")  # what Label Studio puts before an uploaded file's name
-_MOST_FOLDERS = 32  # the last parts of a path that are compared
+_WHOLE_NUMBER = re.compile(r"\s*(\d{1,18})(?:\.0+)?\s*")
 _COCO_NAME = re.compile(r"(?i:coco_[a-z]+20\d\d_)(\d{12})(?:\.\w+)?$")
 _COCO_NUMBER = re.compile(r"(?<!\d)(\d{12})(?:\.\w+)?$")
 
@@ -72,7 +72,7 @@ def tidy(name: str) -> str:
         name = unquote(re.split(r"[?#]", name.partition("://")[2])[0])
     if "/" in name:
         return "/".join(part for part in name.split("/") if part not in ("", "."))
-    return name.partition(".")[0] if re.fullmatch(r"\d+\.0+", name) else name
+    return name.partition(".")[0] if name.endswith("0") and re.fullmatch(r"\d+\.0+", name) else name
 
 
 def coco_id(name: str) -> int | None:
@@ -83,7 +83,7 @@ def coco_id(name: str) -> int | None:
 
 def whole_number(value: object) -> int | None:
     """42 for `42`, `42.0` and `"42"`; None for anything else, or past 64 bits."""
-    match = re.fullmatch(r"\s*(\d{1,18})(?:\.0+)?\s*", str(value))
+    match = _WHOLE_NUMBER.fullmatch(str(value))
     return int(match[1]) if match else None
 
 
@@ -95,23 +95,24 @@ def match_names(
     A name is an image's id, or its path, or either is the end of the other, whatever the case, with or without the
     extension. A number stands for a file name only where that image has no id.
     """
-    index, tidied = _Index(files, ids), [tidy(str(name)) for name in names]
-    uses = Counter(ending for name in set(tidied) for ending in _endings(name))
-    uses.update(f"/{_uploaded(name)}" for name in set(tidied) if _is_upload(name))
-    return [index.exact.get(name) or index.find(path, uses) for name, path in zip(names, tidied, strict=True)]
+    index = _Index(names, files, ids)
+    return [index.exact.get(name) or index.find(tidy(str(name))) for name in names]
 
 
 class _Index:
-    def __init__(self, files: Sequence[str], ids: Sequence[int | str | None]) -> None:
-        self.files = files
+    """Builds each of its tables when a name first needs it."""
+
+    def __init__(self, names: Sequence[str | int], files: Sequence[str], ids: Sequence[int | str | None]) -> None:
+        self.names, self.files = names, files
         self.ids = {row: id for row, id in enumerate(ids) if id is not None}
         self.exact = _grouped((file, row) for row, file in enumerate(files))
         self.exact |= _grouped((id_key(id), row) for row, id in self.ids.items())
 
-    def find(self, name: str, uses: Counter[str]) -> list[int]:
-        if rows := self.exact.get(id_key(name)) or self.exact.get(name):
+    def find(self, name: str) -> list[int]:
+        number = whole_number(name)
+        if rows := self.exact.get(number) or self.exact.get(name):
             return rows
-        if (number := whole_number(name)) is not None:
+        if number is not None:
             rows = self._ending_in(name) or self._by_number.get(number, [])  # a spreadsheet drops leading zeros
             return [row for row in rows if not isinstance(self.ids.get(row), int)]
         if rows := self._ending_in(name):
@@ -119,12 +120,10 @@ class _Index:
         # The folders may be those of another machine. But `a/1.jpg` is not `b/1.jpg` if there is an `a` here too.
         for folder, ending in zip(name.split("/"), _endings(name)[1:], strict=False):
             foreign = folded(folder) not in self._folders or ("/" in ending and ending in self.exact)
-            if foreign and uses[ending] == 1 and (rows := self._ending_in(ending)):
+            if foreign and self._uses[ending] == 1 and (rows := self._ending_in(ending)):
                 return rows
-        if uses[f"/{_uploaded(name)}"] <= 1:  # two uploads of one name may be two photographs
-            rows = self._by_upload.get(_uploaded(name), [])
-            if rows := [row for row in rows if _is_upload(name) != _is_upload(self.files[row])]:
-                return rows
+        if rows := self._as_upload(name):
+            return rows
         # COCO 2017 renamed the photographs of 2014 after their ids.
         rows = self._by_number.get(int(match[1]), []) if (match := _COCO_NUMBER.search(name)) else []
         return [row for row in rows if _COCO_NUMBER.search(self.files[row])]
@@ -135,15 +134,33 @@ class _Index:
             rows = self._by_ending.get(folded(without_suffix(name)))
         elif rows is None:
             rows = self._by_stem.get(folded(name))
-        return [row for row in rows or () if f"/{self.files[row]}".endswith(f"/{name}")] or rows or []
+        if rows and len(rows) > 1:
+            return [row for row in rows if f"/{self.files[row]}".endswith(f"/{name}")] or rows
+        return rows or []
+
+    def _as_upload(self, name: str) -> list[int]:
+        if not _is_upload(name):
+            return self._uploads.get(_uploaded(name), [])
+        # Two uploads of one name may be two photographs.
+        return self._originals.get(_uploaded(name), []) if self._upload_uses[_uploaded(name)] == 1 else []
+
+    @cached_property
+    def _uses(self) -> Counter[str]:
+        return Counter(ending for name in set(self.names) for ending in _endings(tidy(str(name))))
+
+    @cached_property
+    def _upload_uses(self) -> Counter[str]:
+        return Counter(_uploaded(name) for name in map(tidy, map(str, set(self.names))) if _is_upload(name))
 
     @cached_property
     def _by_ending(self) -> dict[str, list[int]]:
-        return _grouped((end, row) for row, file in enumerate(self.files) for end in _endings(folded(tidy(file))))
+        return _grouped(
+            (end, row) for row, file in enumerate(self.files) for end in _endings(folded(file.replace("\\", "/")))
+        )
 
     @cached_property
     def _by_stem(self) -> dict[str, list[int]]:
-        stems = (folded(without_suffix(file)) for file in self.files)
+        stems = (folded(without_suffix(file.replace("\\", "/"))) for file in self.files)
         return _grouped((ending, row) for row, stem in enumerate(stems) for ending in _endings(stem))
 
     @cached_property
@@ -152,8 +169,12 @@ class _Index:
         return _grouped((coco_id(stem) or whole_number(stem), row) for row, stem in enumerate(stems))
 
     @cached_property
-    def _by_upload(self) -> dict[str, list[int]]:
-        return _grouped((_uploaded(file), row) for row, file in enumerate(self.files))
+    def _uploads(self) -> dict[str, list[int]]:
+        return _grouped((_uploaded(file), row) for row, file in enumerate(self.files) if _is_upload(file))
+
+    @cached_property
+    def _originals(self) -> dict[str, list[int]]:
+        return _grouped((_uploaded(file), row) for row, file in enumerate(self.files) if not _is_upload(file))
 
     @cached_property
     def _folders(self) -> set[str]:
@@ -179,8 +200,10 @@ def _uploaded(name: str) -> str:
 
 def _endings(path: str) -> list[str]:
     """`a/b/c`, `b/c`, `c`."""
-    parts = path.split("/")[-_MOST_FOLDERS:]
-    return ["/".join(parts[start:]) for start in range(len(parts))]
+    endings = [path]
+    while "/" in endings[-1]:
+        endings.append(endings[-1].partition("/")[2])
+    return endings
 
 
 def _grouped(pairs: Iterable[tuple[Any, int]]) -> dict[Any, list[int]]:

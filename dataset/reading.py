@@ -11,7 +11,7 @@ from typing import TypeVar
 from ..core.errors import require
 from .entries import Annotations, Columns, Item, Note, Part, Record
 from .folders import below
-from .formats import FORMATS, coco, karpathy
+from .formats import FORMATS, coco, karpathy, lists
 from .merging import merge
 from .names import split_in, split_of_folder, whole_number
 from .parsing.checks import checked_caption, collect
@@ -22,6 +22,7 @@ from .splits import decide_splits
 
 T = TypeVar("T")
 
+_NO_PAIRS = 'holds no captions of images. Give objects such as {"image_id": 42, "caption": "a dog runs"}, or a table.'
 _PREDICTED = re.compile("pred|hyp|generat|candidate|output")
 
 
@@ -35,6 +36,10 @@ def read_annotations(paths: Sequence[Path], settings: ReadSettings = DEFAULTS) -
 
 def format_of(file: AnnotationFile) -> tuple[Fit, Format]:
     return max(((format.fit(file), format) for format in FORMATS), key=lambda pair: pair[0])
+
+
+def as_list(part: Part, split: str | None) -> Part:
+    return replace(part, entries=tuple(replace(entry, split=split) for entry in part.entries), is_list=True, hint=None)
 
 
 class Reader:
@@ -60,12 +65,12 @@ class Reader:
         pairs = []
         for record in self.records(path, predictions=True):
             place = f"{path}, {record.where}"
-            id = None if self.settings.image_column else whole_number(record.id)
+            id = None if self.settings.image_column or record.id == record.name else whole_number(record.id)
             name = whole_number(record.name) if isinstance(record.name, float) else record.name
             named = isinstance(name, int | str | os.PathLike) and not isinstance(name, bool) and str(name).strip()
             require(named or id is not None, f"{place}: {record.name!r:.60} names no image. Give its id or file name.")
             image = id if id is not None else name if isinstance(name, int) else str(name)
-            require(record.captions is not None, f"{path}: holds names but no captions. Is it the right file?")
+            require(record.captions is not None, f"{path}: {_NO_PAIRS}")
             for caption in record.captions or [""]:
                 require(caption is not None, f'{place}: no caption. Give one string, or "" for none.')
                 pairs.append((image, checked_caption(caption, Path(path), record.where)))
@@ -77,6 +82,7 @@ class Reader:
         def read(file: AnnotationFile, format: Format, items: Iterator[Item]) -> list[Record]:
             mistaken = predictions and format in (coco, karpathy)
             require(not mistaken, f"{path}: these are annotations, not predictions. Give them as --references.")
+            require(not predictions or format is not lists, f"{path}: {_NO_PAIRS}")
             records, notes = [], []
             for item in items:
                 if isinstance(item, Record):
@@ -105,6 +111,8 @@ class Reader:
         require(part.entries or searching, f"{path}: names no images with captions. Is it the right file?")
         if any(entry.split for entry in part.entries):
             return part
+        if part.is_list:
+            return as_list(part, split_in(path.stem))
         uncaptioned = not any(entry.captions for entry in part.entries)
         return replace(part, hint=split_in(path.stem) or split_of_folder(place) or ("test" if uncaptioned else None))
 
@@ -126,14 +134,16 @@ class Reader:
             fit, format = format_of(file)
             require(fit, f"{path}: not text, JSON, xlsx, Parquet or tar. Unpack it, or save it as CSV or xlsx.")
             try:
-                return use(file, format, self._items(file, format))
+                return use(file, format, self._items(file, format) if file.settings.column_flags else format.read(file))
             except MissingColumn as error:
                 if (
                     error.name is None
                     or error.setting not in optional
                     or error.setting not in file.settings.column_flags
                 ):
-                    raise errors.get(error.setting, error) from None
+                    error = errors.get(error.setting, error)
+                    error.args = (" ".join([str(error), *_warnings(file)]),)
+                    raise error from None
                 errors.setdefault(error.setting, error)
                 self._lacking.setdefault((error.setting, error.name), error)
                 names = file.settings.column_flags[error.setting].split(",")

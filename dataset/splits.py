@@ -60,7 +60,7 @@ def decide_splits(
             splits = {entry.file: "test" for entry in entries} | splits
     official = {part.path for part in parts if _is_karpathys(part)}
     is_karpathys = bool(stating) and all(part.path in official for part in stating)
-    entries = [replace(entry, split=splits.get(entry.file)) for entry in entries]
+    entries = [entry.placed(entry.file, splits.get(entry.file)) for entry in entries]
     return Annotations(entries, is_karpathys and not (settings.val_share or settings.test_share), notices, sources)
 
 
@@ -91,10 +91,11 @@ def _resolved(part: Part, entries: list[Entry], notices: list[str]) -> Part:
     found, unknown = [], []
     for entry, rows in zip(part.entries, matches, strict=True):
         meant = [files[row] for row in rows]
-        meant = [file for file in meant if split_of_folder(file) == entry.split] or meant
+        if len(meant) > 1:
+            meant = [file for file in meant if split_of_folder(file) == entry.split] or meant
         if len(meant) > 1:
             raise CapError(f"{part.path}: {entry.file} could mean {some(meant)}. Write its folder and extension.")
-        found += [replace(entry, file=file) for file in meant]
+        found += [entry.placed(file, entry.split) for file in meant]
         unknown += [] if meant else [entry.file]
     if unknown:
         notices.append(f"{part.path.name}: no captions for {counted(len(unknown), 'image')}: {some(unknown, 3)}.")

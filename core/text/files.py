@@ -69,7 +69,10 @@ class TextFile:
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """Each line with its number. Whatever ended it in the file, it ends with `\\n`."""
-        encoding, number = self.encoding or self._detect(), 0
+        return self._lines(self.encoding or self._detect())
+
+    def _lines(self, encoding: str) -> Iterator[tuple[int, str]]:
+        number = 0
         with self.open() as file:
             try:
                 for number, line in enumerate(io.TextIOWrapper(file, encoding), 1):

@@ -20,6 +20,7 @@ _BARE = re.compile(r"\s*+(?P<name>[^\s,;|]{1,1024}?)(?::| -)?[^\S\t](?P<text>.*)
 # Flickr8k's ExpertAnnotations.txt has a caption's key in its second column; captions may mention `#1` too.
 _KEY = re.compile(r"[^\t,;|#]*\.\w+|[^\s,;|#]+")
 _KEY_LAST = re.compile(r'\.\w{3,4}#\d+"?\s*$')
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 _TITLE_LINES = 5
 
 
@@ -38,13 +39,13 @@ def read(file: AnnotationFile) -> Iterator[Item]:
     tags: dict[str | None, None] = {}
     for number, line in file.lines():
         if match := pattern.match(line):
-            tag = match.groupdict().get("tag")
+            tag = match["tag"] if pattern is _TOKEN else None
             if wanted and tag == wanted and tag not in tags:
                 yield Columns("", (wanted,))
             tags[tag] = None
             caption = (match["text"].partition("\t")[0] if more_columns else match["text"]).strip()
             # Flickr's own captions have quotation marks too. A spreadsheet adds them to all cells, or for a reason.
-            if re.fullmatch(r'"(?:[^"]|"")*+"', caption) and (line[0] == '"' or re.search(r'[\t,;"]', caption[1:-1])):
+            if _QUOTED.fullmatch(caption) and (line[0] == '"' or re.search(r'[\t,;"]', caption[1:-1])):
                 caption = caption[1:-1].replace('""', '"')
             if not wanted or tag == wanted:
                 yield Record(f"line {number}", match["name"], [caption])

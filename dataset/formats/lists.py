@@ -1,9 +1,9 @@
-"""A split's file names or ids, one a line or as a JSON list. The list's own name, or its folder's, says which split."""
+"""A split's file names or ids, one a line or as a JSON list. The list's own name, or its folder's, says which."""
 
 import re
 from collections.abc import Iterator
 
-from ...core.errors import require
+from ...core.errors import CapError
 from ..entries import Record
 from ..names import SUFFIX_PATTERN, split_in, split_named
 from ..parsing.cells import is_prose
@@ -17,36 +17,54 @@ _PHOTOGRAPH = re.compile(rf'(?:^|[\t,;|])\s*"?([^\t,;|"]{{1,1024}}?{SUFFIX_PATTE
 
 def fit(file: AnnotationFile) -> Fit:
     if file.is_json:
-        fits = re.match(r'\[\s*[\d"]', file.sample) and not file.keys
+        is_list, only_names = bool(re.match(r'\[\s*[\d"]', file.sample)) and not file.keys, True
     else:
-        lines = file.first_lines
-        rests = (_PHOTOGRAPH.sub("", line, count=1) if _PHOTOGRAPH.search(line) else _rest(line) for line in lines)
-        header = _words(lines[0]) if lines else []
-        fits = lines and not any(map(is_prose, rests)) and not caption_columns(header, file.settings)
-        fits = fits and (_split(file) or all(len(_words(_PHOTOGRAPH.sub("x", line))) == 1 for line in lines))
-    return Fit.NO if not fits else Fit.YES if _split(file) else Fit.NEAR
+        lines = file.first_lines[1:] if _has_header(file) else file.first_lines
+        rests = [_PHOTOGRAPH.sub("", line, count=1) if _PHOTOGRAPH.search(line) else _rest(line) for line in lines]
+        is_list = lines and not any(map(is_prose, rests))
+        is_list = is_list and not caption_columns(_words(file.first_lines[0]), file.settings)
+        only_names = not any(map(_words, rests))
+    if is_list and _split(file):
+        return Fit.YES
+    if is_list and not _has_header(file) and _ends_in_splits(file):
+        return Fit.MAYBE
+    return Fit.NEAR if is_list and only_names else Fit.NO
 
 
 def read(file: AnnotationFile) -> Iterator[Record]:
-    split = _split(file)
+    split, header = _split(file), file.first_lines[0].strip() if _has_header(file) else None
     remedy = "If it lists a split, put train, val or test in its name."
-    require(split, f"{file.path}: holds names but no captions. {remedy}")
+    if not split and not _ends_in_splits(file):
+        raise CapError(f"{file.path}: holds names but no captions. {remedy}")
     if file.is_json:
         yield from (Record(f"item {number}", name, None, split=split) for number, name in enumerate(file.json(), 1))
         return
-    header = file.first_lines[0]
-    is_header = image_column(_words(header), [], DEFAULTS) and not _PHOTOGRAPH.search(header)
     for number, line in file.lines():
         words = _words(line)
-        if words and not (is_header and line.strip() == header.strip()):
-            # A line may have a number or a label beside the name. The alias is tried where the name fits nothing.
-            name = match[1] if (match := _PHOTOGRAPH.search(line)) else min(words, key=str.isdecimal)
-            alias = name.partition(" ")[2] if match else words[0]
-            yield Record(f"line {number}", name, None, split=split, alias=alias)
+        if words and line.strip() != header:
+            own = split or words.pop()
+            # A line may have a number or a label beside the name. The alias is tried where the names fit nothing.
+            match = _PHOTOGRAPH.search(line)
+            name = match[1] if match else min(words, key=str.isdecimal, default="")
+            alias = name.partition(" ")[2] if match else _words(line)[0]
+            yield Record(f"line {number}", name, None, split=own, alias=alias)
 
 
 def _split(file: AnnotationFile) -> str | None:
-    return split_in(file.path.stem) or split_named(file.path.parent.name)
+    # `train/classes.txt` is no list of photographs.
+    in_folder = split_named(file.path.parent.name) if re.search(SUFFIX_PATTERN, file.sample) else None
+    return split_in(file.path.stem) or in_folder
+
+
+def _ends_in_splits(file: AnnotationFile) -> bool:
+    """Whether each line is a name and a split: `photo.jpg train`."""
+    lines = [words for words in map(_words, file.first_lines) if words]
+    return bool(lines) and "split" in file.path.stem.lower() and all(split_named(words[-1]) for words in lines)
+
+
+def _has_header(file: AnnotationFile) -> bool:
+    first = "".join(file.first_lines[:1])
+    return bool(image_column(_words(first), [], DEFAULTS)) and not _PHOTOGRAPH.search(first)
 
 
 def _words(line: str) -> list[str]:

@@ -16,7 +16,7 @@ from ..parsing.file import AnnotationFile, Fit
 NAME: str = "WebDataset"
 _TEXTS = ("txt", "caption", "caption.txt", "text")
 _FIRST_SAMPLES = 100
-_PHOTOGRAPH = "photograph"
+_PHOTOGRAPH = "(photograph)"
 
 
 def fit(file: AnnotationFile) -> Fit:
@@ -53,7 +53,6 @@ def _samples(file: AnnotationFile) -> Iterator[dict[str, Any]]:
             elif name:
                 sample["txt"] = [line.strip() for line in _text(file, name).split("\n") if line.strip()]
         if sample:
-            sample.pop(_PHOTOGRAPH, None)
             yield {_PHOTOGRAPH: PurePosixPath(file.path.name, photograph)} | sample
 
 

@@ -2,14 +2,13 @@
 
 import posixpath
 import re
-from collections import defaultdict
+import unicodedata
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any
 
 from ...core import limits
-from ...core.errors import CapError, require, some
+from ...core.errors import CapError, some
 from ..entries import Columns, Entry, Item, Note, Part, Record, counted
 from ..names import coco_id, id_key, split_named, tidy, whole_number
 
@@ -20,9 +19,8 @@ _LONGEST_NAME = 1024
 
 def collect(path: Path, format: str, items: Iterable[Item], home: str = "") -> Part:
     """`home` is the file's folder within the data set."""
-    entries: dict[tuple[Any, ...], Entry] = {}
-    captions: dict[tuple[Any, ...], list[str]] = defaultdict(list)
-    aliases: dict[tuple[Any, ...], Any] = {}
+    # Keyed by what a record says of its photograph, with the place and the alias of the first such record.
+    gathered: dict[tuple[Any, ...], tuple[str, Any, list[str]]] = {}
     notes, wordless, columns, is_list, numbers_rows = [], [], None, True, False
     for item in items:
         if isinstance(item, Note):
@@ -30,23 +28,30 @@ def collect(path: Path, format: str, items: Iterable[Item], home: str = "") -> P
         elif isinstance(item, Columns):
             columns = columns or item
         else:
-            key = tuple(_text(path, item, value) for value in (item.name, item.id, item.split, item.group))
-            if key not in entries:
-                entries[key], aliases[key] = _entry(path, item, home), item.alias
-            numbers_rows |= aliases[key] != item.alias
+            try:
+                key = (item.name, item.id, item.split, item.group)
+                _, alias, captions = gathered.setdefault(key, (item.where, item.alias, []))
+            except TypeError:
+                problem = "a name, id, split or group is a list or an object. Give one value."
+                raise CapError(f"{path}, {item.where}: {problem}") from None
+            numbers_rows |= alias != item.alias
             is_list &= item.captions is None
             for caption in item.captions or ():
                 text = checked_caption(caption, path, item.where)
                 if _WORD.search(text):
-                    captions[key].append(text)
+                    captions.append(_uniform(text))
                 else:
                     wordless.append(item.where)
     if wordless:
         notes.append(f"dropped {counted(len(wordless), 'caption')} without words ({some(wordless, 3)}).")
-    aliases = {key: id_key(alias) for key, alias in aliases.items() if alias not in (None, "") and not numbers_rows}
-    filled = (replace(entry, captions=tuple(captions[key]), alias=aliases.get(key)) for key, entry in entries.items())
+    # Hugging Face's names start from the metadata's own folder: `train/` and `test/` may each have a `1.jpg`.
+    is_metadata = path.stem.lower() == "metadata"
+    entries = []
+    for (name, id, split, group), (where, alias, captions) in gathered.items():
+        record = Record(where, name, captions, id, split, group, None if numbers_rows else alias)
+        entries.append(_entry(path, record, home if is_metadata or isinstance(name, PurePath) else ""))
     notices = tuple(f"{path.name}: {note}" for note in notes)
-    return Part(path, format, tuple(filled), notices, is_list and bool(entries), columns=columns)
+    return Part(path, format, tuple(entries), notices, is_list and bool(entries), columns=columns)
 
 
 def checked_caption(caption: Any, path: Path, where: str) -> str:
@@ -62,22 +67,34 @@ def checked_caption(caption: Any, path: Path, where: str) -> str:
     return caption if caption.isprintable() else _BROKEN.sub("\ufffd", caption)
 
 
+def _uniform(caption: str) -> str:
+    """Web pages add no-break spaces, and macOS takes accents apart. Neither shows."""
+    return caption if caption.isascii() else unicodedata.normalize("NFC", caption.replace("\xa0", " "))
+
+
 def _entry(path: Path, record: Record, home: str) -> Entry:
-    place = f"{path}, {record.where}"
-    name, split, group = (_text(path, record, value) for value in (record.name, record.split, record.group))
-    name = record.name.as_posix() if isinstance(record.name, PurePath) else tidy(name)
-    require(name, f"{place}: no file name. Fill it in or remove the record.")
-    if len(name) > _LONGEST_NAME or _BROKEN.search(name) or "\n" in name:
-        raise CapError(f"{place}: {name!r:.60} cannot be a file name. Look for a stray quotation mark.")
-    require(not split or split_named(split), f"{place}: unknown split {split!r:.40}. Write train, val or test.")
-    # Hugging Face's names start from the metadata's own folder: `train/` and `test/` may each have a `1.jpg`.
-    if home and (path.stem.lower() == "metadata" or isinstance(record.name, PurePath)):
-        name = posixpath.normpath(f"{home}/{name}")
+    name = record.name.as_posix() if isinstance(record.name, PurePath) else tidy(_text(record.name))
+    split, problem = _text(record.split), None
+    if not name:
+        problem = "no file name. Fill it in or remove the record."
+    elif len(name) > _LONGEST_NAME or _BROKEN.search(name) or "\n" in name:
+        problem = f"{name!r:.60} cannot be a file name. Look for a stray quotation mark."
+    elif split and not split_named(split):
+        problem = f"unknown split {split!r:.40}. Write train, val or test."
+    if problem:
+        raise CapError(f"{path}, {record.where}: {problem}")
+    name = posixpath.normpath(f"{home}/{name}") if home else name
     id = whole_number(record.id)
-    return Entry(name, coco_id(name) if id is None else id, split_named(split), (), group or None, name)
+    return Entry(
+        file=name,
+        id=coco_id(name) if id is None else id,
+        split=split_named(split),
+        captions=tuple(record.captions or ()),
+        group=_text(record.group) or None,
+        written=name,
+        alias=id_key(record.alias) if _text(record.alias) else None,
+    )
 
 
-def _text(path: Path, record: Record, value: Any) -> str:
-    if isinstance(value, list | dict):
-        raise CapError(f"{path}, {record.where}: a name, id, split or group is a list or an object. Give one value.")
+def _text(value: Any) -> str:
     return "" if value is None or value != value else str(value).strip()

@@ -8,7 +8,7 @@ from typing import Any
 from ...core.errors import CapError, some
 from ...core.settings import flag
 from ..entries import Columns, Record
-from ..names import is_photograph
+from ..names import is_photograph, split_named
 from ..settings import ReadSettings
 from .cells import captions_in, is_prose, names_in
 
@@ -42,12 +42,14 @@ class MissingColumn(CapError):
         super().__init__(f"{place}: {lacking if name else unclear}: {names}.")
 
 
-def choose_columns(place: object, header: Sequence[str], rows: Sequence[Row], settings: ReadSettings) -> Columns:
+def choose_columns(
+    place: object, header: Sequence[str], rows: Sequence[Row], settings: ReadSettings, *, named_split: bool = False
+) -> Columns:
     """By the flags, else by the usual names. `rows` are the first few; `place` is for messages.
 
-    Without captions, but with a split, the columns are those of a split list.
+    Without captions, but with a split in a column or in the file's name, the columns are those of a split list.
     """
-    is_list = lists_splits(header, rows, settings)
+    is_list = lists_splits(header, rows, settings, named_split)
     for setting, given in settings.column_flags.items():
         if is_list and setting == "caption_column":
             continue
@@ -71,6 +73,7 @@ def choose_columns(place: object, header: Sequence[str], rows: Sequence[Row], se
         split=_first(header, settings.split_column, _SPLIT),
         group=_first(header, settings.group_column),
         unused=unused,
+        like_split=next((name for name in others if rows and all(split_named(str(row.get(name))) for row in rows)), ""),
     )
 
 
@@ -119,9 +122,9 @@ def prose_columns(header: Sequence[str], rows: Sequence[Row]) -> list[str]:
     return list(filter(mostly_prose, header))
 
 
-def lists_splits(header: Sequence[str], rows: Sequence[Row], settings: ReadSettings) -> bool:
+def lists_splits(header: Sequence[str], rows: Sequence[Row], settings: ReadSettings, named_split: bool = False) -> bool:
     """Whether the table gives splits and nothing that could be a caption."""
-    if not _first(header, settings.split_column, _SPLIT) or caption_columns(header, settings):
+    if not (named_split or _first(header, settings.split_column, _SPLIT)) or caption_columns(header, settings):
         return False
     image = image_column(header, rows, settings)
     return bool(image) and not set(prose_columns(header, rows)) - {image}

@@ -6,16 +6,18 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
-from ...core.errors import require, some
+from ...core.errors import CapError, some
 from ...core.text.files import parse_json
 from ..entries import Columns, Note, Record
-from ..names import is_photograph, split_named
+from ..names import is_photograph, split_in, split_named
 from ..settings import DEFAULTS, ReadSettings
 from .columns import caption_columns, choose_columns, image_column, records_of
 from .file import AnnotationFile
 
 Placed = tuple[str, dict[str, Any]]  # a row, after its place in the file
 _FIRST_ROWS = 1000  # those by which the keys are judged
+_FEW_KEYS = 8
+_NAME, _CAPTION = "(file name)", "(caption)"  # stand-ins where the file has no key for them
 
 
 def read_placed(file: AnnotationFile, rows: Iterator[Placed]) -> Iterator[Record | Columns]:
@@ -23,7 +25,8 @@ def read_placed(file: AnnotationFile, rows: Iterator[Placed]) -> Iterator[Record
     first = list(islice(rows, _FIRST_ROWS))
     if first:
         judged = [row for _, row in first]
-        yield (columns := choose_columns(file.path, list(dict.fromkeys(chain(*judged))), judged, file.settings))
+        header, named_split = list(dict.fromkeys(chain(*judged))), bool(split_in(file.path.stem))
+        yield (columns := choose_columns(file.path, header, judged, file.settings, named_split=named_split))
         for where, row in chain(first, rows):
             yield from records_of(columns, where, row)
 
@@ -34,7 +37,7 @@ def json_rows(file: AnnotationFile, notes: list[Note]) -> Iterator[Placed]:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(value := dict(pairs)) < len(pairs):  # `json` would keep the last one silently
             twice = [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]
-            require(False, f"{file.path}: has the key {some(twice)} twice in one object. Keep one, with a list.")
+            raise CapError(f"{file.path}: has the key {some(twice)} twice in one object. Keep one, with a list.")
         return value
 
     if re.match(r"\{.*\}[ \t]*\n\s*\{", file.sample):
@@ -56,14 +59,22 @@ def _line(value: Any) -> list[Any]:
 
 
 def _rows(value: Any, settings: ReadSettings, notes: list[Note]) -> list[Any]:
+    if isinstance(value, list):
+        return [{_NAME: row[0], _CAPTION: row[1]} if isinstance(row, list) and len(row) == 2 else row for row in value]
     if not isinstance(value, dict):
-        return value if isinstance(value, list) else [value]
+        return [value]
+    if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):  # pandas' orient="split"
+        names = list(map(str, value["columns"]))
+        return [dict(zip(names, row, strict=False)) if isinstance(row, list) else row for row in value["data"]]
     groups = {key: each for key, each in value.items() if each and isinstance(each, list | dict)}
     splits = [key for key in groups if split_named(key)]
     tables = [key for key, each in groups.items() if _is_table(each, settings)]
     if value and all(map(is_photograph, value)):
         return _by_name(value, settings)
-    if splits and (len(splits) > 1 or len(tables) <= 1) and (len(splits) == len(groups) or len(groups) < 8):
+    if not tables and _hold_names(list(groups.values()), settings):
+        tables = list(groups)
+    # Beside `bus` and `ship`, a single `train` is a class.
+    if splits and (len(splits) > 1 or len(tables) <= 1) and len(groups) - len(splits) < _FEW_KEYS:
         used, rows = splits, [row for key in splits for row in _of_split(key, groups[key], settings, notes)]
     elif tables:
         used = [key for key in tables if _has_captions(groups[key], settings)] or tables
@@ -78,7 +89,7 @@ def _rows(value: Any, settings: ReadSettings, notes: list[Note]) -> list[Any]:
 
 
 def _of_split(split: str, value: Any, settings: ReadSettings, notes: list[Note]) -> list[dict[str, Any]]:
-    rows = (row if isinstance(row, dict) else {"file_name": row} for row in _rows(value, settings, notes))
+    rows = (row if isinstance(row, dict) else {_NAME: row} for row in _rows(value, settings, notes))
     return [{"split": split} | row for row in rows]
 
 
@@ -97,14 +108,14 @@ def _by_class(classes: dict[str, list[Any]], settings: ReadSettings) -> list[Any
 def _by_name(value: dict[str, Any], settings: ReadSettings) -> list[dict[str, Any]]:
     """Each key is a photograph's name or id. Its value is captions, an object, or the name of a split."""
     if all(isinstance(each, str) and split_named(each) for each in value.values()):
-        return [{"file_name": name, "split": split} for name, split in value.items()]
+        return [{_NAME: name, "split": split} for name, split in value.items()]
     rows = []
     for name, each in value.items():
         objects = each if isinstance(each, list) and each and all(isinstance(one, dict) for one in each) else [each]
         for one in objects:
-            row = one if isinstance(one, dict) else {"caption": one}
+            row = one if isinstance(one, dict) else {_CAPTION: one}
             named_inside = not is_photograph(name) and is_photograph(str(row.get(_image_key(row, settings))))
-            rows.append({"id": name} | row if named_inside else row | {"file_name": name})
+            rows.append({"id": name} | row if named_inside else {_NAME: name} | row)
     return rows
 
 
@@ -123,7 +134,7 @@ def _image_key(row: dict[str, Any], settings: ReadSettings) -> str:
 def _is_record(value: dict[str, Any], settings: ReadSettings) -> bool:
     """As opposed to an object keyed by name, where one of many photographs may be called `photo`."""
     if _image_key(value, settings):
-        return len(value) < 8 or bool(caption_columns(list(value), settings))
+        return len(value) < _FEW_KEYS or bool(caption_columns(list(value), settings))
     return "caption" in value
 
 
@@ -135,6 +146,14 @@ def _is_table(value: Any, settings: ReadSettings) -> bool:
     if not isinstance(first, dict):
         return False
     return _image_key(first, settings) not in ("", "id") or len(value) > 100 or bool(settings.image_column)
+
+
+def _hold_names(values: list[Any], settings: ReadSettings) -> bool:
+    """Whether the objects' keys are photographs' names. Those of records would repeat from one to the next."""
+    if not all(isinstance(value, dict) for value in values):
+        return False
+    keys = list(chain(*values))
+    return len(set(keys)) == len(keys) > len(values) and not caption_columns(keys, settings)
 
 
 def _has_captions(table: Any, settings: ReadSettings) -> bool:

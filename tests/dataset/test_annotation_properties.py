@@ -5,10 +5,12 @@ import io
 import json
 import random
 import re
+import unicodedata
 from contextlib import suppress
 
 import openpyxl
 import pytest
+from builders import chat, task
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -63,6 +65,9 @@ WRITERS = {
     "paragraphs": paragraphs,
     "blip": lambda data: json.dumps([{"image": name, "caption": data[name]} for name in data]),
     "metadata": metadata,
+    "llava": lambda data: json.dumps([chat(name, text) for name, text in pairs(data)]),
+    "label studio": lambda data: json.dumps([task(name, *data[name]) for name in data]),
+    "by split": lambda data: json.dumps({"train": data}),
     "commas": table(","),
     "semicolons": table(";"),
     "tabs": table("\t"),
@@ -76,6 +81,7 @@ CHARACTERS = st.sampled_from("\"',;|\t\n #=\\[]{}\u2028\x85") | st.characters(ex
 NOISE = st.lists(CHARACTERS, max_size=12).map("".join)
 CAPTIONS = st.builds(lambda before, after: f"{before}red ball{after}".strip(), NOISE, NOISE)
 CAPTIONS = CAPTIONS.filter(lambda caption: not re.match(r"'\s*[-=+@]", caption))  # a spreadsheet's escape
+CAPTIONS = CAPTIONS.map(lambda caption: unicodedata.normalize("NFC", caption.replace("\xa0", " ")))
 NAMES = st.sampled_from(["a.jpg", "B.PNG", "007.jpg", "Café 猫.jpg", "x_1-2.webp"])
 DATA = st.dictionaries(NAMES, st.lists(CAPTIONS, min_size=1, max_size=3), min_size=1, max_size=4)
 
@@ -131,7 +137,7 @@ def replacements(value):
             yield copy
 
 
-@pytest.mark.parametrize("format", ["karpathy", "coco", "paragraphs", "blip"])
+@pytest.mark.parametrize("format", ["karpathy", "coco", "paragraphs", "blip", "llava", "label studio", "by split"])
 def test_values_of_the_wrong_type_raise_only_our_error(tmp_path, format):
     changed = replacements(json.loads(WRITERS[format](SAMPLE)))
     assert {outcome(tmp_path / "train.json", json.dumps(value).encode()) for value in changed} == {True, False}

@@ -6,47 +6,11 @@ import sys
 from collections import Counter
 
 import pytest
+from builders import TEXT, numbered, said, splits, table, tokens
 
 from cap.core.errors import CapError
-from cap.dataset import DatasetSettings, Entry, Skipped
+from cap.dataset import Entry, Skipped
 from cap.dataset.dataset import find_dataset, list_photographs
-
-TEXT = "A dog runs on grass."
-
-
-@pytest.fixture
-def make(tmp_path):
-    """Takes names of empty files, and dictionaries from names to text or JSON."""
-
-    def make(*items, folder="set"):
-        for item in items:
-            for name, content in (item if isinstance(item, dict) else {item: ""}).items():
-                path = tmp_path / folder / name
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_text(content if isinstance(content, str) else json.dumps(content), encoding="utf-8")
-        return tmp_path / folder
-
-    return make
-
-
-def table(names, header="image,caption", rest=""):
-    return header + "\n" + "".join(f"{name},{TEXT}{rest}\n" for name in names)
-
-
-def tokens(names, text=TEXT):
-    return "".join(f"{name}#0\t{text}\n" for name in names)
-
-
-def numbered(count):
-    return [f"{index}.jpg" for index in range(count)]
-
-
-def splits(dataset):
-    return {image.file: image.split for image in dataset.images}
-
-
-def said(dataset, text):
-    return any(text in notice for notice in dataset.notices)
 
 
 def name_2014(id):
@@ -280,78 +244,6 @@ def test_without_photographs_names_stay_as_annotated(make):
     assert list(splits(dataset)) == [f"val2014/{name_2014(id)}" for id in KARPATHY]
     with pytest.raises(CapError, match="several data sets"):
         find_dataset(make(COCO_FILES), need_photographs=False)
-
-
-def hashed(make, names, name="captions.csv"):
-    return find_dataset(make({name: table(names)}), need_photographs=False)
-
-
-def test_hashed_split_is_stable_as_the_data_grows(make):
-    small, large = hashed(make, numbered(200)), hashed(make, numbered(4000)[::-1])
-    assert splits(small).items() <= splits(large).items()
-    counts = Counter(splits(large).values())
-    assert counts["val"] == pytest.approx(200, abs=45)
-    assert counts["test"] == pytest.approx(200, abs=45)
-    assert said(large, "90% train")
-    folder = make({"captions.csv": table(range(200))}, *(f"x/{name}" for name in numbered(200)))
-    assert list(splits(find_dataset(folder)).values()) == list(splits(small).values())
-
-
-def test_val_is_carved_from_train(make):
-    small, large = hashed(make, numbered(200), "train.csv"), hashed(make, numbered(2000), "train.csv")
-    assert splits(small).items() <= splits(large).items()
-    assert Counter(splits(large).values()) == pytest.approx({"train": 1900, "val": 100}, abs=30)
-    assert said(large, "5% of train")
-
-
-def test_a_set_without_train_is_pointed_out(make):
-    dataset = hashed(make, numbered(30), "my_test.csv")
-    assert set(splits(dataset).values()) == {"test"}
-    assert said(dataset, "No image is in train")
-
-
-def test_small_sets_can_train_and_validate(make):
-    for start in range(40):
-        assert set(splits(hashed(make, [f"{start}.jpg"])).values()) == {"train"}
-        assert {"train", "val"} <= set(splits(hashed(make, [f"{start}.jpg", "a.jpg"])).values())
-
-
-def test_groups_stay_together(make):
-    rows = "image,caption,product\n" + "".join(f"{index}.jpg,{TEXT},P{index // 4}\n" for index in range(400))
-    options = {"settings": DatasetSettings(group_column="product"), "need_photographs": False}
-    images = find_dataset(make({"captions.csv": rows}), **options).images
-    assert len({(image.group, image.split) for image in images}) == 100
-    assert {image.split for image in images} == {"train", "val", "test"}
-
-    rows = f"image,caption,product,split\na,{TEXT},P1,test\nb,{TEXT},P1,\n"
-    assert splits(find_dataset(make({"captions.csv": rows}), **options)) == {"a": "test", "b": "test"}
-    with pytest.raises(CapError, match=r"group in two splits: P1 \(test and train\)"):
-        find_dataset(make({"captions.csv": rows + f"c,{TEXT},P1,train"}), **options)
-
-
-def test_absent_photographs_are_skipped_until_too_many(make):
-    folder = make({"train.txt": tokens([*numbered(29), "0.jpg.1"])}, *numbered(20))
-    assert Skipped("0.jpg.1", "no such file", "train") in find_dataset(folder).skipped
-    assert len(find_dataset(folder).skipped) == 10
-    with pytest.raises(CapError, match=r"lacks 80 of the 100 .*--images.*--limit 20"):
-        find_dataset(make({"train.txt": tokens(numbered(100))}))
-    partial = find_dataset(folder, limit=20)
-    assert (sorted(splits(partial)), partial.skipped) == (sorted(numbered(20)), [])
-
-
-def test_limit_spreads_over_the_splits(make):
-    names = numbered(100)
-    folder = make({"train.csv": table(names[:80]), "val.csv": table(names[80:90]), "test.csv": table(names[90:])})
-
-    def counts(limit):
-        return Counter(splits(find_dataset(folder, limit=limit, need_photographs=False)).values())
-
-    assert counts(1) == {"train": 1}
-    assert counts(3) == {"train": 1, "val": 1, "test": 1}
-    assert counts(20) == {"train": 16, "val": 2, "test": 2}
-    assert counts(500).total() == 100
-    with pytest.raises(CapError, match="--limit 0"):
-        counts(0)
 
 
 def test_real_folders(real_data):

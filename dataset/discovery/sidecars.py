@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from ..core.text.files import TextFile
-from .entries import Note, Record
-from .names import folded, is_photograph, without_suffix
-from .parsing.file import AnnotationFile
+from ...core.text.files import TextFile
+from ..entries import Note, Record
+from ..names import folded, is_photograph, without_suffix
+from ..parsing.file import AnnotationFile
 
 _BOX = re.compile(r"\d+(?: +[\d.e-]+){4,}")  # YOLO keeps its labels in files of the same names
 
