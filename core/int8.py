@@ -1,0 +1,50 @@
+"""Linear layers in 8-bit integers, for networks that are no longer trained."""
+
+import torch
+from torch import Tensor, nn
+
+from .device import PRECISIONS, choose_precision, processor_flags
+from .errors import require, require_choice
+
+INFERENCE_PRECISIONS = (*PRECISIONS, "int8")
+
+
+def has_native_int8(device: torch.device) -> bool:
+    """Without these instructions, PyTorch multiplies integers far more slowly than floats."""
+    return device.type == "cpu" and "avx512_vnni" in processor_flags()
+
+
+def choose_inference_precision(name: str, device: torch.device) -> str:
+    """`choose_precision`, and int8 where it is asked for."""
+    require_choice("--precision", name, INFERENCE_PRECISIONS)
+    if name != "int8":
+        return choose_precision(name, device)
+    require(has_native_int8(device), "--precision int8: runs only on a CPU with AVX-512 VNNI. Use --precision auto.")
+    return name
+
+
+def quantise_rows(values: Tensor) -> tuple[Tensor, Tensor]:
+    """int8 [rows, columns] and scales [rows, 1], whose product is close to `values`."""
+    largest = torch.maximum(values.amax(1, keepdim=True), -values.amin(1, keepdim=True))
+    scales = largest.clamp(min=1e-30) / 127
+    return (values * scales.reciprocal()).round_().to(torch.int8), scales
+
+
+class Int8Linear(nn.Module):
+    """`F.linear` in float32, with the product in int8.
+
+    Each output channel and each row of the input has its own scale. One scale for a whole tensor would be ruined by a
+    transformer's few very large activations, and would make a row's result depend on its batch.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        super().__init__()
+        self.out_features, self.in_features = weight.shape
+        integers, scales = quantise_rows(weight.detach().float())
+        self._integers, self._scales = integers.T.contiguous(), scales[:, 0]
+        self._bias = torch.zeros(len(weight)) if bias is None else bias.detach().float()
+
+    def forward(self, x: Tensor) -> Tensor:
+        integers, scales = quantise_rows(x.reshape(-1, self.in_features).float())
+        y = torch._int_mm(integers, self._integers).float().mul_(scales)
+        return torch.addcmul(self._bias, y, self._scales, out=y).view(*x.shape[:-1], self.out_features)
