@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from ..core.console import printable
-from ..core.errors import CapError
+from ..core.errors import CapError, is_out_of_memory
 from ..core.settings import flag
 from .flags import add_command, new_app
 from .process import tune_process
@@ -73,8 +73,7 @@ def _run(arguments: list[str]) -> None:
     try:
         app(arguments, prog_name="cap")
     except (MemoryError, RuntimeError) as error:
-        exhausted = isinstance(error, MemoryError) or "out of memory" in str(error) or "allocate memory" in str(error)
-        if not (command and exhausted):
+        if not (command and is_out_of_memory(error)):
             raise
         raise CapError(_memory_advice(inspect.signature(command).parameters)) from error
 

@@ -10,7 +10,7 @@ from ..core.errors import some
 from ..core.store import FeatureStore
 from ..extract.importers.job import ImportSettings, import_features
 from ..extract.job import dry_run, extract
-from ..extract.settings import ExtractSettings
+from ..extract.settings import PRESETS, ExtractSettings
 from ..extract.shards.index_update import drop
 from .flags import Json, flags_of, given, show, show_json
 from .stores import contents_text, skipped_lines, store_text
@@ -23,7 +23,10 @@ def extract_command(
     dataset: Annotated[Path, typer.Argument(help="A folder with photographs and their captions.")] = Path("data/coco"),
     out: Annotated[Path | None, typer.Option(help="The store. Default: data/<DATASET's name>.h5.")] = None,
     annotations: Annotations = None,
-    preset: Annotated[str | None, typer.Option(metavar="laptop", help="A small backbone and detector.")] = None,
+    preset: Annotated[
+        str | None,
+        typer.Option(metavar="|".join(PRESETS), help="A choice of networks: laptop is quickest, best scores higher."),
+    ] = None,
     dry: Annotated[bool, typer.Option("--dry-run", help="Only say what was found and what it will take.")] = False,
     json: Json = False,
     **options: Any,

@@ -1,12 +1,16 @@
 """Linear layers in 8-bit integers, for networks that are no longer trained."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
-from .device import PRECISIONS, choose_precision, processor_flags
+from .device import DTYPES, PRECISIONS, choose_precision, processor_flags
 from .errors import require, require_choice
 
 INFERENCE_PRECISIONS = (*PRECISIONS, "int8")
+FLOAT_TYPES = DTYPES | {"int8": torch.float32}  # of all that is not a linear layer
+_CHANNELS_MIXED = 16
 
 
 def has_native_int8(device: torch.device) -> bool:
@@ -34,17 +38,31 @@ class Int8Linear(nn.Module):
     """`F.linear` in float32, with the product in int8.
 
     Each output channel and each row of the input has its own scale. One scale for a whole tensor would be ruined by a
-    transformer's few very large activations, and would make a row's result depend on its batch.
+    transformer's few very large activations, and would make a row's result depend on its batch. Inputs and weights are
+    also turned by the same Hadamard matrix, which leaves their product alone and spreads each outlier over 16 channels.
     """
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
         super().__init__()
         self.out_features, self.in_features = weight.shape
-        integers, scales = quantise_rows(weight.detach().float())
+        self._rotation = _hadamard(math.gcd(self.in_features, _CHANNELS_MIXED))
+        integers, scales = quantise_rows(self._rotated(weight.detach()))
         self._integers, self._scales = integers.T.contiguous(), scales[:, 0]
         self._bias = torch.zeros(len(weight)) if bias is None else bias.detach().float()
 
     def forward(self, x: Tensor) -> Tensor:
-        integers, scales = quantise_rows(x.reshape(-1, self.in_features).float())
+        with torch.autocast("cpu", enabled=False):
+            integers, scales = quantise_rows(self._rotated(x))
         y = torch._int_mm(integers, self._integers).float().mul_(scales)
         return torch.addcmul(self._bias, y, self._scales, out=y).view(*x.shape[:-1], self.out_features)
+
+    def _rotated(self, values: Tensor) -> Tensor:
+        return (values.float().reshape(-1, len(self._rotation)) @ self._rotation).view(-1, self.in_features)
+
+
+def _hadamard(size: int) -> Tensor:
+    """Orthogonal, for a power of two."""
+    matrix = torch.ones(1, 1)
+    while len(matrix) < size:
+        matrix = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), matrix) / math.sqrt(2)
+    return matrix

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +63,7 @@ def slowness(costs: Sequence[Estimate], images: int, settings: ExtractSettings, 
     seconds = images * sum(cost.gflop_per_image for cost in costs) / rate
     if device.type != "cpu" or seconds < _LONG:
         return None
-    small = all(getattr(settings, name) == value for name, value in PRESETS["laptop"].items())
+    small = any(preset.items() <= asdict(settings).items() for preset in PRESETS.values())
     remedy = "`--detector none` is quicker" if small else "`--preset laptop` takes a small backbone and detector"
     return f"On this CPU, extraction will take hours: very roughly {duration(seconds)}. {remedy}."
 

@@ -8,9 +8,10 @@ from typing import Any
 import torch
 
 from ..core.console import Progress, notice
-from ..core.device import choose_device, choose_precision
+from ..core.device import choose_device
 from ..core.errors import CapError, require, require_choice
 from ..core.files import digest
+from ..core.int8 import choose_inference_precision
 from ..core.limits import free_space, require_space
 from ..core.ranks import join
 from ..core.settings import parse_part, refuse_unknown
@@ -51,7 +52,10 @@ class SetUpdate:
         if self.network is None:
             try:
                 self.network = load_network(
-                    self.features.provenance, weights=Path(origin) if origin else None, device=device
+                    self.features.provenance,
+                    weights=Path(origin) if origin else None,
+                    device=device,
+                    precision=self.features.provenance.precision,
                 )
             except CapError as error:
                 remedy = f"The store's set {name} is out of date and needs it; or run: cap drop {plan.path} {name}"
@@ -148,7 +152,7 @@ def _jobs(settings: ExtractSettings, old: Index | None, device: torch.device) ->
         # `auto` on another machine must not start a second copy of a set.
         earlier = [features.provenance.precision for features in kept if features.provenance.model == model]
         wanted = earlier[0] if earlier and settings.precision == "auto" else settings.precision
-        return {"device": device, "precision": choose_precision(wanted, device)}
+        return {"device": device, "precision": choose_inference_precision(wanted, device)}
 
     def job(network: Network, weights: Path | None) -> SetUpdate:
         model = network.provenance.model
@@ -163,12 +167,11 @@ def _jobs(settings: ExtractSettings, old: Index | None, device: torch.device) ->
         )
 
     model, weights = settings.backbone, settings.weights
-    jobs = [
-        job(
-            load_backbone(model, weights=weights, size=settings.image_size, grid=settings.grid, **common(model)),
-            weights,
-        )
-    ]
+    shape = {"size": settings.image_size, "grid": settings.grid, "pooled": settings.pooled}
+    backbone = load_backbone(model, weights=weights, **shape, **common(model))
+    if settings.pooled and "global" not in backbone.provenance.details:
+        notice(f"{model} has no pooled embedding of its own, so the global feature is the grid's mean.")
+    jobs = [job(backbone, weights)]
     if settings.detector != "none":
         model, weights, size = settings.detector, settings.detector_weights, settings.detector_size
         jobs.append(

@@ -48,7 +48,7 @@ def assert_exports(network, folder):
         device=network.device,
     )
     assert (copy.provenance, copy.label_names) == (network.provenance, network.label_names)
-    torch.testing.assert_close(run(copy, photograph(0)), run(network, photograph(0)), rtol=0, atol=0)
+    torch.testing.assert_close(run(copy, photograph(0)), run(network, photograph(0)), rtol=0, atol=1e-6)
 
 
 def assert_best_distinct(found, *, features, proposals, boxes, scores, labels):

@@ -50,7 +50,7 @@ class ToyDetector(Detector):
         super().__init__(request, weights="toy", size=request.size or 32, channels=6)
         self.licence, self.label_names = "toy licence", ["top left", "top right", "bottom left", "bottom right"]
 
-    def _detect(self, pixels):
+    def _detect(self, pixels, sizes):
         corners = torch.tensor([[0, 0], [0.5, 0], [0, 0.5], [0.5, 0.5]])
         found = []
         for image in pixels.float().cpu() / 255:

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.errors import CapError
+from ..core.console import notice
+from ..core.errors import CapError, is_out_of_memory
 from ..core.prefetch import cores
 from .images import Photograph, UnreadableImage, load_image
 from .networks import Network
@@ -67,7 +68,7 @@ class Batcher:
         self._waiting.setdefault(photograph.pixels[self.which].shape, {})[row] = photograph
         fullest = max(self._waiting, key=lambda shape: len(self._waiting[shape]))
         crowded = sum(map(len, self._waiting.values())) > BATCHES_WAITING * self.network.batch_size
-        if crowded or len(self._waiting[fullest]) == self.network.batch_size:
+        if crowded or len(self._waiting[fullest]) >= self.network.batch_size:
             self._run(self._waiting.pop(fullest))
 
     def flush(self) -> None:
@@ -75,6 +76,22 @@ class Batcher:
             self._run(self._waiting.popitem()[1])
 
     def _run(self, batch: dict[int, Prepared]) -> None:
-        pixels = torch.stack([photograph.pixels[self.which] for photograph in batch.values()])
-        arrays = self.network.extract(pixels, [photograph.size for photograph in batch.values()])
-        self.deliver(list(batch), to_float16(arrays, [photograph.name for photograph in batch.values()]))
+        rows = list(batch)
+        while rows:
+            taken = rows[: self.network.batch_size]
+            if arrays := self._extract([batch[row] for row in taken]):
+                self.deliver(taken, arrays)
+                rows = rows[len(taken) :]
+
+    def _extract(self, photographs: list[Prepared]) -> dict[str, np.ndarray] | None:
+        """If the memory runs out, halves the network's batches for good and returns None."""
+        try:
+            pixels = torch.stack([photograph.pixels[self.which] for photograph in photographs])
+            arrays = self.network.extract(pixels, [photograph.size for photograph in photographs])
+        except (MemoryError, RuntimeError) as error:
+            if len(photographs) == 1 or not is_out_of_memory(error):
+                raise
+            self.network.batch_size = len(photographs) // 2
+            notice(f"Out of memory. {self.network.provenance.model} goes on in batches of {self.network.batch_size}.")
+            return None
+        return to_float16(arrays, [photograph.name for photograph in photographs])

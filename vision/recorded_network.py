@@ -4,13 +4,15 @@ import os
 import warnings
 from collections.abc import Generator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from ..core.device import DTYPES
+from ..core.device import precision_here
 from ..core.errors import CapError, require
+from ..core.int8 import FLOAT_TYPES, has_native_int8
 from ..core.store.provenance import Provenance
 from .backbones import load_backbone
 from .detectors import load_detector
@@ -30,11 +32,16 @@ def _sparing_the_host() -> Generator[None]:
 
 
 @_sparing_the_host()
-def load_network(provenance: Provenance, *, weights: Path | None = None, device: torch.device) -> Network:
-    """Loads the backbone or detector of `provenance`, and refuses one that would give other features."""
+def load_network(
+    provenance: Provenance, *, weights: Path | None = None, device: torch.device, precision: str | None = None
+) -> Network:
+    """Loads the backbone or detector of `provenance`, and refuses one that would give other features.
+
+    It computes at `precision`: by default the provenance's, unless this hardware is slow at that.
+    """
     model = provenance.model
     require(
-        provenance.extracted and provenance.precision in DTYPES,
+        provenance.extracted and provenance.precision in FLOAT_TYPES,
         f"{model}: these features were not computed by cap extract, so they cannot be computed for new "
         "photographs. Extract features with --backbone or --detector, and train on those.",
     )
@@ -42,15 +49,26 @@ def load_network(provenance: Provenance, *, weights: Path | None = None, device:
         "weights": weights,
         "size": provenance.size,
         "device": device,
-        "precision": provenance.precision,
+        "precision": precision or _precision_here(provenance.precision, device),
     }
     if provenance.kind == "grid":
-        network, flag = load_backbone(model, grid=provenance.grid, **shared), "--weights"
+        pooled, architecture = "global" in provenance.details, provenance.details.get("architecture", "")
+        network = load_backbone(model, grid=provenance.grid, pooled=pooled, architecture=architecture, **shared)
+        flag = "--weights"
     else:
         network, flag = load_detector(model, objects=provenance.objects, **shared), "--detector-weights"
+    network.provenance = replace(network.provenance, precision=provenance.precision)
     if differences := provenance.differences(network.provenance):
         raise CapError(
             f"{weights or model}: not the network that the features came from ({'; '.join(differences)}). "
             f"Give the original weights with {flag}."
         )
     return network
+
+
+def _precision_here(recorded: str, device: torch.device) -> str:
+    if recorded == "int8":
+        return recorded if has_native_int8(device) else "fp32"
+    if device.type != "cpu" and recorded == "fp16":  # every accelerator has it
+        return recorded
+    return precision_here(recorded, device)

@@ -21,14 +21,15 @@ class Regions(NamedTuple):
 
 def pad_regions(images: Sequence[Regions], most: int) -> dict[str, Tensor]:
     """The store's arrays, on the CPU, for images that have at most `most` regions each."""
-    rows = (len(images), most)
+    rows, device = (len(images), most), images[0].features.device
     arrays = {
-        "objects": torch.zeros(*rows, images[0].features.shape[1]),
-        "boxes": torch.zeros(*rows, 4),
-        "scores": torch.zeros(rows),
-        "labels": torch.full(rows, -1, dtype=torch.int32),
+        "objects": torch.zeros(*rows, images[0].features.shape[1], device=device),
+        "boxes": torch.zeros(*rows, 4, device=device),
+        "scores": torch.zeros(rows, device=device),
+        "labels": torch.full(rows, -1, dtype=torch.int32, device=device),
     }
     for row, regions in enumerate(images):
         for array, values in zip(arrays.values(), regions, strict=True):
             array[row, : len(values)] = values
-    return arrays | {"count": torch.tensor([len(regions.scores) for regions in images], dtype=torch.int32)}
+    counts = torch.tensor([len(regions.scores) for regions in images], dtype=torch.int32)
+    return {name: array.cpu() for name, array in arrays.items()} | {"count": counts}

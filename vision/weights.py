@@ -4,7 +4,7 @@ import hashlib
 import json
 import sys
 from collections.abc import Generator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -88,7 +88,8 @@ class WeightsSource:
         wanted = network.state_dict()
         if wrong := [key for key in wanted if key in tensors and tensors[key].shape != wanted[key].shape]:
             raise self.unfit(f"other shapes for {some(wrong, 3)}")
-        missing, spare = network.load_state_dict(dict(tensors), strict=False)
+        unbuilt = any(value.is_meta for value in wanted.values())
+        missing, spare = network.load_state_dict(dict(tensors), strict=False, assign=unbuilt)
         if missing:
             raise self.unfit(f"it lacks {some(missing, 3)}")
         if spare := [key for key in spare if not key.startswith(unused)]:
@@ -104,14 +105,16 @@ class WeightsSource:
             )
 
 
-def hub_file(repository: str, name: str) -> Path:
-    """A file of the Hugging Face hub. A cached one is used without asking the hub for a newer."""
+def hub_file(repository: str, *names: str) -> Path:
+    """The first of these files that a repository of the Hugging Face hub has. A cached one is used without asking."""
     from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
 
-    try:
-        return Path(hf_hub_download(repository, name, local_files_only=True))
-    except FileNotFoundError:
-        return Path(hf_hub_download(repository, name))
+    *attempts, last = [(name, offline) for offline in (True, False) for name in names]
+    for name, offline in attempts:
+        with suppress(EntryNotFoundError):
+            return Path(hf_hub_download(repository, name, local_files_only=offline))
+    return Path(hf_hub_download(repository, last[0]))
 
 
 def read_json(source: WeightsSource, repository: str, name: str) -> dict[str, Any]:

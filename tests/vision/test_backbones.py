@@ -1,4 +1,6 @@
 import json
+from dataclasses import replace
+from functools import partial
 from unittest import mock
 
 import pytest
@@ -8,13 +10,16 @@ import torch.nn.functional as F
 import transformers
 from network_checks import CPU, assert_exports, assert_near, assert_repeatable_and_alone, needs_cuda, photograph, run
 from PIL import Image
+from safetensors.torch import load_file
 from seeded_weights import fill_torch_cache, vary_norms
 from torchvision import models
 from torchvision.models.feature_extraction import create_feature_extractor
 from torchvision.transforms.functional import normalize
 
 from cap.core.errors import CapError
-from cap.vision.backbones import estimate_backbone, load_backbone
+from cap.vision.backbones import classic, estimate_backbone, load_backbone, timm_models
+from cap.vision.recorded_network import load_network
+from cap.vision.weights import WeightsSource
 
 IMAGENET = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
 TINY = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
@@ -122,6 +127,99 @@ def test_towers_drop_their_prefix_tokens(kind, prefix, size, tmp_path):
     assert backbone.provenance.cells == ((size or 32) // 8) ** 2
     assert_repeatable_and_alone(backbone)
     assert_exports(backbone, tmp_path / "export")
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("kind", ["CLIP", "Siglip", "registers"])
+def test_the_pooled_embedding_is_the_librarys_and_only_when_asked(kind, tmp_path):
+    library, image = save_tower(kind, tmp_path), photograph(0)
+    pooled, mean = (load_backbone("hf:some/tower", weights=tmp_path, grid=2, pooled=x, **CPU) for x in (True, False))
+    expected = library(normalised(pooled, image, [0.4, 0.5, 0.6], [0.3, 0.2, 0.1])).pooler_output
+    assert_near(run(pooled, image)["global"], expected)
+    assert_near(pooled.plain()(pooled.prepare(image)[None])["global"], expected)
+    assert_near(run(mean, image)["global"], run(pooled, image)["grid"].mean(1))
+    assert pooled.provenance.to_json() == mean.provenance.to_json() | {"global": "pooled"} != mean.provenance.to_json()
+    assert_exports(pooled, tmp_path / "export")
+
+
+def test_our_siglip_has_the_hash_and_names_of_transformers(tmp_path):
+    library = save_tower("Siglip", tmp_path)
+    ours = load_backbone("hf:some/tower", weights=tmp_path, **CPU)
+    assert ours.trainable().body.tower.state_dict().keys() == library.state_dict().keys()
+    torch.save(load_file(tmp_path / "model.safetensors"), tmp_path / "pytorch_model.bin")
+    (tmp_path / "model.safetensors").unlink()  # so that transformers loads it
+    assert load_backbone("hf:some/tower", weights=tmp_path, **CPU).provenance == ours.provenance
+
+
+def test_a_tower_takes_its_own_size_though_patches_do_not_fill_it(tmp_path):
+    with mock.patch.dict(TINY, patch_size=14):  # as so400m has 384 pixels in patches of 14
+        save_tower("Siglip", tmp_path)
+    assert run(load_backbone("hf:some/tower", weights=tmp_path, **CPU), photograph(0))["grid"].shape == (1, 4, 32)
+    with pytest.raises(CapError, match="multiple of 14"):
+        load_backbone("hf:some/tower", weights=tmp_path, size=48, **CPU)
+    with mock.patch("timm.create_model", partial(timm.create_model, depth=1)):
+        assert estimate_backbone("timm:vit_so400m_patch14_siglip_384").bytes_per_image == 2 * (27 * 27 + 1) * 1152
+
+
+def test_timms_names_for_the_papers_backbones_are_taken(torch_home, tmp_path):
+    with torch.device("meta"):
+        names = timm.create_model("vgg16").state_dict()
+        assert timm.create_model("resnet101").state_dict().keys() == models.resnet101().state_dict().keys()
+    state = torch.load(next(torch_home.rglob("vgg16-*")))
+    torch.save({key: state.get(key, torch.zeros(1)) for key in names}, tmp_path / "timm.pth")
+    body = classic.load("vgg16", WeightsSource("vgg16", tmp_path / "timm.pth"), None).body
+    assert torch.equal(body.features[28].weight, state["features.28.weight"])
+
+
+@torch.no_grad()
+def test_quickgelu_weights_get_quickgelu_and_old_runs_keep_their_features(tmp_path):
+    small = partial(timm.create_model, depth=1, embed_dim=24)
+    library, name = small("vit_base_patch32_clip_quickgelu_224").eval(), "timm:vit_base_patch32_clip_224.openai"
+    library.blocks[0].mlp.fc1.weight.mul_(20)
+    torch.save(library.state_dict(), weights := tmp_path / "clip.pth")
+    with mock.patch("timm.create_model", small):
+        right, old = (load_backbone(name, weights=weights, architecture=each, **CPU) for each in (None, ""))
+        for backbone in (right, old):
+            assert_exports(backbone, tmp_path / "export")
+    details = right.provenance.details
+    expected = library.forward_features(normalised(right, photograph(0), details["mean"], details["std"]))[:, 1:]
+    assert_near(run(right, photograph(0))["grid"], expected, 1e-5)
+    assert not torch.allclose(run(old, photograph(0))["grid"], expected, atol=1e-4)
+    assert "architecture" not in old.provenance.details
+
+
+def test_every_quickgelu_name_exists():
+    corrected = {name: timm_models.true_architecture(name) for name in timm.list_pretrained("*clip*")}
+    assert set(filter(None, corrected.values())) == set(timm.list_pretrained("*quickgelu*"))
+    assert not corrected["vit_base_patch32_clip_224.laion2b"]
+
+
+@pytest.mark.parametrize(
+    ("recorded", "flags", "used"),
+    [("bf16", [], "fp32"), ("fp16", [], "fp32"), ("int8", [], "fp32"), ("int8", ["avx512_vnni"], "int8")],
+)
+def test_a_precision_follows_its_run_only_to_hardware_that_has_it(recorded, flags, used, tmp_path):
+    save_tower("Siglip", tmp_path)
+    expected = load_backbone("hf:some/tower", weights=tmp_path, **CPU | {"precision": used})
+    provenance = replace(expected.provenance, precision=recorded)
+    with (
+        mock.patch("cap.core.device.processor_flags", lambda: frozenset(flags)),
+        mock.patch("cap.core.int8.processor_flags", lambda: frozenset(flags)),
+    ):
+        network = load_network(provenance, weights=tmp_path, device=CPU["device"])
+    assert network.provenance == provenance
+    assert torch.equal(run(network, photograph(0))["grid"], run(expected, photograph(0))["grid"])
+
+
+@pytest.mark.slow
+def test_published_siglip_in_int8_is_near_float32(real_data):
+    images = [Image.open(path).convert("RGB") for path in sorted((real_data / "flickr8k/images").iterdir())[:4]]
+    name = "hf:google/siglip2-base-patch16-224"
+    exact, rough = (
+        run(load_backbone(name, pooled=True, **CPU | {"precision": each}), *images) for each in ("fp32", "int8")
+    )
+    for array in ("grid", "global"):
+        assert torch.cosine_similarity(exact[array], rough[array], dim=-1).mean() > 0.99
 
 
 @pytest.mark.parametrize("name", ["timm:resnet18.a1_in1k", "vgg16", "hf:some/tower"])

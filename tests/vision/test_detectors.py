@@ -9,6 +9,7 @@ from network_checks import (
     CPU,
     assert_best_distinct,
     assert_exports,
+    assert_near,
     assert_repeatable_and_alone,
     needs_cuda,
     photograph,
@@ -59,13 +60,21 @@ def test_fasterrcnn_regions_are_the_librarys_own(fasterrcnn, rcnn_file):
     predictor = library.roi_heads.box_predictor
     predictor.register_forward_hook(lambda _, inputs, outputs: seen.update(features=inputs[0], logits=outputs[0]))
     with torch.no_grad():
-        (output,) = library([fasterrcnn.prepare(image) / 255])
+        (output,) = library([fasterrcnn.prepare(image)[:, :100, :150] / 255])
     # The library does not say which proposal a detection came from, but its score does.
     proposals = (seen["logits"].softmax(-1)[:, output["labels"]] - output["scores"]).abs().argmin(0).tolist()
     assert len(set(proposals)) < len(proposals)
     output["boxes"] *= 2
     assert_best_distinct(run(fasterrcnn, image), features=seen["features"], proposals=proposals, **output)
     assert fasterrcnn.label_names[1] == "person"
+
+
+def test_photographs_that_pad_alike_share_a_batch_and_keep_their_regions(fasterrcnn):
+    images = [photograph(0, (150, 100)), photograph(1, (131, 100))]
+    together = run(fasterrcnn, *images)
+    for row, image in enumerate(images):
+        for name, values in run(fasterrcnn, image).items():
+            assert_near(together[name][row], values[0].float())
 
 
 def test_detr_regions_are_the_librarys_own(detr):

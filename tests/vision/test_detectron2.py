@@ -53,7 +53,8 @@ def test_regions_are_the_librarys_own(seeded):
 
     hook = predictor.register_forward_pre_hook(lambda _, inputs: seen.update(features=inputs[0]))
     with hook, mock.patch.object(predictor, "inference", spy), torch.no_grad():
-        (output,) = model([{"image": detector.prepare(image).flip(0), "height": 200, "width": 300}])
+        width, height = detector.resized(image.size)
+        (output,) = model([{"image": detector.prepare(image)[:, :height, :width].flip(0), "height": 200, "width": 300}])
     instances = output["instances"]
     assert len(instances) == len(seen["scores"])  # No empty box was dropped, so the rows still line up.
     assert_best_distinct(

@@ -8,6 +8,7 @@ from network_checks import assert_near
 from seeded_weights import vary_norms
 from torch import nn
 
+from cap.core.int8 import FLOAT_TYPES
 from cap.vision.fast import attention, folding
 
 CPU = torch.device("cpu")
@@ -19,11 +20,11 @@ SLOW = [
 ]
 
 
-def compare(network, images, dtype=torch.float32, tolerance=1e-4):
-    fast = folding.accelerate(network, CPU, dtype)
+def compare(network, images, precision="fp32", tolerance=1e-4):
+    fast = folding.accelerate(network, CPU, precision)
     untouched = images.clone()
     with torch.no_grad():
-        assert_near(fast(images.to(dtype)), network(images), tolerance)
+        assert_near(fast(images.to(FLOAT_TYPES[precision])), network(images), tolerance)
     assert torch.equal(images, untouched)
     return fast
 
@@ -36,12 +37,14 @@ def test_fast_copy_equals_the_plain_network(name):
 
 
 @pytest.mark.parametrize("fused", [True, False])
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.03)])
-def test_every_norm_is_folded_with_or_without_onednn(fused, dtype, tolerance):
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.03)])
+def test_every_norm_is_folded_with_or_without_onednn(fused, precision, tolerance):
     torch.manual_seed(0)
     network = vary_norms(timm.create_model("resnet18", num_classes=0, global_pool=""))
-    with mock.patch.object(folding, "has_onednn", return_value=fused and folding.has_onednn(CPU, dtype)):
-        fast = compare(network, torch.randn(2, 3, 45, 70), dtype, tolerance)
+    with mock.patch.object(
+        folding, "has_onednn", return_value=fused and folding.has_onednn(CPU, FLOAT_TYPES[precision])
+    ):
+        fast = compare(network, torch.randn(2, 3, 45, 70), precision, tolerance)
     assert not any(isinstance(module, nn.BatchNorm2d | nn.ReLU) for module in fast.modules())
 
 
@@ -70,6 +73,22 @@ class Wired(nn.Module):
 def test_unusual_wiring_survives(wiring):
     torch.manual_seed(0)
     compare(vary_norms(Wired(wiring)), torch.randn(2, 4, 6, 6).contiguous(memory_format=torch.channels_last))
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("channels", [64, 24, 7])
+def test_int8_is_near_float_despite_outliers_and_ignores_its_batch(channels):
+    torch.manual_seed(0)
+    linear, rows = nn.Linear(channels, 40), torch.randn(3, 5, channels)
+    rows[0] *= 1000
+    rows[1, :, 3] = 30
+    rows[2, 0] = 0
+    fast = folding.accelerate(nn.Sequential(linear), CPU, "int8")
+    for found, row in zip(fast(rows).flatten(0, 1), rows.flatten(0, 1), strict=True):
+        assert_near(found, linear(row), 0.03)
+        assert_near(found, fast(row), 1e-5)
+    assert not torch.allclose(fast(rows), linear(rows), rtol=1e-4)
+    assert fast(rows[:0]).shape == (0, 5, 40)
 
 
 @pytest.mark.parametrize("options", [{}, {"scale": 0.5}, {"is_causal": True}, {"attn_mask": torch.eye(9).bool()}])

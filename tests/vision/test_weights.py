@@ -10,6 +10,7 @@ import safetensors.torch
 import timm
 import torch
 import transformers
+from huggingface_hub.errors import EntryNotFoundError
 from network_checks import CPU
 
 from cap.core.errors import CapError
@@ -44,7 +45,6 @@ def test_weights_that_cannot_be_had_name_the_flag(load, name, flags, tmp_path, m
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     with (
         mock.patch("torch.hub.download_url_to_file", side_effect=URLError("no route")),
-        mock.patch("huggingface_hub.try_to_load_from_cache", return_value=None),
         mock.patch("huggingface_hub.hf_hub_download", side_effect=OSError("no route")),
         pytest.raises(CapError, match=f"no route.*{flags}"),
     ):
@@ -56,6 +56,17 @@ def test_cached_files_do_not_ask_the_hub():
     file = hub_file("timm/resnet18.a1_in1k", "config.json")
     with mock.patch("huggingface_hub.file_download.get_hf_file_metadata", side_effect=AssertionError):
         assert hub_file("timm/resnet18.a1_in1k", "config.json") == file
+
+
+def test_a_timm_repository_without_safetensors(state, tmp_path):
+    def download(repository, name, **options):
+        if name != "pytorch_model.bin":
+            raise EntryNotFoundError(name)
+        return tmp_path / name
+
+    expected = load_saved(state, tmp_path / "pytorch_model.bin").provenance
+    with mock.patch("huggingface_hub.hf_hub_download", download):
+        assert load_backbone(MODEL, size=32, **CPU).provenance == expected
 
 
 def test_the_hash_follows_the_tensors_not_the_file(state, tmp_path):

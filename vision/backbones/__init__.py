@@ -1,5 +1,6 @@
 """Backbones turn a photograph into a grid of features. A family is a module with `load` and `measure`."""
 
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
@@ -28,13 +29,24 @@ def load_backbone(
     weights: Path | None = None,
     size: int | None = None,
     grid: int | None = None,
+    pooled: bool = False,
+    architecture: str | None = None,
     device: torch.device,
     precision: str,
 ) -> Backbone:
-    """Loads `model` with its published weights, or with those in the file or folder `weights`."""
-    family, name = _check(model, size, grid)
-    pretrained = import_module(family, __name__).load(name, WeightsSource(model, weights), size)
-    return Backbone(model, pretrained, grid=grid, device=device, precision=precision)
+    """Loads `model` with its published weights, or with those in the file or folder `weights`.
+
+    `architecture` is the one that a provenance records, or "" for the name as it stands. Without it, a family may
+    correct a name whose weights were trained in another architecture.
+    """
+    module, name = _check(model, size, grid)
+    family = import_module(module, __name__)
+    if architecture is None and hasattr(family, "true_architecture"):
+        architecture = family.true_architecture(name)
+    pretrained = family.load(architecture or name, WeightsSource(model, weights), size)
+    if architecture:
+        pretrained = replace(pretrained, details=pretrained.details | {"architecture": architecture})
+    return Backbone(model, pretrained, grid=grid, pooled=pooled, device=device, precision=precision)
 
 
 def estimate_backbone(model: str, size: int | None = None, grid: int | None = None) -> Estimate:

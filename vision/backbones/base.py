@@ -1,17 +1,19 @@
 """What all backbones share: squash the photograph, normalise, run the family's network, pool to a grid."""
 
 import copy
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from ...core.device import DTYPES
 from ...core.errors import require
+from ...core.int8 import FLOAT_TYPES
 from ...core.store.loader import to_device
 from ...core.store.provenance import Provenance
 from ..fast.attention import fast_attention
@@ -33,6 +35,9 @@ class Pretrained:
     save: Callable[[Path], None]
     prepare: Callable[[Image.Image], Tensor] | None = None  # instead of squashing with `interpolation`
     may_pool: bool = True
+    pooled_body: nn.Module | None = None  # like `body`, but it also returns the model's own [images, channels]
+    shape: tuple[int, int] | None = None  # the side and channels of the output, if known without running it
+    details: dict[str, Any] = field(default_factory=dict)  # for the provenance
 
 
 @dataclass(frozen=True)
@@ -52,36 +57,49 @@ class GridNetwork(nn.Module):
         super().__init__()
         self.body, self.normalise, self.grid, self.dtype = body, normalise, grid, dtype
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        maps = self.body(self.normalise(pixels).to(self.dtype)).float()
+    def forward(self, pixels: Tensor) -> Any:
+        return self.arrays(pixels)["grid"]
+
+    def arrays(self, pixels: Tensor) -> dict[str, Tensor]:
+        output = self.body(self.normalise(pixels).to(self.dtype))
+        maps, pooled = (output, None) if isinstance(output, Tensor) else output
+        maps = maps.float()
         if self.grid not in (None, maps.shape[-1]):
             # MPS pools only by whole factors.
             maps = F.adaptive_avg_pool2d(maps.cpu() if maps.is_mps else maps, self.grid).to(maps.device)
-        return maps.flatten(2).transpose(1, 2).contiguous()
+        grid = maps.flatten(2).transpose(1, 2).contiguous()
+        return {"grid": grid, "global": grid.mean(1) if pooled is None else pooled.float()}
 
 
-class _WithMean(nn.Sequential):
-    def forward(self, input: Tensor) -> dict[str, Tensor]:
-        grid = super().forward(input)
-        return {"grid": grid, "global": grid.mean(1)}
+class _WithGlobal(GridNetwork):
+    forward = GridNetwork.arrays
 
 
 class Backbone(Network):
-    """Gives `grid` [images, cells, channels], row by row over the whole photograph, and `global`, its mean."""
+    """Gives `grid` [images, cells, channels], row by row over the whole photograph, and `global`.
+
+    `global` is the grid's mean or, if `pooled` is asked for and the model has one, its own pooled embedding.
+    """
 
     def __init__(
-        self, model: str, pretrained: Pretrained, *, grid: int | None, device: torch.device, precision: str
+        self,
+        model: str,
+        pretrained: Pretrained,
+        *,
+        grid: int | None,
+        pooled: bool = False,
+        device: torch.device,
+        precision: str,
     ) -> None:
-        self._pretrained, size, dtype = pretrained, pretrained.size, DTYPES[precision]
-        self.device, self.licence, self.label_names = device, pretrained.licence, []
-        self.save = pretrained.save
+        self._pretrained, self._precision, size = pretrained, precision, pretrained.size
+        self.device, self.licence, self.label_names, self.save = device, pretrained.licence, [], pretrained.save
         self.batch_size = choose_batch_size(device, size * size)
-        body = accelerate(pretrained.body, device, dtype)
-        with torch.no_grad():
-            _, channels, _, side = body(torch.zeros(1, 3, size, size, device=device, dtype=dtype)).shape
-        grid = choose_grid(model, grid, side)
+        self._body = pretrained.pooled_body if pooled and pretrained.pooled_body else pretrained.body
+        normalise = Normalise(pretrained.mean, pretrained.std).to(device)
+        self._fast = GridNetwork(accelerate(self._body, device, precision), normalise, None, FLOAT_TYPES[precision])
+        side, channels = pretrained.shape or self._measured_shape()
+        self._fast.grid = grid = choose_grid(model, grid, side)
         require(pretrained.may_pool or grid == side, f"--grid {grid}: {model} needs all its tokens. Leave it out.")
-        self._fast = GridNetwork(body, Normalise(pretrained.mean, pretrained.std).to(device), grid, dtype)
         self.provenance = Provenance(
             kind="grid",
             model=model,
@@ -96,6 +114,8 @@ class Backbone(Network):
                 "interpolation": pretrained.interpolation,
                 "mean": [float(value) for value in pretrained.mean],
                 "std": [float(value) for value in pretrained.std],
+                **({} if self._body is pretrained.body else {"global": "pooled"}),
+                **pretrained.details,
             },
         )
 
@@ -106,18 +126,24 @@ class Backbone(Network):
 
     @torch.no_grad()
     def extract(self, pixels: Tensor, sizes: Sequence[tuple[int, int]]) -> dict[str, Tensor]:
-        with fast_attention(self.device, self._fast.dtype):
-            grid = self._fast(to_device(pixels, self.device))
-        return {"grid": grid.cpu(), "global": grid.mean(1).cpu()}
+        with fast_attention(self.device, self._precision):
+            arrays = self._fast.arrays(to_device(pixels, self.device))
+        return {name: values.cpu() for name, values in arrays.items()}
 
     def plain(self) -> nn.Module:
-        return _WithMean(self.trainable())
+        normalise = Normalise(self._pretrained.mean, self._pretrained.std)
+        return _WithGlobal(self._body, normalise, self.provenance.grid, torch.float32).eval()
 
     def trainable(self) -> nn.Module:
         """A new, unfolded float32 copy on the device, in eval mode: uint8 pixels to the grid, with gradients."""
         body = copy.deepcopy(self._pretrained.body).requires_grad_(True)
         normalise = Normalise(self._pretrained.mean, self._pretrained.std)
         return GridNetwork(body, normalise, self.provenance.grid, torch.float32).to(self.device).eval()
+
+    def _measured_shape(self) -> tuple[int, int]:
+        size = self._pretrained.size
+        _, cells, channels = self.extract(torch.zeros(1, 3, size, size, dtype=torch.uint8), [])["grid"].shape
+        return math.isqrt(cells), channels
 
 
 def choose_grid(model: str, grid: int | None, side: int) -> int:
@@ -128,10 +154,13 @@ def choose_grid(model: str, grid: int | None, side: int) -> int:
     return grid or side
 
 
-def check_patches(model: str, size: int, patch: int) -> None:
-    """A vision transformer drops the pixels past its last whole patch, and the grid would miss them."""
+def check_patches(model: str, size: int, patch: int, native: int | None = None) -> None:
+    """A vision transformer drops the pixels past its last whole patch. Some were trained so, at `native` size."""
     nearest = max(round(size / patch), 3) * patch
-    require(size % patch == 0, f"--image-size {size}: {model} needs a multiple of {patch}, such as {nearest}.")
+    require(
+        size % patch == 0 or size == native,
+        f"--image-size {size}: {model} needs a multiple of {patch}, such as {nearest}.",
+    )
 
 
 def tokens_to_maps(tokens: Tensor, side: int) -> Tensor:

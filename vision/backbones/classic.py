@@ -45,7 +45,7 @@ def load(name: str, source: WeightsSource, size: int | None) -> Pretrained:
     classic = _MODELS[name]
     tensors = source.torchvision_tensors(classic.url)
     body = classic.build().eval()
-    source.fill(body, tensors, unused=("fc.", "classifier."))
+    source.fill(body, tensors, unused=("fc.", "classifier.", "pre_logits.", "head."))  # torchvision's and timm's
     return Pretrained(
         body=body,
         weights=hash_weights(body),

@@ -1,4 +1,4 @@
-"""`hf:REPO`: the vision towers of DINOv2, CLIP and SigLIP, through transformers."""
+"""`hf:REPO`: the vision towers of DINOv2, CLIP and SigLIP."""
 
 import re
 from pathlib import Path
@@ -11,6 +11,7 @@ from ...core.errors import require, some
 from ...core.files import write_json
 from ..weights import WeightsSource, hash_weights, load_transformer, read_json, save_transformer
 from .base import Pretrained, Shape, check_patches, tokens_to_maps
+from .siglip import SiglipTower, load_siglip
 
 _TOWERS = {
     "dinov2": "Dinov2Model",
@@ -32,20 +33,28 @@ _APACHE = ("facebook/dinov2-small",)
 
 
 class _Body(nn.Module):
-    def __init__(self, tower: Any, size: int) -> None:
+    def __init__(self, tower: Any, size: int, *, pooled: bool = False) -> None:
         super().__init__()
-        self.tower, self.side = tower, size // tower.config.patch_size
-        # DINOv2 resizes its position embeddings unasked.
-        resized = size != tower.config.image_size and not tower.config.model_type.startswith("dinov2")
-        self.options = {"interpolate_pos_encoding": True} if resized else {}
+        self.tower, self.side, self.pooled = tower, size // tower.config.patch_size, pooled
+        self.resized = size != tower.config.image_size
 
-    def forward(self, images: Tensor) -> Tensor:
-        return tokens_to_maps(self.tower(pixel_values=images, **self.options).last_hidden_state, self.side)
+    def forward(self, images: Tensor) -> Tensor | tuple[Tensor, Tensor | None]:
+        if isinstance(self.tower, SiglipTower):
+            tokens = self.tower(images)
+            embedding = self.tower.head(tokens) if self.pooled and self.tower.head else None
+        else:
+            unasked = self.tower.config.model_type.startswith("dinov2")  # it resizes its position embeddings itself
+            options = {"interpolate_pos_encoding": True} if self.resized and not unasked else {}
+            output = self.tower(pixel_values=images, **options)
+            tokens, embedding = output.last_hidden_state, output.pooler_output
+        maps = tokens_to_maps(tokens, self.side)
+        return (maps, embedding) if self.pooled else maps
 
 
 def load(name: str, source: WeightsSource, size: int | None) -> Pretrained:
     _check_name(name)
-    kind = read_json(source, name, "config.json").get("model_type")
+    settings = read_json(source, name, "config.json")
+    kind = settings.get("model_type")
     require(
         kind in _TOWERS,
         f"--backbone hf:{name}: a model of type {kind}, but hf: takes {some(_TOWERS, 6)}. Look for it under timm:.",
@@ -53,16 +62,23 @@ def load(name: str, source: WeightsSource, size: int | None) -> Pretrained:
     preprocessing = read_json(source, name, _PREPROCESSING)
     if not all(isinstance(preprocessing.get(key), list) for key in ("image_mean", "image_std")):
         raise source.unfit(f"{_PREPROCESSING} lacks image_mean or image_std")
-    tower = load_transformer(source, name, _TOWERS[str(kind)])
-    size = size or _usual_size(preprocessing) or int(tower.config.image_size)
-    check_patches(source.model, size, tower.config.patch_size)
+    own = load_siglip(source, name, settings) if str(kind).startswith("siglip") else None
+    tower: Any = own or load_transformer(source, name, _TOWERS[str(kind)])
+    native = _usual_size(preprocessing) or int(tower.config.image_size)
+    size = size or native
+    check_patches(source.model, size, tower.config.patch_size, native)
 
     def save(folder: Path) -> None:
         write_json(folder / _PREPROCESSING, preprocessing)
-        save_transformer(tower, folder)
+        if own:
+            own.save(folder)
+        else:
+            save_transformer(tower, folder)
 
     return Pretrained(
         body=_Body(tower, size).eval(),
+        pooled_body=_Body(tower, size, pooled=True).eval() if getattr(tower.config, "vision_use_head", True) else None,
+        shape=(size // tower.config.patch_size, tower.config.hidden_size),
         weights=hash_weights(tower),
         size=size,
         mean=preprocessing["image_mean"],

@@ -52,6 +52,14 @@ def load(name: str, source: WeightsSource, size: int | None) -> Pretrained:
     )
 
 
+def true_architecture(name: str) -> str:
+    """timm lists OpenAI's, MetaCLIP's and DFN's weights under GELU models, with a note that they need QuickGELU."""
+    settings = _settings(name)
+    if "quickgelu" in name or "quickgelu" not in " ".join(settings.notes or ()).lower():
+        return ""
+    return f"{name.partition('.')[0].replace('_clip_', '_clip_quickgelu_')}.{settings.tag}"
+
+
 def measure(name: str, size: int | None) -> Shape:
     from torch.utils.flop_counter import FlopCounterMode
 
@@ -83,7 +91,8 @@ def _published(name: str, source: WeightsSource, settings: Any) -> Any:
     repository, overlay = settings.hf_hub_id, None
     with source.reading(f"https://huggingface.co/{repository}" if repository else settings.url or "timm"):
         if repository and not settings.hf_hub_filename and "@" not in repository:
-            overlay = {"file": str(hub_file(repository, WEIGHTS_FILE)), "custom_load": False}
+            file = hub_file(repository, WEIGHTS_FILE, "pytorch_model.bin")
+            overlay = {"state_dict": WeightsSource(source.model, file).tensors(), "custom_load": False}
         # With its classifier, since timm overlooks missing tensors when asked for a model without one.
         return _headless(timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay))
 
@@ -98,7 +107,7 @@ def _body(name: str, network: Any, settings: Any, size: int) -> _Body:
     if hasattr(network, "num_prefix_tokens") and (
         patch := getattr(getattr(network, "patch_embed", 0), "patch_size", 0)
     ):
-        check_patches(f"timm:{name}", size, patch if isinstance(patch, int) else patch[0])
+        check_patches(f"timm:{name}", size, patch if isinstance(patch, int) else patch[0], native)
     refusal = f"--image-size {size}: timm:{name} cannot take that size. Leave the flag out to use {native}."
     if settings.fixed_input_size and size != native:
         require(hasattr(network, "set_input_size"), refusal)

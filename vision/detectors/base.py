@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
@@ -33,8 +34,10 @@ class Request:
 class Detector(Network):
     """Gives `objects`, `boxes`, `scores` and `labels` for each image's best regions, and their `count`."""
 
+    stride = 1  # a network that pads its input to a multiple of this shares a batch among all that pad alike
+
     def __init__(self, request: Request, *, weights: str, size: int, channels: int, **details: Any) -> None:
-        self.device = request.device
+        self.device, self._precision = request.device, request.precision
         self.batch_size = choose_batch_size(request.device, size * size * 4 // 3)
         resizing = {"longest": size * 1333 // USUAL_SIZE, "resize": "shorter side", "interpolation": "bilinear"}
         self.provenance = Provenance(
@@ -49,18 +52,27 @@ class Detector(Network):
         )
 
     @abstractmethod
-    def _detect(self, pixels: Tensor) -> list[Regions]:
-        """Each image's best distinct regions, best first, with boxes as shares of its width and height."""
+    def _detect(self, pixels: Tensor, sizes: list[tuple[int, int]]) -> list[Regions]:
+        """Each image's best distinct regions, best first, with boxes as shares of its width and height.
 
-    def prepare(self, image: Image.Image) -> Tensor:
-        short, long = sorted(image.size)
+        `sizes` are the (width, height) that the photographs fill of `pixels`.
+        """
+
+    def resized(self, size: tuple[int, int]) -> tuple[int, int]:
+        """A photograph's (width, height) as the network sees it, before padding."""
+        short, long = sorted(size)
         scale = min(self.provenance.size / short, self.provenance.details["longest"] / long)
         short, long = (max(side, MIN_IMAGE_SIZE) for side in (round(short * scale), int(long * scale + 1e-6)))
-        width, height = (long, short) if image.width > image.height else (short, long)
-        return resize(image, width, height, self.provenance.details["interpolation"])
+        return (long, short) if size[0] > size[1] else (short, long)
+
+    def prepare(self, image: Image.Image) -> Tensor:
+        width, height = self.resized(image.size)
+        pixels = resize(image, width, height, self.provenance.details["interpolation"])
+        return F.pad(pixels, (0, -width % self.stride, 0, -height % self.stride))
 
     @torch.no_grad()
     def extract(self, pixels: Tensor, sizes: Sequence[tuple[int, int]]) -> dict[str, Tensor]:
-        arrays = pad_regions(self._detect(to_device(pixels, self.device)), self.provenance.objects)
+        found = self._detect(to_device(pixels, self.device), [self.resized(size) for size in sizes])
+        arrays = pad_regions(found, self.provenance.objects)
         arrays["boxes"] = arrays["boxes"].clamp(0, 1) * torch.tensor(sizes).repeat(1, 2)[:, None]
         return arrays

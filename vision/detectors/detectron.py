@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...core.device import DTYPES
 from ...core.errors import CapError, require, some
 from ...core.files import write_bytes
+from ...core.int8 import FLOAT_TYPES
 from ..fast.folding import Lowered, accelerate
 from ..regions import Regions
 from ..weights import WeightsSource, hash_weights, save_tensors
@@ -26,10 +26,10 @@ _UNUSED = ("pixel_", "proposal_generator.anchor_generator.", "roi_heads.mask_hea
 
 class Detectron(Detector):
     def __init__(self, request: Request) -> None:
-        source, device, dtype = request.source, request.device, DTYPES[request.precision]
+        source, device, precision = request.source, request.device, request.precision
         self._config = config = _read_config(request.name, source.path)
         require(
-            not any(config.MODEL.RESNETS.DEFORM_ON_PER_STAGE) or (device.type, dtype) == ("cuda", torch.float32),
+            not any(config.MODEL.RESNETS.DEFORM_ON_PER_STAGE) or (device.type, precision) == ("cuda", "fp32"),
             f"{source.model}: deformable convolutions run only with --device cuda --precision fp32.",
         )
         self._plain = plain = _library("modeling").build_model(config).eval().requires_grad_(False)
@@ -54,20 +54,20 @@ class Detectron(Detector):
         self.licence = "see https://github.com/facebookresearch/detectron2/blob/main/MODEL_ZOO.md"
         self.label_names, self.save = _label_names(config), self._save
         self._fast = fast = copy.deepcopy(plain).to(device)
-        heads = fast.roi_heads
+        heads, self.stride = fast.roi_heads, plain.backbone.size_divisibility or 1
         if config.MODEL.ROI_HEADS.NAME == _C4:
             self._levels, self._pool, box_head = heads.in_features, heads.pooler, heads.res5
         else:
             self._levels, self._pool, box_head = heads.box_in_features, heads.box_pooler, heads.box_head
         # The proposal network and the layers that give boxes and scores stay float32.
-        self._backbone, self._box_head = (_lower(part, device, dtype) for part in (fast.backbone, box_head))
+        self._backbone, self._box_head = (_lower(part, device, precision) for part in (fast.backbone, box_head))
 
-    def _detect(self, pixels: Tensor) -> list[Regions]:
-        height, width = pixels.shape[2:]
+    def _detect(self, pixels: Tensor, sizes: list[tuple[int, int]]) -> list[Regions]:
         pixels = pixels.flip(1) if self.provenance.details["colours"] == "BGR" else pixels
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "torch.meshgrid")
-            images = self._fast.preprocess_image([{"image": image} for image in pixels])
+            unpadded = [image[:, :height, :width] for image, (width, height) in zip(pixels, sizes, strict=True)]
+            images = self._fast.preprocess_image([{"image": image} for image in unpadded])
             maps = self._backbone(images.tensor)
             proposals, _ = self._fast.proposal_generator(images, maps)
         predictor, found = self._fast.roi_heads.box_predictor, []
@@ -81,7 +81,7 @@ class Detectron(Detector):
                 features.flatten(1),
                 predictor.predict_boxes(predictions, [candidates])[0].unflatten(1, (-1, 4)),
                 predictor.predict_probs(predictions, [candidates])[0][:, :-1],  # The last class is the background.
-                size=(width, height),
+                size=sizes[image],
                 overlap=self.provenance.details["overlap"],
                 most=self.provenance.objects,
             )
@@ -173,7 +173,7 @@ def _label_names(config: Any) -> list[str]:
     return [str(label) for label in range(classes)]
 
 
-def _lower(network: nn.Module, device: torch.device, dtype: torch.dtype) -> Lowered:
+def _lower(network: nn.Module, device: torch.device, precision: str) -> Lowered:
     """Works in place and block by block, since detectron2's ResNet as a whole cannot be traced."""
     layers = _library("layers")
     for parent in list(network.modules()):
@@ -182,8 +182,8 @@ def _lower(network: nn.Module, device: torch.device, dtype: torch.dtype) -> Lowe
                 for layer_name, layer in block.named_children():
                     if type(layer) is layers.Conv2d:
                         setattr(block, layer_name, _unbundle(layer))
-                setattr(parent, name, accelerate(block, device, dtype))
-    return Lowered(network.to(dtype), dtype)
+                setattr(parent, name, accelerate(block, device, precision))
+    return Lowered(network.to(FLOAT_TYPES[precision]), precision)
 
 
 def _unbundle(bundle: Any) -> nn.Module:

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...core.device import DTYPES
 from ..fast.attention import fast_attention
 from ..fast.folding import Lowered, accelerate, lower_linears
 from ..networks import IMAGENET_MEAN, IMAGENET_STD, Normalise
@@ -43,7 +42,7 @@ class _PlainDetr(nn.Module):
 
 class Detr(Detector):
     def __init__(self, request: Request) -> None:
-        source, device, dtype = request.source, request.device, DTYPES[request.precision]
+        source, device, precision = request.source, request.device, request.precision
         if read_json(source, _REPOSITORY, "config.json").get("model_type") != "detr":
             raise source.unfit("config.json describes another kind of model")
         self._plain = plain = load_transformer(source, _REPOSITORY, "DetrForObjectDetection")
@@ -60,12 +59,12 @@ class Detr(Detector):
         self._normalise = Normalise(IMAGENET_MEAN, IMAGENET_STD).to(device)
         # Only convolutions and the transformer's products are lowered: positions, sums, norms and heads stay float32.
         self._fast = copy.deepcopy(plain).requires_grad_(False).to(device)
-        self._fast.model.backbone.model = Lowered(accelerate(plain.model.backbone.model, device, dtype), dtype)
-        lower_linears(self._fast.model.encoder, device, dtype)
-        lower_linears(self._fast.model.decoder, device, dtype)
+        self._fast.model.backbone.model = Lowered(accelerate(plain.model.backbone.model, device, precision), precision)
+        lower_linears(self._fast.model.encoder, device, precision)
+        lower_linears(self._fast.model.decoder, device, precision)
 
-    def _detect(self, pixels: Tensor) -> list[Regions]:
-        with fast_attention(self.device, DTYPES[self.provenance.precision]):
+    def _detect(self, pixels: Tensor, sizes: list[tuple[int, int]]) -> list[Regions]:
+        with fast_attention(self.device, self._precision):
             output = self._fast(pixel_values=self._normalise(pixels))
         fields = (values.cpu() for values in _best_regions(output, self.provenance.objects))
         return [Regions(*image) for image in zip(*fields, strict=True)]

@@ -4,12 +4,10 @@ import copy
 import functools
 from typing import Any
 
-import torch.nn.functional as F
 from torch import Tensor
 from torchvision.models.detection import FasterRCNN_ResNet50_FPN_V2_Weights, fasterrcnn_resnet50_fpn_v2
 from torchvision.models.detection.image_list import ImageList
 
-from ...core.device import DTYPES
 from ..fast.folding import Lowered, accelerate
 from ..networks import IMAGENET_MEAN, IMAGENET_STD, Normalise
 from ..regions import Regions
@@ -22,8 +20,10 @@ _CHANNELS = 1024
 
 
 class FasterRcnn(Detector):
+    stride = 32
+
     def __init__(self, request: Request) -> None:
-        source, device, dtype = request.source, request.device, DTYPES[request.precision]
+        source, device, precision = request.source, request.device, request.precision
         tensors = source.torchvision_tensors(_PUBLISHED.url)
         names = list(_PUBLISHED.meta["categories"])
         classes = len(tensors.get("roi_heads.box_predictor.cls_score.bias", names))  # A tuned one has its own.
@@ -41,27 +41,28 @@ class FasterRcnn(Detector):
         self.label_names = names if classes == len(names) else [str(label) for label in range(classes)]
         self._normalise = Normalise(IMAGENET_MEAN, IMAGENET_STD).to(device)
         # The layers that give boxes and scores stay float32.
-        self._backbone = Lowered(accelerate(plain.backbone, device, dtype), dtype)
+        self._backbone = Lowered(accelerate(plain.backbone, device, precision), precision)
         self._rpn, self._heads = (copy.deepcopy(part).to(device) for part in (plain.rpn, plain.roi_heads))
-        self._rpn.head.conv = Lowered(accelerate(plain.rpn.head.conv, device, dtype), dtype)
-        self._heads.box_head = Lowered(accelerate(plain.roi_heads.box_head, device, dtype), dtype)
+        self._rpn.head.conv = Lowered(accelerate(plain.rpn.head.conv, device, precision), precision)
+        self._heads.box_head = Lowered(accelerate(plain.roi_heads.box_head, device, precision), precision)
 
-    def _detect(self, pixels: Tensor) -> list[Regions]:
-        height, width = pixels.shape[2:]
-        padded = F.pad(self._normalise(pixels), (0, -width % 32, 0, -height % 32))
-        maps = self._backbone(padded)
-        proposals, _ = self._rpn(ImageList(padded, [(height, width)] * len(pixels)), maps)
+    def _detect(self, pixels: Tensor, sizes: list[tuple[int, int]]) -> list[Regions]:
+        images, shapes = self._normalise(pixels), [(height, width) for width, height in sizes]
+        for image, (height, width) in zip(images, shapes, strict=True):
+            image[:, height:] = image[:, :, width:] = 0  # torchvision pads after normalising
+        maps = self._backbone(images)
+        proposals, _ = self._rpn(ImageList(images, shapes), maps)
         heads, found = self._heads, []
         for image, candidates in enumerate(proposals):  # One image's thousand proposals are already a large batch.
             own = {level: values[image : image + 1].contiguous() for level, values in maps.items()}
-            features = heads.box_head(heads.box_roi_pool(own, [candidates], [(height, width)]))
+            features = heads.box_head(heads.box_roi_pool(own, [candidates], [shapes[image]]))
             logits, offsets = heads.box_predictor(features)
             boxes = heads.box_coder.decode_single(offsets, candidates).unflatten(1, (-1, 4))
             regions = best_regions(
                 features,
                 boxes[:, 1:],  # Class 0 is the background.
                 logits.softmax(-1)[:, 1:],
-                size=(width, height),
+                size=sizes[image],
                 overlap=heads.nms_thresh,
                 most=self.provenance.objects,
             )

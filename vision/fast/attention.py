@@ -13,9 +13,9 @@ from ...core.device import processor_flags
 _MOST_PAIRS = 2048 * 2048  # of queries and keys: the fused kernel never holds all their scores at once
 
 
-def fast_attention(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[object]:
+def fast_attention(device: torch.device, precision: str) -> AbstractContextManager[object]:
     """The fused CPU kernel uses bfloat16 instructions only with AMX; plain products use AVX-512's too."""
-    on_cpu = device.type == "cpu" and dtype == torch.bfloat16
+    on_cpu = device.type == "cpu" and precision == "bf16"
     helps = on_cpu and "avx512_bf16" in processor_flags() and "amx_tile" not in processor_flags()
     return _PlainAttention() if helps else nullcontext()
 

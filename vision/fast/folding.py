@@ -7,30 +7,33 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, fx, nn
-from torch.nn.utils.fusion import fuse_conv_bn_weights
+
+from ...core.int8 import FLOAT_TYPES, Int8Linear
 
 _onednn: Any = torch.ops.mkldnn
 _RELUS = (F.relu, F.relu_, torch.relu)
 
 
-def accelerate(network: nn.Module, device: torch.device, dtype: torch.dtype) -> nn.Module:
-    """A copy for inference, held in `dtype`, that takes `dtype` inputs and equals `network` up to rounding."""
+def accelerate(network: nn.Module, device: torch.device, precision: str) -> nn.Module:
+    """A copy for inference that takes inputs of `precision`'s float type, and equals `network` up to rounding."""
+    dtype = FLOAT_TYPES[precision]
     fused = has_onednn(device, dtype)
-    fast = copy.deepcopy(network).eval().requires_grad_(False)
+    shared = {id(each): nn.Parameter(each.data, requires_grad=False) for each in network.parameters()}
+    fast = copy.deepcopy(network, shared).eval()  # no value is copied, and none is changed in place
     if isinstance(fast, nn.Sequential) or any(map(_is_norm, fast.modules())):
         fast = _fuse_convolutions(fast, fused)
     fast.to(device, dtype)
-    if fused:
-        lower_linears(fast, device, dtype)
+    if fused or precision == "int8":
+        lower_linears(fast, device, precision)
     return fast
 
 
 class Lowered(nn.Module):
-    """Lets a network held in `dtype` stand among float32 ones. It may return a tensor, a list or a dict of them."""
+    """Lets a network of lower precision stand among float32 ones. It may return a tensor, a list or a dict of them."""
 
-    def __init__(self, network: nn.Module, dtype: torch.dtype) -> None:
+    def __init__(self, network: nn.Module, precision: str) -> None:
         super().__init__()
-        self.network, self.dtype = network, dtype
+        self.network, self.dtype = network, FLOAT_TYPES[precision]
 
     def forward(self, x: Tensor) -> Any:
         y = self.network(x.to(self.dtype))
@@ -39,11 +42,11 @@ class Lowered(nn.Module):
         return y.float() if isinstance(y, Tensor) else [value.float() for value in y]
 
 
-def lower_linears(network: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
-    """Makes each linear layer, in place, compute and answer in `dtype` whatever it is given."""
+def lower_linears(network: nn.Module, device: torch.device, precision: str) -> None:
+    """Makes each linear layer, in place, compute at `precision` whatever it is given."""
     for name, module in list(network.named_modules(remove_duplicate=False)):
         if type(module) is nn.Linear:
-            network.set_submodule(name, _Linear(module.to(device, dtype), has_onednn(device, dtype)))
+            network.set_submodule(name, _Linear(module.to(device, FLOAT_TYPES[precision]), precision))
 
 
 def has_onednn(device: torch.device, dtype: torch.dtype) -> bool:
@@ -55,14 +58,18 @@ def has_onednn(device: torch.device, dtype: torch.dtype) -> bool:
 
 
 class _Linear(nn.Module):
-    def __init__(self, linear: nn.Linear, fused: bool) -> None:
+    def __init__(self, linear: nn.Linear, precision: str) -> None:
         super().__init__()
         # Some models read these and do the product themselves.
         self.weight, self.bias = linear.weight, linear.bias
         self.in_features, self.out_features = linear.in_features, linear.out_features
+        self.int8 = Int8Linear(linear.weight, linear.bias) if precision == "int8" else None
+        fused = not self.int8 and has_onednn(linear.weight.device, linear.weight.dtype)
         self.packed = _onednn._reorder_linear_weight(linear.weight.detach(), 1024) if fused else None
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.int8 and x.numel():
+            return self.int8(x)
         x = x.to(self.weight.dtype)
         if self.packed is None or not x.numel():
             return F.linear(x, self.weight, self.bias)
@@ -74,11 +81,14 @@ class _Convolution(nn.Module):
 
     def __init__(self, conv: nn.Conv2d, norm: Any, *, relu: bool, fused: bool) -> None:
         super().__init__()
-        self.weight, self.bias = conv.weight, conv.bias
+        weight = conv.weight
+        bias = weight.new_zeros(len(weight)) if conv.bias is None else conv.bias
         if norm is not None:
-            statistics = (norm.running_mean, norm.running_var, getattr(norm, "eps", 1e-5))
-            self.weight, self.bias = fuse_conv_bn_weights(conv.weight, conv.bias, *statistics, norm.weight, norm.bias)
-        self.weight.data = self.weight.contiguous(memory_format=torch.channels_last)
+            # torch.nn.utils.fusion rounds otherwise, which in bfloat16 is enough to reorder a store's DETR regions.
+            scale = norm.weight / (norm.running_var + getattr(norm, "eps", 1e-5)).sqrt()
+            weight, bias = weight * scale.view(-1, 1, 1, 1), (bias - norm.running_mean) * scale + norm.bias
+        self.weight = nn.Parameter(weight.contiguous(memory_format=torch.channels_last), requires_grad=False)
+        self.bias = nn.Parameter(bias, requires_grad=False)
         self.geometry: Any = (conv.padding, conv.stride, conv.dilation, conv.groups)
         self.relu, self.fused = relu, fused
         self.packed: Tensor | None = None
