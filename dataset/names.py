@@ -20,6 +20,7 @@ _SPLITS = {
 }
 _JUNK = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
 _UPLOAD = re.compile(r"[0-9a-f]{8}-(?=.)")  # what Label Studio puts before an uploaded file's name
+LONGEST_NAME = 1024
 _WHOLE_NUMBER = re.compile(r"\s*(\d{1,18})(?:\.0+)?\s*")
 _COCO_NAME = re.compile(r"(?i:coco_[a-z]+20\d\d_)(\d{12})(?:\.\w+)?$")
 _COCO_NUMBER = re.compile(r"(?<!\d)(\d{12})(?:\.\w+)?$")
@@ -200,7 +201,7 @@ def _uploaded(name: str) -> str:
 
 def _endings(path: str) -> list[str]:
     """`a/b/c`, `b/c`, `c`."""
-    endings = [path]
+    endings = [path[-LONGEST_NAME:]]
     while "/" in endings[-1]:
         endings.append(endings[-1].partition("/")[2])
     return endings

@@ -157,12 +157,20 @@ def parquet_names(path: Path, column: str) -> list[str | None]:
 
 @lru_cache(maxsize=256)  # listing a folder and reading its captions both ask
 def _parquet_names(path: Path, column: str, version: tuple[int, ...]) -> list[str | None]:
+    def name(number: int, written: str) -> str:
+        return f"{column}/{number:06}/{written}" if is_photograph(written) else f"{column}/{number:06}.jpg"
+
+    first = next(parquet_rows(path, [column]), {}).get(column)
+    if _content(first) and _written(first):
+        paths = [_written(row[column]) for row in parquet_rows(path, [f"{column}.path"])]
+        if all(paths) and len(set(paths)) == len(paths):  # so no row repeats another, and no bytes need reading
+            return [name(number, written) for number, written in enumerate(paths)]
     firsts: dict[tuple[str, bytes], str] = {}
     names: list[str | None] = []
     for number, row in enumerate(parquet_rows(path, [column])):
         content, written = _content(row[column]), _written(row[column])
-        name = f"{column}/{number:06}/{written}" if is_photograph(written) else f"{column}/{number:06}.jpg"
-        names.append(firsts.setdefault((written, hashlib.sha1(content).digest()), name) if content else None)
+        key = written, hashlib.sha1(content).digest()
+        names.append(firsts.setdefault(key, name(number, written)) if content else None)
     return names
 
 

@@ -10,11 +10,10 @@ from typing import Any
 from ...core import limits
 from ...core.errors import CapError, some
 from ..entries import Columns, Entry, Item, Note, Part, Record, counted
-from ..names import coco_id, id_key, split_named, tidy, whole_number
+from ..names import LONGEST_NAME, coco_id, id_key, split_named, tidy, whole_number
 
 _WORD = re.compile(r"[^\W_]")
 _BROKEN = re.compile(r"[\x00\ud800-\udfff]")  # JSON can spell these, but neither UTF-8 nor HDF5 can hold them
-_LONGEST_NAME = 1024
 
 
 def collect(path: Path, format: str, items: Iterable[Item], home: str = "") -> Part:
@@ -77,7 +76,7 @@ def _entry(path: Path, record: Record, home: str) -> Entry:
     split, problem = _text(record.split), None
     if not name:
         problem = "no file name. Fill it in or remove the record."
-    elif len(name) > _LONGEST_NAME or _BROKEN.search(name) or "\n" in name:
+    elif len(name) > LONGEST_NAME or _BROKEN.search(name) or "\n" in name:
         problem = f"{name!r:.60} cannot be a file name. Look for a stray quotation mark."
     elif split and not split_named(split):
         problem = f"unknown split {split!r:.40}. Write train, val or test."
