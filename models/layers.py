@@ -118,6 +118,7 @@ def keys_and_values(projected: Tensor, heads: int) -> Tensor:
     return projected.unflatten(-1, (2, heads, -1)).permute(0, 2, 3, 1, 4).contiguous()
 
 
+@with_fast_path(attention.attend)
 def attend(queries: Tensor, keys_values: Tensor, visible: Tensor | None = None, *, causal: bool = False) -> Tensor:
     """From [batch, queries, heads, size] and [batch, 2, heads, slots, size] to [batch, queries, width]."""
     keys, values = keys_values.unbind(1)

@@ -1,5 +1,6 @@
-"""Additive attention without the [rows, slots, width] tensor, and without a tanh for each of its values."""
+"""Attention on a CPU. The additive kind needs no [rows, slots, width] tensor, nor a tanh for each of its values."""
 
+import math
 from typing import Any
 
 import torch
@@ -115,3 +116,18 @@ def weighted_sum(session: Session, weights: Tensor, values: Tensor, memory: Memo
 
     token, shared = session.once(values, "values", share)
     return apply(_Sum, weights.float().contiguous(), token, shared, memory.owner).to(session.dtype)
+
+
+def attend(
+    session: Session, queries: Tensor, keys_values: Tensor, visible: Tensor | None = None, *, causal: bool = False
+) -> Tensor | None:
+    """As two products. In bfloat16, the backward pass of PyTorch's fused kernel takes three to seven times as long."""
+    if not (queries.is_cpu and session.dtype == torch.bfloat16 and torch.is_grad_enabled()):
+        return None
+    keys, values = keys_values.unbind(1)
+    scores = (queries.transpose(1, 2) / math.sqrt(queries.shape[-1])) @ keys.mT
+    if causal:
+        visible = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
+    if visible is not None:
+        scores = scores + torch.where(visible, 0, -math.inf).to(scores.dtype)
+    return (scores.softmax(dim=-1) @ values).transpose(1, 2).flatten(2)

@@ -70,6 +70,10 @@ def calls(width, dtype):
             (torch.rand(2, 6, 5), normal(3, 5, width)),
             lambda shares, values: [layers.weighted_sum(each, values, memory) for each in shares],
         ),
+        "heads": (
+            (normal(3, 5, 2, width), normal(3, 2, 2, 5, width)),
+            lambda q, kv: [layers.attend(q, kv, causal=True), layers.attend(q, kv, torch.arange(5)[None] != 1)],
+        ),
         "loss": ((4 * normal(6, width),), lambda x: [layers.cross_entropy(x, targets, weights, s) for s in (0, 0.2)]),
     }
 
