@@ -18,7 +18,6 @@ from ..train.loop import Stopped
 from ..trained.log import Log
 from ..trained.run import Run
 from ..trained.settings import TrainSettings
-from ..vision.tuned_backbone import tunable
 from ..workflows import ablations
 from .flags import Json, flags_of, given, show, show_json
 
@@ -56,7 +55,9 @@ def train_command(arguments: list[str]) -> Callable[..., None]:
         resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out, if there is one.")] = False,
         overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the run in --out.")] = False,
         start_from: Annotated[Path | None, typer.Option("--from", help="Adapt this run to the store.")] = None,
-        images: Annotated[Path | None, typer.Option(help="For --finetune: the photographs, if they moved.")] = None,
+        images: Annotated[
+            Path | None, typer.Option(help="For --finetune and --reward: the photographs, if they moved.")
+        ] = None,
         weights: Annotated[
             Path | None, typer.Option(help="For vlm and --finetune: the backbone's, if they moved.")
         ] = None,
@@ -81,7 +82,7 @@ def train_command(arguments: list[str]) -> Callable[..., None]:
                 decoder,
                 features,
                 weights=weights,
-                tune=tunable(weights=weights, images=images),
+                images=images,
                 **rest,
                 **given(options),
             )

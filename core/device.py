@@ -2,6 +2,9 @@
 
 import functools
 import os
+import re
+import shutil
+import subprocess
 from collections.abc import Generator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
@@ -9,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from .console import notice
 from .errors import CapError, require, require_choice
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -18,7 +22,9 @@ PRECISIONS = ("auto", *DTYPES)
 def choose_device(name: str = "auto") -> torch.device:
     """CUDA, then MPS, then the CPU. Under torchrun each process takes its own GPU."""
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+        _warn_of_unusable_gpu()
+        usable = torch.cuda.is_available() and not _unusable_gpu()
+        name = "cuda" if usable else "mps" if torch.backends.mps.is_available() else "cpu"
     try:
         device = torch.device(name)
     except RuntimeError:
@@ -26,11 +32,52 @@ def choose_device(name: str = "auto") -> torch.device:
     require_choice("--device", device.type, ("cpu", "mps", "cuda"))
     missing = f"--device {name}: PyTorch finds no such device here. Leave the flag out, or use --device cpu."
     if device.type == "cuda":
+        require(not _unusable_gpu(), f"--device {name}: {_unusable_gpu()}")
         index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
         require(index < torch.cuda.device_count(), missing)
         device = torch.device("cuda", index)
     require(device.type != "mps" or torch.backends.mps.is_available(), missing)
     return device
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cpu":
+        return "the CPU"
+    return (
+        f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" and _nvidia_gpu() else str(device)
+    )
+
+
+@functools.cache
+def _nvidia_gpu() -> list[str]:
+    """The first GPU's name, driver version and compute capability, as the driver's own tool gives them; or nothing."""
+    if not (tool := shutil.which("nvidia-smi")):
+        return []
+    query = [tool, "--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader"]
+    found = re.match(r"(.+), (\d+)[\d.]*, (\d+\.\d+)", subprocess.run(query, capture_output=True, text=True).stdout)
+    return list(found.groups()) if found else []
+
+
+def _unusable_gpu() -> str:
+    """If there is a GPU that this PyTorch cannot use: why, and what to install."""
+    if not _nvidia_gpu() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return ""
+    name, driver, capability = _nvidia_gpu()
+    if not torch.cuda.is_available():
+        cause = f"needs a newer driver than {driver}" if torch.version.cuda else "was built without CUDA"
+    elif float(capability) < min((int(re.sub(r"\D", "", each)) / 10 for each in torch.cuda.get_arch_list()), default=0):
+        cause = "has no code for so old a GPU"
+    else:
+        return ""
+    build = "cu130" if int(driver) >= 580 and float(capability) >= 7.5 else "cu126"  # what CUDA 13 requires
+    install = f"pip install --force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/{build}"
+    return f"The {name} cannot be used: PyTorch {torch.__version__} {cause}. To use it: `{install}`"
+
+
+@functools.cache
+def _warn_of_unusable_gpu() -> None:
+    if problem := _unusable_gpu():
+        notice(problem)
 
 
 @functools.cache

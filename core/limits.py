@@ -16,6 +16,7 @@ MAX_ARCHIVE_BYTES = 100 << 30  # unpacked
 MAX_ARCHIVE_FILES = 1_000_000
 MAX_BOXES = 1_000  # an image
 MAX_CHANNELS = 16_384
+MAX_EXTRA_LOSSES = 8  # of a decoder
 MAX_BEAM = 256
 MAX_TOKENS = 2_000  # a generated caption
 

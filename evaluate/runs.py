@@ -1,6 +1,7 @@
 """`cap eval`: captioning a store's split with trained runs, and scoring the result."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..core.console import notice
-from ..core.device import choose_device
+from ..core.device import choose_device, device_name
 from ..core.errors import require, some
 from ..core.outputs import check_output, write_output
 from ..core.ranks import Ranks, join
@@ -81,7 +82,8 @@ def decode_split(runs: Sequence[Run], split: str, settings: EvalSettings) -> Dec
     ranks = join(device)
     loaded = [load_for_store(run, store, settings, device, settings.images) for run in runs]
     members, loaders = zip(*loaded, strict=True)
-    notice(f"Captioning the {len(rows):,} {name} images of {store.path} with {some(run.folder for run in runs)}.")
+    models = f"{some(run.folder for run in runs)}, on {device_name(device)}"
+    notice(f"Captioning the {len(rows):,} {name} images of {store.path} with {models}.")
     ensemble = ensemble_of(runs, members, settings, device)
     rewards = sorted({reward_of(run, settings.phase) for run in runs})
     signature = [
@@ -89,6 +91,7 @@ def decode_split(runs: Sequence[Run], split: str, settings: EvalSettings) -> Dec
         f"split:{'karpathy-' * store.index.karpathy}{name}",
         f"reward:{'/'.join(rewards)}",
     ]
+    signature += ["precision:int8"] * (settings.precision == "int8")
     signature += [f"ensemble:{len(runs)}"] * (len(runs) > 1)
     return Decoded(store, name, rows, ensemble.decode_rows(loaders, rows, settings, ranks), "|".join(signature), ranks)
 
@@ -98,7 +101,10 @@ def reward_of(run: Run, phase: str | None) -> str:
     kept, reward = run.log.kept, run.config.training.reward
     if (phase or (kept and kept.phase)) != "scst":
         return "none"
-    return "cider-d+end" if reward == "cider" else Path(reward).name
+    # A signature is shown to others, so it leaves out the folders of the user's own functions.
+    terms = re.sub(r"[^+*]*[/\\]", "", reward).replace(" ", "")
+    terms = terms.replace("clipscore", f"clipscore[{Path(run.config.training.clip_model).name}]")
+    return "cider-d+end" if reward == "cider" else terms
 
 
 def evaluate(

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..core.console import Progress, notice
-from ..core.device import choose_device
+from ..core.device import choose_device, device_name
 from ..core.errors import CapError, require, require_choice
 from ..core.files import digest
 from ..core.int8 import choose_inference_precision
@@ -77,6 +77,7 @@ def extract(
     """
     path, found, settings = _begin(dataset, out, annotations, preset, options)
     device = choose_device(settings.device)
+    notice(f"Extracting on {device_name(device)}.")
     ranks = join(device)
     part, parts = parse_part(settings.part)
     for text in found.notices:

@@ -73,14 +73,19 @@ class Captions:
         arrays = {
             "words": padded[:, :-1][kept],
             "targets": padded[:, 1:][kept],
-            "weights": (real * weights[:, None])[kept].astype(np.float32),
+            "weights": (real * weights[:, None])[kept],
             "places": row * steps + position,
             "order": order,
             "step_rows": order[rank],
             "step_words": padded[order[rank], step],
             "from_steps": first_of_step[position] + rank_of_row[row],
         }
-        return cls(rows, steps, tuple(active.tolist()), **{name: torch.tensor(each) for name, each in arrays.items()})
+        # NumPy 1's integers have 32 bits on Windows, and PyTorch's indices need 64.
+        tensors = {
+            name: torch.tensor(x, dtype=torch.float32 if name == "weights" else torch.long)
+            for name, x in arrays.items()
+        }
+        return cls(rows, steps, tuple(active.tolist()), **tensors)
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}

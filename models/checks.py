@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..core.device import seeded
+from ..core.limits import MAX_EXTRA_LOSSES
 from ..core.store.loader import Features
 from ..core.text.tokenizers import END
 from .captions import Captions
@@ -67,7 +68,7 @@ def check_decoder(decoder: type[Decoder], **options: Any) -> None:
             last = replace(features, **{name: tensor[-1:] for name, tensor in features.tensors().items()})
             alone = _scored(model, last, words[-_PER_IMAGE:], lengths[-_PER_IMAGE:])
             _same(alone, whole[-len(alone) :], "an image's captions must not depend on the other images")
-        whole[:, 0].sum().backward()
+        sum(_extra_losses(model, features, words, lengths), whole[:, 0].sum()).backward()
         idle = [name for name, each in model.named_parameters() if each.requires_grad and each.grad is None]
         _expect(not idle, f"these parameters get no gradient: {idle}")
 
@@ -75,6 +76,21 @@ def check_decoder(decoder: type[Decoder], **options: Any) -> None:
 def _scored(model: Decoder, features: Features, words: Tensor, lengths: np.ndarray) -> Tensor:
     captions = Captions.of(words.numpy(), lengths, np.ones(len(words)))
     return model.output(model(model.encode_images(features, _PER_IMAGE), captions)).log_softmax(dim=-1)
+
+
+def _extra_losses(model: Decoder, features: Features, words: Tensor, lengths: np.ndarray) -> list[Tensor]:
+    found = []
+    for dense in (False, True):
+        captions = Captions.of(words.numpy(), lengths, np.full(len(words), 1 / np.count_nonzero(lengths)), dense=dense)
+        memory = model.encode_images(features, _PER_IMAGE)
+        found.append(model.extra_losses(memory, captions, model(memory, captions)))
+    losses, padded = found
+    _expect(len(losses) <= MAX_EXTRA_LOSSES, f"there may be at most {MAX_EXTRA_LOSSES} extra losses")
+    for name, loss in losses.items():
+        scalar = isinstance(loss, Tensor) and loss.dim() == 0 and bool(loss.isfinite()) and loss.requires_grad
+        _expect(scalar, f"the extra loss {name!r} must be a finite scalar with a gradient")
+        _same(padded[name], loss, f"the extra loss {name!r} must leave out padding, whose `captions.weights` are zero")
+    return list(losses.values())
 
 
 def _stepped(model: Decoder, features: Features, words: Tensor, *, shuffle: bool = False) -> Tensor:

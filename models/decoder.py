@@ -103,6 +103,10 @@ class Decoder(nn.Module):
         """[tokens, width]: what `step` gives for each token of whole captions. Override it to be quicker."""
         return unroll(self.step, self.start(memory), memory, captions, captions.step_words)
 
+    def extra_losses(self, memory: Memory, captions: Captions, hidden: Tensor) -> dict[str, Tensor]:
+        """Scalars to add to the cross-entropy and to log, by name. `hidden` is what `forward` gave."""
+        return {}
+
     def word_layer(self) -> nn.Module:
         """The last layer of `output`, which has a row for each word."""
         return [*self.output.modules()][-1]

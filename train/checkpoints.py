@@ -28,6 +28,7 @@ class Position:
     epoch: int = 0  # finished in this phase
     batch: int = 0  # finished in this epoch
     total: float = 0.0  # of their losses or rewards
+    extra_totals: dict[str, float] = field(default_factory=dict)  # of the decoder's extra losses
     seconds: float = 0.0  # that they took
     log: Log = field(default_factory=Log)
 
@@ -63,7 +64,8 @@ def write_tensorboard(folder: Path, log: Log) -> None:
     except ImportError:
         return
     record, content, event = log[-1], io.BytesIO(), vars(event_pb2)["Event"]
-    for name, value in record.to_json().items():
+    extras = {f"extra_losses/{name}": value for name, value in (record.extra_losses or {}).items()}
+    for name, value in (record.to_json() | extras).items():
         if isinstance(value, float):
             summary = scalar_pb(f"{record.phase}/{name}", value)
             RecordWriter(content).write(

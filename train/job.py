@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ..core.console import notice
-from ..core.device import choose_device, choose_precision
+from ..core.device import choose_device, choose_precision, device_name
 from ..core.errors import CapError, require, some
 from ..core.files import locked, write_json
 from ..core.ranks import Ranks, join
@@ -31,7 +31,7 @@ from .adapting import adopt_weights
 from .data import Corpus
 from .inputs import Inputs, content_of, published_of
 from .loop import Trainer
-from .rewards import find_reward
+from .rewards import check_reward, find_rewards
 from .settings import Request
 from .validation import FEW_IMAGES, Validation
 
@@ -65,12 +65,13 @@ def train(
     start_from: str | Path | None = None,
     tune: Tune | None = None,
     weights: str | Path | None = None,
+    images: str | Path | None = None,
     **options: Any,
 ) -> Path:
     """Trains `model` on the store `features`, and returns the run's folder, by default `runs/<model>`.
 
     `model` is a name, `FILE.py:CLASS` or a `Decoder` subclass. `options` are the flags of `cap train`.
-    `weights` are the backbone's, if they have moved. `tune=cap.extract.tunable(images=...)` finds moved photographs.
+    `weights` are the backbone's and `images` is the photographs' folder, if they have moved.
     """
     request = Request.of(find_decoder(model), recipe, options)
     folder = Path(out or Path("runs") / name_of(request.decoder))
@@ -98,7 +99,10 @@ def train(
             run_folder.require_free(folder, overwrite and working == draft)
             run_folder.discard_draft(folder)
         try:
-            _trainer(folder, working, plan, tune or tunable(weights=moved), device, ranks).run()
+            photographs = Path(images) if images else None
+            _trainer(
+                folder, working, plan, tune or tunable(weights=moved, images=photographs), photographs, device, ranks
+            ).run()
         except Exception as error:
             full_disk = isinstance(error, CapError) and isinstance(error.__cause__, OSError)
             if ranks.first and not full_disk:
@@ -140,7 +144,7 @@ def _new(
         notice(f"The features of {store.path} call for {flag(name)} {choices.values[name]}.")
     settings, options = TrainSettings.pick(choices.values), decoder.Options.pick(choices.values)
     require(settings.epochs or parent, "--epochs 0: self-critical training needs a trained start. Give --from RUN.")
-    find_reward(settings.reward)  # a mistake in it should not wait for the second phase
+    find_rewards(settings.reward)  # a mistake in it should not wait for the second phase
     precision = choose_precision(settings.precision, device)
     settings = replace(settings, precision=precision, fast=choose_fast_path(settings.fast, device, precision))
     return Plan(decoder, options, settings, Inputs.choose(store, decoder, options, settings, weights), parent, weights)
@@ -169,11 +173,16 @@ def _resumed(
     return Plan(decoder, decoder.Options.pick(config.options), settings, inputs, parent, weights, run)
 
 
-def _trainer(folder: Path, working: Path, plan: Plan, tune: Tune, device: torch.device, ranks: Ranks) -> Trainer:
+def _trainer(
+    folder: Path, working: Path, plan: Plan, tune: Tune, photographs: Path | None, device: torch.device, ranks: Ranks
+) -> Trainer:
     """`working` is the run's folder, or the draft in it."""
     inputs, store, tokenizer = plan.inputs, plan.inputs.store, plan.inputs.tokenizer
     corpus = Corpus(store, "train", tokenizer, plan.settings.max_words)
     settings = replace(plan.settings, max_words=corpus.max_words)
+    corpus.photographs = photographs or corpus.photographs
+    if settings.scst_epochs:
+        check_reward(corpus, settings)
     tuned = tune(store, inputs.sets["grid"], device) if settings.finetune else None
     derived, derived_values = inputs.fit_derived()
     loader = Loader(store, inputs.sets, inputs.reads, device, pixels=tuned and tuned.pixels, derived=derived_values)
@@ -203,7 +212,7 @@ def _trainer(folder: Path, working: Path, plan: Plan, tune: Tune, device: torch.
             write_json(working / CONFIG, config.to_json())
     ranks.barrier()
     validation = Validation(loader, tokenizer, settings, ranks)
-    _announce(folder, config, corpus, validation.corpus)
+    _announce(folder, config, device, corpus, validation.corpus)
     replaces = None if working == folder else folder
     return Trainer(working, model.to(device), corpus, loader, validation, settings, ranks, replaces)
 
@@ -230,10 +239,10 @@ def _config(folder: Path, plan: Plan, model: Decoder, device: torch.device, rank
     )
 
 
-def _announce(folder: Path, config: RunConfig, corpus: Corpus, validation: Corpus) -> None:
+def _announce(folder: Path, config: RunConfig, device: torch.device, corpus: Corpus, validation: Corpus) -> None:
     notice(
         f"Training {config.model} ({config.parameters / 1e6:.1f} M parameters) into {folder} on {len(corpus):,} "
-        f"images of {some(each.set for each in config.features.values())}, in {config.training.precision}."
+        f"images of {some(each.set for each in config.features.values())}, in {config.training.precision} on {device_name(device)}."
     )
     if config.training.tokenizer != "pretrained":
         lost = f"loses {corpus.unknown_share:.1%} of the training words"

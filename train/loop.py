@@ -54,7 +54,7 @@ class Phase:
         self.seed = settings.seed, PHASES.index(name)
 
     def step(self, number: int, features: Features, batch: Batch) -> torch.Tensor:
-        """Returns the loss or the reward."""
+        """Returns the loss or the reward, and after it the decoder's extra losses."""
         if len(batch.images):  # an epoch's last batch may have fewer images than there are processes
             with seeded(self.objective.device, *self.seed, number, self.ranks.rank):
                 self.objective(features, batch)
@@ -106,7 +106,9 @@ class Trainer:
         self._take_over()
         while self.at.epoch < self.phase.epochs and not self._out_of_patience():
             self._epoch()
-            self._end_epoch(self.at.epoch + 1, {self.phase.objective.metric: self.at.total / self.at.batch})
+            extras = {name: total / self.at.batch for name, total in self.at.extra_totals.items()}
+            means = {self.phase.objective.metric: self.at.total / self.at.batch, "extra_losses": extras or None}
+            self._end_epoch(self.at.epoch + 1, means)
 
     def _epoch(self) -> None:
         at, phase = self.at, self.phase
@@ -130,7 +132,10 @@ class Trainer:
     def _check(self, *, weights: bool = False) -> None:
         """Adds up the losses or rewards so far, and refuses to go on from numbers that are not finite."""
         if self._metrics:
-            self.at.total = sum(torch.stack(self._metrics).tolist(), self.at.total)
+            main, *extras = torch.stack(self._metrics).T.tolist()
+            self.at.total = sum(main, self.at.total)
+            for name, values in zip(self.phase.objective.extra_losses, extras, strict=False):
+                self.at.extra_totals[name] = sum(values, self.at.extra_totals.get(name, 0.0))
             self._metrics = []
         checked = self.phase.optimiser.parameters.values() if weights else ()
         self._require_finite(self.at.total if all(each.isfinite().all() for each in checked) else math.nan)
@@ -205,7 +210,9 @@ class Trainer:
 
 
 def _summary(record: EpochRecord, epochs: int) -> str:
-    named = {"loss": record.loss, "reward": record.reward, "validation loss": record.val_loss}
+    named = {"loss": record.loss, "reward": record.reward}
+    named |= {f"{name} loss": value for name, value in (record.extra_losses or {}).items()}
+    named["validation loss"] = record.val_loss
     parts = [f"{name} {value:.3f}" for name, value in named.items() if value is not None]
     if record.val_cider is not None:
         parts.append(f"CIDEr {record.cider_text()}")

@@ -1,12 +1,15 @@
 """The two phases' losses. Each takes a batch and leaves its gradient with the optimiser."""
 
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..core.device import seeded
+from ..core.errors import require
+from ..core.limits import MAX_EXTRA_LOSSES
 from ..core.store.loader import Features
 from ..models.captions import Captions
 from ..models.decoder import Decoder
@@ -18,7 +21,7 @@ from ..models.search import Sampler, SearchState, sampling_stages
 from ..trained.settings import TrainSettings
 from .data import Batch, Corpus
 from .optimiser import Optimiser
-from .rewards import Samples, find_reward
+from .rewards import Samples, make_reward
 
 _RULED_OUT = -1e4  # a logit; finite, since padding has the end for its target and zero for its weight
 
@@ -49,6 +52,7 @@ class Objective:
         self.model, self.corpus, self.settings, self.optimiser = model, corpus, settings, optimiser
         self.device = optimiser.buffer.device
         self.dense = self.device.type != "cpu"  # a GPU gains more from fixed shapes than from less padding
+        self.extra_losses: list[str] = []  # the decoder's, known from its first batch on
         self.graphs = Graphs(self.device, capture=settings.fast != "none", undo=optimiser.buffer.zero_)
 
     def __call__(self, features: Features, batch: Batch) -> None:
@@ -76,8 +80,27 @@ class CrossEntropy(Objective):
 
     def _learn(self, features: Features, captions: Captions) -> None:
         with self._scope():
-            loss = caption_loss(self.model, self.model.encode_images(features), captions, self.settings.label_smoothing)
-        self.optimiser.backward(loss, loss)
+            memory = self.model.encode_images(features, captions.rows // len(features))
+            hidden = self.model(memory, captions)
+            logits = self.model.output(hidden)
+            loss = cross_entropy(logits, captions.targets, captions.weights, self.settings.label_smoothing)
+            extras = self._extras(memory, captions, hidden)
+        self.optimiser.backward(sum(extras, loss), loss, *extras)
+
+    def _extras(self, memory: Memory, captions: Captions, hidden: Tensor) -> list[Tensor]:
+        """The decoder takes a mean over its own process's captions, which then counts by their share of the step."""
+        if type(self.model).extra_losses is Decoder.extra_losses:
+            return []
+        share = (captions.weights * (captions.positions == 0)).sum()
+        losses = self.model.extra_losses(memory, replace(captions, weights=captions.weights / share), hidden)
+        self.extra_losses = self.extra_losses or list(losses)
+        require(
+            list(losses) == self.extra_losses
+            and len(losses) <= MAX_EXTRA_LOSSES
+            and all(x.dim() == 0 for x in losses.values()),
+            f"{type(self.model).__name__}.extra_losses: must give the same names for every batch, at most {MAX_EXTRA_LOSSES}, each with a scalar.",
+        )
+        return [share * each for each in losses.values()]
 
 
 class SelfCritical(Objective):
@@ -87,7 +110,7 @@ class SelfCritical(Objective):
 
     def __init__(self, model: Decoder, corpus: Corpus, settings: TrainSettings, optimiser: Optimiser) -> None:
         super().__init__(model, corpus, settings, optimiser)
-        self.reward = find_reward(settings.reward)(corpus)
+        self.reward = make_reward(corpus, settings)
         self.sampler = Sampler(temperature=settings.scst_temperature)
         self.fixed = has_fixed_shapes([model], self.device, corpus.max_words)
 
@@ -113,7 +136,7 @@ class SelfCritical(Objective):
                 self.graphs.run("learn", self._learn, features, captions.to(self.device))
         else:
             self._learn(features, captions.to(self.device), memory)
-        self.optimiser.metric.add_(float(rewards.sum()) / count)
+        self.optimiser.metrics[0].add_(float(rewards.sum()) / count)
 
     def _start_sampling(self) -> None:
         if self.settings.scst_dropout:

@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from ..core.limits import MAX_EXTRA_LOSSES
 from ..core.ranks import Ranks
 from ..models.decoder import Decoder
 from ..trained.settings import TrainSettings
 
 _EMA_EVERY = 4  # steps
+_METRICS = 1 + MAX_EXTRA_LOSSES  # the first is the loss or the reward
 _ALIGNMENT = 16  # values
 
 
@@ -48,23 +50,23 @@ class Optimiser:
         self.ema = {name: each.detach().clone() for name, each in self.parameters.items() if settings.average}
 
     def _lay_out_gradients(self, device: torch.device) -> None:
-        """All gradients lie in one buffer, with the step's metric last: one operation sums, clips or clears them."""
+        """All gradients lie in one buffer, with the step's metrics last: one operation sums, clips or clears them."""
         sizes = [each.numel() + -each.numel() % _ALIGNMENT for each in self.parameters.values()]
-        self.buffer = torch.zeros(sum(sizes) + 1, device=device)
-        self.gradients, self.metric = self.buffer[:-1], self.buffer[-1]
+        self.buffer = torch.zeros(sum(sizes) + _METRICS, device=device)
+        self.gradients, self.metrics = self.buffer[:-_METRICS], self.buffer[-_METRICS:]
         for each, part in zip(self.parameters.values(), self.gradients.split(sizes), strict=True):
             each.grad = part.as_strided(each.shape, each.stride())
 
-    def backward(self, loss: Tensor, metric: Tensor) -> None:
-        """`metric` is this process's share of what the log shows."""
+    def backward(self, loss: Tensor, *metrics: Tensor) -> None:
+        """`metrics` are this process's share of what the log shows."""
         self.scaler.scale(loss).backward()
-        self.metric.add_(metric.detach())
+        self.metrics[: len(metrics)].add_(torch.stack([each.detach().float() for each in metrics]))
 
     def step(self, number: int) -> Tensor:
-        """Takes the phase's step of this number. Returns the metric, summed over processes."""
+        """Takes the phase's step of this number. Returns the metrics, summed over processes."""
         self.ranks.add_up(self.buffer)
         if self.scaler.is_enabled():
-            self.scaler.scale(self.metric)  # starts the scaler, also in a process that had no images
+            self.scaler.scale(self.metrics)  # starts the scaler, also in a process that had no images
             self.scaler.unscale_(self.adam)
         if self.settings.clip:
             norm = self.gradients.dot(self.gradients).sqrt()
@@ -78,9 +80,9 @@ class Optimiser:
             span = min(self.settings.average * self.steps_an_epoch, (number + 1) / 4)
             update = get_ema_multi_avg_fn(decay=max(0.0, 1 - _EMA_EVERY / span))
             update(list(self.ema.values()), list(self.parameters.values()), None)
-        metric = self.metric.clone()
+        metrics = self.metrics.clone()
         self.buffer.zero_()
-        return metric
+        return metrics
 
     @contextmanager
     def with_ema(self) -> Generator[None]:

@@ -1,9 +1,10 @@
-"""What self-critical training maximises. A reward is one function and one line in `REWARDS`."""
+"""What self-critical training maximises. It is a weighted sum of metrics and of the user's own functions."""
 
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,9 @@ from ..core.store.loader import Features
 from ..core.text.cider import Cider
 from ..core.text.tokenizers import END, TOKENIZERS
 from ..core.text.vocabulary import Encoded, lacks_spaces
+from ..evaluate.corpus import MetricSettings, ReferenceSet
+from ..evaluate.metrics import load_metric
+from ..trained.settings import TrainSettings
 from .data import Corpus
 
 
@@ -42,8 +46,8 @@ class Samples:
 
     @property
     def photographs(self) -> list[Path]:
-        index = self.corpus.store.index
-        return [Path(index.photographs or "") / index.files[row] for row in self.corpus.rows[self.images]]
+        files = self.corpus.store.index.files
+        return [Path(self.corpus.photographs or "") / files[row] for row in self.corpus.rows[self.images]]
 
     @property
     def features(self) -> Features:
@@ -56,7 +60,7 @@ Reward = Callable[[Samples], np.ndarray]  # a value for each sample
 _OFFERED = ("captions", "references", "photographs", "features")  # to a function of the user's own
 
 
-def cider_reward(corpus: Corpus) -> Reward:
+def cider_reward(corpus: Corpus, settings: TrainSettings) -> Reward:
     """CIDEr-D on the words that are scored, and the end: without that, captions drift to endings such as "with a"."""
     texts = [caption for row in corpus.rows for caption in corpus.store.captions(row)]
     unit = "chars" if lacks_spaces(texts) else "words"
@@ -75,15 +79,54 @@ def cider_reward(corpus: Corpus) -> Reward:
     return reward
 
 
-REWARDS: dict[str, Callable[[Corpus], Reward]] = {"cider": cider_reward}
+def metric_reward(name: str, corpus: Corpus, settings: TrainSettings) -> Reward:
+    """The value that `cap eval --per-image` would give each caption."""
+    needs = MetricSettings(images=corpus.photographs, clip_model=settings.clip_model, device=settings.device)
+    metric = load_metric(name)(ReferenceSet.of_store(corpus.store, corpus.rows, needs))
+    return lambda samples: metric.reward(samples.captions, samples.images.tolist())
 
 
-def find_reward(name: str) -> Callable[[Corpus], Reward]:
-    """Takes a name from the table, or `FILE.py:FUNCTION`, which runs that file."""
-    if name in REWARDS:
-        return REWARDS[name]
+MakeReward = Callable[[Corpus, TrainSettings], Reward]
+
+REWARDS: dict[str, MakeReward] = {"cider": cider_reward} | {
+    name: partial(metric_reward, name) for name in ("bleu", "meteor", "rouge", "clipscore")
+}
+_TERM = re.compile(
+    rf"""\s* (?P<sign>^[+-]?|[+-]) \s* (?: (?P<weight>(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d\d?)?) \s*\*\s* )?
+    (?P<name>{"|".join(REWARDS)}|[^*]+?\.py:\w+) \s* (?=[+-]|$)""",
+    re.VERBOSE | re.IGNORECASE,
+)
+
+
+def find_rewards(text: str) -> list[tuple[float, MakeReward]]:
+    """The terms of a sum such as `cider + 0.5*bleu - mine.py:length`. A file that it names is run."""
+    terms, place = [], 0
+    while place < len(text) or not terms:
+        term = _TERM.match(text, place)
+        if not term:
+            raise CapError(
+                f"--reward {text}: unknown. Choose from {some(REWARDS)}, or FILE.py:FUNCTION, "
+                "or add some up, as in 'cider+0.5*bleu'."
+            )
+        weight, place = float(term["sign"] + (term["weight"] or "1")), term.end()
+        terms.append((weight, REWARDS.get(term["name"].lower()) or _own_reward(term["name"])))
+    return terms
+
+
+def make_reward(corpus: Corpus, settings: TrainSettings) -> Reward:
+    terms = [(weight, make(corpus, settings)) for weight, make in find_rewards(settings.reward)]
+    return lambda samples: np.sum([weight * reward(samples) for weight, reward in terms], axis=0)
+
+
+def check_reward(corpus: Corpus, settings: TrainSettings) -> None:
+    """Missing weights or photographs should not come to light only in the second phase."""
+    for _, make in find_rewards(settings.reward):
+        if make is not cider_reward:
+            make(corpus, settings)
+
+
+def _own_reward(name: str) -> MakeReward:
     file, _, attribute = name.rpartition(":")
-    require(file.endswith(".py"), f"--reward {name}: unknown. Choose from {some(REWARDS)}, or FILE.py:FUNCTION.")
     function = getattr(import_file(Path(file)), attribute, None)
     if not callable(function):
         raise CapError(f"{file}: has no function called {attribute}.")
@@ -96,4 +139,4 @@ def find_reward(name: str) -> Callable[[Corpus], Reward]:
         require(usable, f"--reward {name}: must return one finite number for each of the captions.")
         return values
 
-    return lambda corpus: reward
+    return lambda corpus, settings: reward

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
-from ..core.device import DTYPES, PRECISIONS, choose_precision, precision_here, seeded
+from ..core.device import DTYPES, precision_here, seeded
 from ..core.errors import CapError, require
+from ..core.int8 import INFERENCE_PRECISIONS, Int8Linear, choose_inference_precision
 from ..core.settings import setting
 from ..core.store import FeatureStore
 from ..core.store.loader import Loader
@@ -24,6 +26,8 @@ from .log import PHASES
 from .run import CONFIG, Run, derived_file
 from .tensors import load_tensors
 
+_NARROWEST_IN_INT8 = 64  # below it, as in LoRA's matrices, converting costs more than the product
+
 
 @dataclass(frozen=True, kw_only=True)
 class RunSettings(DecodeSettings):
@@ -32,13 +36,19 @@ class RunSettings(DecodeSettings):
     phase: str | None = setting(None, "Take this phase's best weights, not the best of all.", choices=PHASES)
     decoder: Sequence[str | type] = setting((), "FILE.py:CLASS, for a run of your own decoder. Repeatable.")
     weights: Path | None = setting(None, "The backbone's weights, if they are not where they were.")
-    precision: str = setting("auto", "auto is the run's, if this hardware has it.", choices=PRECISIONS)
+    precision: str = setting(
+        "auto",
+        "Of the decoder. auto is the run's, if this hardware has it; int8 is for a CPU.",
+        choices=INFERENCE_PRECISIONS,
+    )
     device: str = setting("auto", "auto, cpu, mps, cuda or cuda:N.")
 
     def precision_for(self, run: Run, device: torch.device) -> str:
+        """That of the floats. Under int8, `load_trained` has converted the linear layers."""
         if self.precision == "auto":
             return precision_here(run.config.machine.precision, device)
-        return choose_precision(self.precision, device)
+        chosen = choose_inference_precision(self.precision, device)
+        return "fp32" if chosen == "int8" else chosen
 
 
 def build_decoder(
@@ -87,7 +97,17 @@ def load_trained(run: Run, settings: RunSettings, device: torch.device, backbone
         decoder.load_weights(load_tensors(path)[0])
     except RuntimeError as error:
         raise CapError(f"{path}: does not fit the model that {CONFIG} describes. {error}") from error
+    if settings.precision == "int8":
+        _quantise(decoder)
     return Trained(decoder.to(device).eval(), {name: each.to(device) for name, each in derived.items()})
+
+
+def _quantise(decoder: Decoder) -> None:
+    """Only `forward` is replaced, since other code reads the layers' weights and types."""
+    for name, layer in decoder.named_modules():
+        worth_it = isinstance(layer, nn.Linear) and min(layer.weight.shape) >= _NARROWEST_IN_INT8
+        if worth_it and not name.startswith("backbone."):
+            layer.forward = Int8Linear(layer.weight, layer.bias).forward
 
 
 def load_for_store(

@@ -14,6 +14,7 @@ class EpochRecord:
     phase: str
     epoch: int  # 0 is a pretrained model before tuning
     loss: float | None = None  # for a caption, in the phase xe
+    extra_losses: dict[str, float] | None = None  # the decoder's own, in that phase
     reward: float | None = None  # in the phase scst
     val_loss: float | None = None
     val_cider: float | None = None

@@ -47,7 +47,12 @@ class TrainSettings(Settings):
     weight_decay: float = setting(0.05, "AdamW's weight decay, on matrices.")
     l2: float = setting(0.0, "λ in (λ/2)·Σ‖W‖², beside a loss summed over each caption; it replaces --weight-decay.")
     clip: float = setting(5.0, "The gradient's greatest norm; 0 for no limit.")
-    reward: str = setting("cider", "What self-critical training maximises: cider, or FILE.py:FUNCTION.")
+    reward: str = setting(
+        "cider",
+        "What self-critical training maximises: cider, bleu, meteor, rouge, clipscore, FILE.py:FUNCTION, "
+        "or a sum such as 'cider+0.5*bleu'.",
+    )
+    clip_model: str = setting("openai/clip-vit-base-patch32", "For --reward clipscore: a CLIP or SigLIP model.")
     baseline: str = setting(
         "leave-one-out", "What a sample's reward is compared with.", choices=("leave-one-out", "greedy")
     )

@@ -83,6 +83,16 @@ class IdleParameter(Bag):
         self.spare = nn.Parameter(torch.zeros(1))
 
 
+class LossForEachToken(Bag):
+    def extra_losses(self, memory, captions, hidden):
+        return {"size": hidden.square().sum(dim=1)}
+
+
+class LossCountsPadding(Bag):
+    def extra_losses(self, memory, captions, hidden):
+        return {"size": hidden.square().mean()}
+
+
 @pytest.mark.parametrize(
     ("decoder", "message"),
     [
@@ -93,6 +103,8 @@ class IdleParameter(Bag):
         (StepsDifferently, "stepping must equal scoring"),
         (HidesState, "must be in its state"),
         (MixesImages, "must not depend on the other images"),
+        (LossForEachToken, "'size' must be a finite scalar"),
+        (LossCountsPadding, "'size' must leave out padding"),
         (IdleParameter, r"no gradient: \['spare'\]"),
     ],
 )
@@ -109,6 +121,10 @@ def test_a_sound_decoder_passes_and_the_random_numbers_are_left_alone():
 
 def test_the_example_keeps_the_interface(example_file):
     assert check_decoder(find_decoder(f"{example_file}:GruDecoder"), width=16) is None
+
+
+def test_parameters_that_only_an_extra_loss_trains_pass(example_file):
+    assert check_decoder(find_decoder(f"{example_file.with_name('own_objective.py')}:WordBagDecoder"), width=8) is None
 
 
 def test_the_example_is_short_and_uses_only_the_public_interface(example_file):

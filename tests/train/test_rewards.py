@@ -4,12 +4,16 @@ import numpy as np
 import pytest
 import toys
 
+from cap.core.errors import CapError
+from cap.core.own_code import import_file
 from cap.core.store import FeatureStore
 from cap.core.text.tokenizers import END, TOKENIZERS
+from cap.evaluate import score
 from cap.evaluate.runs import evaluate
 from cap.train.data import Corpus
-from cap.train.rewards import Samples, find_reward
+from cap.train.rewards import Samples, make_reward
 from cap.trained.run import Run
+from cap.trained.settings import TrainSettings
 
 QUICK = toys.TRAIN | {"epochs": 1, "batch_size": 24}
 
@@ -23,7 +27,7 @@ def samples_of(store, tokenizer, texts, *, finished=True):
 
 
 def rewards_of(name, samples):
-    return find_reward(name)(samples.corpus)(samples)
+    return make_reward(samples.corpus, TrainSettings(reward=name))(samples)
 
 
 def test_cider_counts_the_end_of_a_caption(tiny_store):
@@ -39,6 +43,46 @@ def test_cider_is_on_words_whatever_the_tokenizer(tokenizer, tiny_store):
     expected = rewards_of("cider", samples_of(store, "words", texts))
     assert len(set(expected)) > 2
     assert rewards_of("cider", samples_of(store, tokenizer, texts)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("name", "key"), [("bleu", "Bleu_4"), ("ROUGE", "ROUGE_L")])
+def test_a_metric_rewards_a_caption_with_its_score(name, key, tiny_store):
+    store = FeatureStore(tiny_store)
+    texts = [store.captions(row)[0] for row in range(4)]
+    expected = [score({0: text}, {0: store.captions(0)}, metrics=name).scores[key] for text in texts]
+    assert rewards_of(name, samples_of(store, "subword", texts)) == pytest.approx(expected)
+
+
+def test_rewards_add_up_with_their_weights(tiny_store, tmp_path):
+    (own := tmp_path / "c++ my-own.py").write_text("def size(captions): return list(map(len, captions))")
+    store = FeatureStore(tiny_store)
+    texts = [store.captions(row)[0] for row in range(4)]
+    samples = samples_of(store, "words", texts)
+    cider, bleu, size = rewards_of("cider", samples), rewards_of("bleu", samples), np.array(list(map(len, texts)))
+    assert rewards_of(f"cider + .5*bleu - 1e-2 * {own}:size", samples) == pytest.approx(cider + bleu / 2 - size / 100)
+    assert rewards_of(f"-{own}:size+2*cider", samples) == pytest.approx(2 * cider - size)
+    for wrong in ("", "spice", "cider+", "cider bleu", "cider*2", "nan*cider"):
+        with pytest.raises(CapError, match="or add some up"):
+            rewards_of(wrong, samples)
+
+
+def test_a_reward_that_cannot_be_set_up_is_refused_before_training(tiny_store, cap):
+    flags = ["--reward", "cider+clipscore", "--images", "gone"]
+    assert "gone: no such folder" in cap("train", "nic", "--features", tiny_store, *flags, fails=True).err
+    assert not Path("runs/nic/config.json").exists()
+
+
+def test_the_example_trains_with_its_loss_and_its_reward(tiny_store, cap):
+    example = Path(__file__).parents[2] / "examples" / "own_objective.py"
+    flags = toys.flags(QUICK | {"epochs": 4, "reward": f"cider+0.5*{example}:variety"})
+    err = cap("train", f"{example}:WordBagDecoder", "--features", tiny_store, "--out", "run", *flags).err
+    *epochs, last = Run("run").log
+    assert epochs[-1].extra_losses["words"] < epochs[0].extra_losses["words"] and last.extra_losses is None
+    assert f"words loss {epochs[0].extra_losses['words']:.3f}" in err
+    variety = import_file(example).variety
+    assert variety(["a dog and a cat", "two dogs"]) == [0.8, 1.0] and last.reward > 0
+    found = evaluate("run", split="val", metrics="cider", phase="scst", decoder=f"{example}:WordBagDecoder")
+    assert "reward:cider+0.5*own_objective.py:variety" in found.signature
 
 
 def test_a_reward_from_a_single_file(tiny_store, cap):

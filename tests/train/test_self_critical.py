@@ -11,6 +11,7 @@ from cap.models.decoder import Shapes
 from cap.models.fast.session import precision_scope
 from cap.models.nic import Nic
 from cap.train import objectives, train
+from cap.train.validation import Validation
 from cap.trained.run import Run
 
 QUICK = toys.TRAIN | {"epochs": 1, "batch_size": 24}
@@ -70,3 +71,17 @@ def test_samples_have_dropout_if_asked_and_the_greedy_baseline_never(dropout, fi
     assert modes == (dropout, False, True)
     assert sampled == learnt
     assert sampled > greedy if dropout else sampled == greedy
+
+
+def test_no_autocast_block_both_samples_and_learns(tiny_store, tmp_path, monkeypatch):
+    """Before torch 2.11, a weight that a block first cast under no_grad would get no gradient from it."""
+    blocks, scope = [], objectives.precision_scope
+    monkeypatch.setattr(objectives, "precision_scope", lambda *given: blocks.append(set()) or scope(*given))
+    for name in ("step", "forward"):
+        plain = getattr(Nic, name)
+        monkeypatch.setattr(
+            Nic, name, lambda *given, plain=plain: blocks[-1].add(torch.is_grad_enabled()) or plain(*given)
+        )
+    monkeypatch.setattr(Validation, "__call__", lambda self, model: {})
+    train("nic", tiny_store, out=tmp_path / "run", fast="none", **QUICK)
+    assert [each for each in blocks if each] == [{True}, {False}, {True}]
