@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain
 from threading import Event
 
 import numpy as np
@@ -19,87 +18,101 @@ from ..core.prefetch import cores
 from ..core.store import FeatureStore
 from ..core.store.index import FeatureSet, StoreFile
 from ..core.store.provenance import Provenance
-from ..core.store.shards import is_intact, publish, writing_shard
+from ..core.store.shards import publish, writing_shard
 from ..core.text.stop_words import STOP_WORDS
 from ..core.text.vocabulary import lacks_spaces, split_words
 from ..models.derived.concepts import ConceptPredictor
 
 WORDS, FOLDS, EPOCHS, RATE, INPUT_DROPOUT = 2000, 4, 12, 1e-3, 0.3
-_ROWS_AT_ONCE = 4096
+MOST_IMAGES = 120_000  # fitted on: all of COCO's, and a sample of anything larger
+_ROWS_AT_ONCE = 1024
 
 
 def concept_set(store: FeatureStore, grid: FeatureSet, count: int, device: torch.device) -> FeatureSet | None:
     """The concepts of `grid`: the store's own if they are whole and up to date, else newly fitted."""
     name, rows = f"concepts-{grid.name}", store.captioned_rows("train")
+    if len(rows) > MOST_IMAGES:
+        rows = np.sort(np.random.default_rng(0).choice(rows, MOST_IMAGES, replace=False))
     captions = [store.captions(row) for row in rows]
     basis = digest([[shard.name for shard in grid.shards], rows.tolist(), captions, count])
     old = store.sets.get(name)
-    if old and old.provenance.basis == basis:
-        paths = [store.folder / file.name for file in old.files]
-        if all(path.exists() and is_intact(path) for path in paths):
-            return old
+    if old and old.provenance.basis == basis and all((store.folder / file.name).exists() for file in old.files):
+        return old
     words, targets = concept_words(captions)
     if not words:
         notice("There are no training captions, so no concepts are fitted. A run brings its own predictor.")
         return None
-    means = torch.from_numpy(store.read(grid.name, "global", np.arange(len(store)))).to(device)
-    predictor, scores, numbers = fit_and_predict(means, torch.from_numpy(rows).to(device), targets, words, count)
+
+    def means_of(some_rows: np.ndarray) -> Tensor:
+        return torch.from_numpy(store.read(grid.name, "global", some_rows)).to(device)
+
+    kept = min(count, len(words))
+    scores, numbers = np.empty((len(store), kept), np.float32), np.empty((len(store), kept), np.int32)
+    predictor, scores[rows], numbers[rows] = fit_and_predict(means_of(rows), targets, words, kept)
+    others = np.setdiff1d(np.arange(len(store)), rows)
+    for start in range(0, len(others), _ROWS_AT_ONCE):
+        part = others[start : start + _ROWS_AT_ONCE]
+        scores[part], numbers[part] = (values.cpu() for values in predictor.top(means_of(part), kept))
     provenance = Provenance(kind="concepts", model=grid.provenance.model, source=grid.name, concepts=count, basis=basis)
-    return _write(store, name, provenance, grid, predictor.cpu(), scores.cpu().numpy(), numbers.int().cpu().numpy())
+    return _write(store, name, provenance, grid, predictor.cpu(), scores, numbers)
 
 
-def concept_words(captions: Sequence[Sequence[str]]) -> tuple[list[str], Tensor]:
-    """The commonest content words of each image's captions, and [images, words]: which image uses which."""
+def concept_words(captions: Sequence[Sequence[str]]) -> tuple[list[str], np.ndarray]:
+    """The commonest content words of each image's captions, and which image uses which, as a row of packed bits."""
     split = list if lacks_spaces([texts[0] for texts in captions]) else split_words
-    used = [list(chain.from_iterable(map(split, texts))) for texts in captions]
-    counts = Counter(chain.from_iterable(used))
+    counts = Counter(word for texts in captions for text in texts for word in split(text))
     content = [word for word in counts if word not in STOP_WORDS and any(map(str.isalnum, word))]
     words = sorted(content, key=lambda word: (-counts[word], word))[:WORDS]
     numbers = {word: number for number, word in enumerate(words)}
-    targets = np.zeros((len(captions), len(words)), bool)
-    for row, tokens in enumerate(used):
-        targets[row, [numbers[token] for token in tokens if token in numbers]] = True
-    return words, torch.from_numpy(targets)
+    targets = np.empty((len(captions), math.ceil(len(words) / 8)), np.uint8)
+    for row, texts in enumerate(captions):
+        used = np.zeros(len(words), bool)
+        used[[numbers[word] for text in texts for word in split(text) if word in numbers]] = True
+        targets[row] = np.packbits(used)
+    return words, targets
 
 
 def fit_and_predict(
-    means: Tensor, train: Tensor, targets: Tensor, words: list[str], count: int
+    means: Tensor, targets: np.ndarray, words: list[str], count: int
 ) -> tuple[ConceptPredictor, Tensor, Tensor]:
-    """Returns the final predictor and every image's top concepts, those of `train` from folds that never saw it.
+    """Returns the final predictor, and each image's top scores and concepts from a fold that never saw it.
 
     A predictor is too right on its own training images, and a decoder would learn to trust it too much.
     """
-    count, targets = min(count, len(words)), targets.to(means.device)
-    folds = torch.randperm(len(train), generator=torch.Generator().manual_seed(0)).to(means.device) % FOLDS
-    held_out = [folds < 0] + ([folds == fold for fold in range(FOLDS)] if len(train) >= FOLDS else [])
+    everyone = torch.arange(len(means))
+    folds = torch.randperm(len(means), generator=torch.Generator().manual_seed(0)) % FOLDS
+    held_out = [folds < 0] + ([folds == fold for fold in range(FOLDS)] if len(means) >= FOLDS else [])
+    scores, numbers = torch.empty(len(means), count), torch.empty(len(means), count, dtype=torch.long)
     stop, threads = Event(), torch.get_num_threads()
 
-    def fit_one(seed: int) -> tuple[ConceptPredictor, Tensor, Tensor, Tensor]:
+    def fit_one(seed: int) -> ConceptPredictor:
         # One thread for each fit is faster than sharing each, and makes the result the same on any number of cores.
         torch.set_num_threads(1)
-        seen = ~held_out[seed]
-        predictor = _fit(means[train[seen]], targets[seen], words, seed, stop, progress)
-        rows = train[~seen] if seed else torch.arange(len(means), device=means.device)
-        scores, numbers = zip(*(predictor.top(means[part], count) for part in rows.split(_ROWS_AT_ONCE)), strict=True)
-        return predictor, rows, torch.cat(scores), torch.cat(numbers)
+        predictor = _fit(means, targets, everyone[~held_out[seed]], words, seed, stop, progress)
+        predicted = everyone[held_out[seed]] if len(held_out) > 1 else everyone
+        for rows in predicted.split(_ROWS_AT_ONCE):
+            scores[rows], numbers[rows] = (values.cpu() for values in predictor.top(means[rows], count))
+        return predictor
 
     pool = ThreadPoolExecutor(cores() if means.is_cpu else 1)
     try:
         with Progress("fitting concepts", EPOCHS * len(held_out), "epochs") as progress:
-            (predictor, _, scores, numbers), *others = pool.map(fit_one, range(len(held_out)))
+            predictor, *_ = pool.map(fit_one, range(len(held_out)))
     finally:
         stop.set()
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)
-    for _, rows, fold_scores, fold_numbers in others:
-        scores[rows], numbers[rows] = fold_scores, fold_numbers
     return predictor, scores, numbers
 
 
 def _fit(
-    means: Tensor, targets: Tensor, words: list[str], seed: int, stop: Event, progress: Progress
+    means: Tensor, targets: np.ndarray, seen: Tensor, words: list[str], seed: int, stop: Event, progress: Progress
 ) -> ConceptPredictor:
-    """Binary cross-entropy (HAN, eq. 9)."""
+    """Binary cross-entropy (HAN, eq. 9) on the rows `seen`. All fits share `means` and `targets`, and copy neither."""
+
+    def used(rows: Tensor) -> Tensor:
+        return torch.from_numpy(np.unpackbits(targets[rows.numpy()], axis=1, count=len(words))).to(device).float()
+
     device, random = means.device, torch.Generator().manual_seed(seed)
     predictor = ConceptPredictor(means.shape[1], words)
     with torch.no_grad():
@@ -107,24 +120,24 @@ def _fit(
             layer.weight.uniform_(-1, 1, generator=random).div_(math.sqrt(layer.in_features))
             layer.bias.zero_()
         predictor.to(device)
-        predictor.centre.copy_(means.mean(0, dtype=torch.float32))
-        predictor.spread.copy_(
-            (means[:_ROWS_AT_ONCE].float() - predictor.centre).square().mean().sqrt().clamp(min=1e-6)
-        )
-        predictor.last.bias.copy_(((targets.sum(0) + 0.5) / (len(targets) + 1)).logit())
-    batch = min(256, max(16, len(means) // 16))
+        parts = seen.split(_ROWS_AT_ONCE)
+        predictor.centre.copy_(torch.stack([means[rows].float().sum(0) for rows in parts]).sum(0) / len(seen))
+        predictor.spread.copy_((means[seen[:4096]] - predictor.centre).square_().mean().sqrt().clamp(min=1e-6))
+        uses = torch.stack([used(rows).sum(0) for rows in parts]).sum(0)
+        predictor.last.bias.copy_(((uses + 0.5) / (len(seen) + 1)).logit())
+    batch = min(256, max(16, len(seen) // 16))
     optimiser = torch.optim.Adam(predictor.parameters(), RATE, fused=True)
     precision = "bf16" if choose_precision("auto", device) == "bf16" else "fp32"
     for epoch in range(EPOCHS):
         optimiser.param_groups[0]["lr"] = RATE * (1 - epoch / EPOCHS)
-        for rows in torch.randperm(len(means), generator=random).to(device).split(batch):
+        for rows in seen[torch.randperm(len(seen), generator=random)].split(batch):
             if stop.is_set():
                 return predictor
             kept = (torch.rand(len(rows), means.shape[1], generator=random) > INPUT_DROPOUT).to(device)
             noisy = predictor.centre + (means[rows] - predictor.centre) * kept / (1 - INPUT_DROPOUT)
             with autocast(device, precision):
                 logits = predictor(noisy)
-            F.binary_cross_entropy_with_logits(logits.float(), targets[rows].float(), reduction="sum").backward()
+            F.binary_cross_entropy_with_logits(logits.float(), used(rows), reduction="sum").backward()
             optimiser.step()
             optimiser.zero_grad()
         progress.advance()

@@ -1,7 +1,7 @@
 """`cap extract`: from a data set's folder to a store, doing only what is missing."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,58 +9,31 @@ import torch
 
 from ..core.console import Progress, notice
 from ..core.device import choose_device, device_name
-from ..core.errors import CapError, require, require_choice
+from ..core.errors import require, require_choice
 from ..core.files import digest
-from ..core.int8 import choose_inference_precision
 from ..core.limits import free_space, require_space
 from ..core.ranks import join
 from ..core.settings import parse_part, refuse_unknown
 from ..core.store import FeatureStore
-from ..core.store.index import FeatureSet, Index, SkippedImage, shard_folder
+from ..core.store.index import Index, SkippedImage, shard_folder
 from ..core.store.shards import ShardReader
 from ..dataset.dataset import Dataset, find_dataset
 from ..dataset.packed import is_packed
-from ..vision.backbones import load_backbone
-from ..vision.detectors import load_detector
-from ..vision.networks import Network
-from ..vision.recorded_network import load_network
+from ..vision.batching import Prepared, prepare
+from ..vision.images import UnreadableImage
 from . import estimate
 from .concepts import concept_set
 from .importers.job import imported_set
+from .sets import SetUpdate, set_updates
 from .settings import PRESETS, ExtractSettings
 from .shards.checksums import Checksums
-from .shards.index_update import build_index, check_failures, claimed, commit, index_lock, unreadable_in
-from .shards.plan import Plan, finished, make_plan, refuse_losses, set_name
+from .shards.index_update import build_index, check_failures, claimed, commit, existing_index, index_lock, unreadable_in
+from .shards.integrity import remove_damaged, trust_new
+from .shards.plan import Plan, finished, make_plan, refuse_losses
 from .shards.writer import fill_shards
 
 _MOST_NAMED = 20
 _MOST_BYTES_AN_IMAGE = 16e6  # with this much free for each, nothing needs measuring
-
-
-@dataclass
-class SetUpdate:
-    """A set to bring up to date. The network of a set that nobody asked for is loaded only if it has work."""
-
-    features: FeatureSet
-    network: Network | None = None
-
-    def stem(self, plan: Plan, number: int) -> Path:
-        return plan.stem(self.features.name, self.features.provenance, number)
-
-    def loaded(self, plan: Plan, device: torch.device) -> Network:
-        name, origin = self.features.name, self.features.origin
-        if self.network is None:
-            try:
-                self.network = load_network(
-                    self.features.provenance,
-                    weights=Path(origin) if origin else None,
-                    device=device,
-                    precision=self.features.provenance.precision,
-                )
-            except CapError as error:
-                remedy = f"The store's set {name} is out of date and needs it; or run: cap drop {plan.path} {name}"
-                raise CapError(f"{error}\n{remedy}") from error
-        return self.network
 
 
 def extract(
@@ -85,11 +58,12 @@ def extract(
     estimate.refuse_hopeless(path, found, settings, device)
     job = digest([str(asdict(replace(settings, part=None, device="auto"))), str(found.root), parts])
     share = slice(part + parts * ranks.rank, None, parts * ranks.count)
-    with claimed(path, job, share.start) as old:
+    with claimed(path, job, share.start, overwrite=settings.overwrite) as old:
         if not settings.prune:
             refuse_losses(path, found, old, limited=settings.limit is not None)
-        jobs = _jobs(settings, old, device)
-        plan = _plan(path, found, old, settings)
+        jobs = set_updates(settings, old, device)
+        plan = _plan(path, found, old, settings, first=ranks.first)
+        ranks.barrier()
         _fill(plan, jobs, list(plan.shards)[share], settings, device)
         ranks.barrier()
         with index_lock(path):
@@ -135,62 +109,34 @@ def _begin(
     )
 
 
-def _plan(path: Path, dataset: Dataset, old: Index | None, settings: ExtractSettings) -> Plan:
+def _plan(path: Path, dataset: Dataset, old: Index | None, settings: ExtractSettings, *, first: bool) -> Plan:
     cache = Checksums(shard_folder(path))
     checksums = cache.of(dataset.root, [image.file for image in dataset.images])
     with index_lock(path):
         cache.save()
+        remove_damaged(shard_folder(path), verify=settings.verify and first)
     if warning := estimate.duplicates_notice(dataset, checksums):
         notice(warning)
     return make_plan(path, dataset, checksums, old, shard_size=settings.shard_size)
 
 
-def _jobs(settings: ExtractSettings, old: Index | None, device: torch.device) -> list[SetUpdate]:
-    """The backbone's job, the detector's, and one for each other extracted set of the store."""
-    kept = [features for features in old.sets.values() if features.provenance.extracted] if old else []
-
-    def common(model: str) -> dict[str, Any]:
-        # `auto` on another machine must not start a second copy of a set.
-        earlier = [features.provenance.precision for features in kept if features.provenance.model == model]
-        wanted = earlier[0] if earlier and settings.precision == "auto" else settings.precision
-        return {"device": device, "precision": choose_inference_precision(wanted, device)}
-
-    def job(network: Network, weights: Path | None) -> SetUpdate:
-        model = network.provenance.model
-        name, origin = set_name(network.provenance, old), weights and str(weights.resolve())
-        earlier = next((features for features in kept if features.name == name), None)
-        if not earlier and any(features.provenance.model == model for features in kept):
-            notice(f"The store has {model} with other settings. That set stays; this one is called {name}.")
-        compression = earlier.compression if earlier and settings.compress == "auto" else settings.compress
-        provenance, labels = network.provenance, network.label_names
-        return SetUpdate(
-            FeatureSet(name=name, provenance=provenance, compression=compression, origin=origin, names=labels), network
-        )
-
-    model, weights = settings.backbone, settings.weights
-    shape = {"size": settings.image_size, "grid": settings.grid, "pooled": settings.pooled}
-    backbone = load_backbone(model, weights=weights, **shape, **common(model))
-    if settings.pooled and "global" not in backbone.provenance.details:
-        notice(f"{model} has no pooled embedding of its own, so the global feature is the grid's mean.")
-    jobs = [job(backbone, weights)]
-    if settings.detector != "none":
-        model, weights, size = settings.detector, settings.detector_weights, settings.detector_size
-        jobs.append(
-            job(load_detector(model, weights=weights, size=size, objects=settings.objects, **common(model)), weights)
-        )
-    asked = [each.features.name for each in jobs]
-    return jobs + [SetUpdate(features) for features in kept if features.name not in asked]
+def _is_done(plan: Plan, job: SetUpdate, number: int) -> bool:
+    """Whether the shard is there, and lacks no photograph that failed for a passing cause and can now be read."""
+    path = finished(job.stem(plan, number))
+    if path is None:
+        return False
+    for place, reason in ShardReader(path).skipped.items():
+        photograph = plan.dataset.root / plan.shards[number][place].file
+        if UnreadableImage.may_pass(reason) and isinstance(prepare(str(photograph), photograph, []), Prepared):
+            return False
+    return True
 
 
 def _fill(
     plan: Plan, jobs: list[SetUpdate], numbers: list[int], settings: ExtractSettings, device: torch.device
 ) -> None:
-    work: dict[int, list[SetUpdate]] = {}
-    with Progress("checking shards", len(numbers), "shards") as progress:
-        for number in numbers:
-            if pending := [job for job in jobs if not finished(job.stem(plan, number), verify=True)]:
-                work[number] = pending
-            progress.advance()
+    pending_sets = {number: [job for job in jobs if not _is_done(plan, job, number)] for number in numbers}
+    work = {number: pending for number, pending in pending_sets.items() if pending}
     paths = {number: [plan.dataset.root / image.file for image in plan.shards[number]] for number in work}
     total = sum(map(len, paths.values()))
     if free_space(plan.folder) < total * _MOST_BYTES_AN_IMAGE:
@@ -205,6 +151,8 @@ def _fill(
             targets = [(job.stem(plan, number), job.loaded(plan, device), job.features.compression) for job in pending]
             unreadable += unreadable_in(plan, number, fill_shards(paths[number], targets, progress.advance))
             check_failures(plan, unreadable)
+    with index_lock(plan.path):
+        trust_new(plan.folder)
 
 
 def _finish(
@@ -222,7 +170,8 @@ def _finish(
     sets += [imported_set(plan.path, index, features) for features in earlier if features.provenance.imported]
 
     # Another part may have fitted the concepts a moment ago.
-    latest = FeatureStore(plan.path).sets if plan.path.exists() else {}
+    written = existing_index(plan.path, settings.overwrite)
+    latest = written.sets if written else {}
     draft = FeatureStore(plan.path, _index=replace(index, sets=latest | {each.name: each for each in sets}))
     counts = {each.provenance.source: each.provenance.concepts for each in earlier if each.kind == "concepts"}
     if settings.concepts:

@@ -29,6 +29,8 @@ class StoreSettings(DatasetSettings):
     shard_size: int | None = setting(None, "Images in a shard. Default: 256, or enough for 200 shards.", low=1)
     compress: str = setting("auto", "Lossless; auto is gzip for sparse features only.", choices=COMPRESSIONS)
     prune: bool = setting(False, "Let many of the store's images go when the data set no longer has them.")
+    verify: bool = setting(False, "Read every shard's checksum, not only those of shards whose size or dates changed.")
+    overwrite: bool = setting(False, "Replace a file in the store's place that is no store, or a damaged index.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,7 @@ import torch
 
 from ..core.device import choose_device, seeded
 from ..core.errors import require
+from ..core.int8 import choose_inference_precision
 from ..core.prefetch import prefetched
 from ..core.settings import refuse_unknown, setting
 from ..core.store.loader import SOURCES, Features
@@ -165,7 +166,8 @@ def network_of(run: Run, kind: str, settings: CaptionSettings, device: torch.dev
         "`cap eval --predictions`, or train on features from `cap extract`.",
     )
     given = settings.weights if kind == "grid" else settings.detector_weights
-    return load_network(provenance, weights=given or run.origin(kind), device=device)
+    precision = choose_inference_precision("int8", device) if settings.precision == "int8" else None
+    return load_network(provenance, weights=given or run.origin(kind), device=device, precision=precision)
 
 
 def sources_of(run: Run) -> dict[str, tuple[str, str]]:

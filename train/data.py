@@ -1,5 +1,6 @@
 """A split's captions as token ids, and the batches of an epoch."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from ..core.limits import MAX_TOKENS
 from ..core.ranks import Ranks
 from ..core.store import FeatureStore
+from ..core.store.shuffling import buffered_order
 from ..core.text.tokenizers import UNKNOWN, PretrainedTokens, Tokenizer
 from ..core.text.vocabulary import Encoded
 from ..models.captions import Captions
@@ -59,9 +61,15 @@ class Corpus:
             "image_offsets": np.cumsum([0, *np.diff(self.first)[chosen]]),
         }
 
-    def batches(self, size: int, ranks: Ranks, *, shuffle: tuple[int, ...] = (), epoch: int = 0) -> list[Batch]:
-        """With `shuffle`, a seed, the images of all shards are mixed. The number of ranks changes no batch."""
-        order = np.random.default_rng([*shuffle, epoch]).permutation(len(self)) if shuffle else np.arange(len(self))
+    def batches(
+        self, size: int, ranks: Ranks, *, shuffle: tuple[int, ...] = (), epoch: int = 0, buffer: int = 0
+    ) -> list[Batch]:
+        """With `shuffle`, a seed, the images are mixed, all or `buffer` at a time. No batch depends on the ranks."""
+        order, random = np.arange(len(self)), np.random.default_rng([*shuffle, epoch])
+        if shuffle and buffer:
+            order = buffered_order(len(self), math.ceil(buffer / size) * size, random)
+        elif shuffle:
+            order = random.permutation(len(self))
         wholes = np.split(order, range(size, len(order), size))
         return [Batch(whole[ranks.rank :: ranks.count], whole, epoch) for whole in wholes]
 

@@ -18,6 +18,7 @@ from ..core.settings import Origin, flag
 from ..core.store import FeatureStore
 from ..core.store.index import FeatureSet
 from ..core.store.loader import Loader
+from ..core.store.shuffling import choose_buffer
 from ..models.decoder import Decoder
 from ..models.fast.session import choose_fast_path
 from ..models.registry import DECODERS, DecoderName, find_decoder, name_of
@@ -186,6 +187,11 @@ def _trainer(
     tuned = tune(store, inputs.sets["grid"], device) if settings.finetune else None
     derived, derived_values = inputs.fit_derived()
     loader = Loader(store, inputs.sets, inputs.reads, device, pixels=tuned and tuned.pixels, derived=derived_values)
+    if not plan.resumed and settings.shuffle_buffer is None:  # the run keeps the choice, so that it resumes exactly
+        buffer = ranks.gather(choose_buffer(len(store), loader.bytes_per_image))[0]
+        settings = replace(settings, shuffle_buffer=buffer or None)
+    if loader.keep_on_device():
+        notice(f"The features fit on {device}, and are kept there.")
     grid = inputs.sets.get("grid")
     model = build_decoder(
         plan.decoder,

@@ -112,10 +112,12 @@ class Trainer:
 
     def _epoch(self) -> None:
         at, phase = self.at, self.phase
-        everything = self.corpus.batches(self.settings.batch_size, self.ranks, shuffle=phase.seed, epoch=at.epoch)
+        size, buffer = self.settings.batch_size, self.settings.shuffle_buffer or 0
+        everything = self.corpus.batches(size, self.ranks, shuffle=phase.seed, epoch=at.epoch, buffer=buffer)
         batches, done = everything[at.batch :], sum(len(batch.everyone) for batch in everything[: at.batch])
         crop_seed = (self.settings.seed << 20) + len(at.log)
-        loaded = self.loader.batches((self.corpus.rows[batch.images] for batch in batches), crop_seed=crop_seed)
+        rows = (self.corpus.rows[batch.images] for batch in batches)
+        loaded = self.loader.batches(rows, crop_seed=crop_seed, buffer=buffer // self.ranks.count)
         label, began = f"{phase.name} {at.epoch + 1}/{phase.epochs}", time.monotonic() - at.seconds
         with closing(loaded), Progress(label, len(self.corpus), done=done) as progress:
             for batch, features in zip(batches, loaded, strict=True):

@@ -83,6 +83,8 @@ class Request:
         wanted = asdict(TrainSettings.pick(values)) | asdict(self.decoder.Options.pick(values))
         found = asdict(run.config.training) | asdict(self.decoder.Options.pick(run.config.options))
         open_ended = {"device"} | {name for name, value in wanted.items() if value == "auto"}
+        if wanted["shuffle_buffer"] is None:
+            open_ended.add("shuffle_buffer")
         if wanted["max_words"] is None:
             wanted["max_words"] = Corpus(store, "train", run.tokenizer, None).max_words
         return all(found[name] == wanted[name] for name in wanted.keys() - open_ended)

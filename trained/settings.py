@@ -34,6 +34,11 @@ class TrainSettings(Settings):
         choices=("cider", "loss"),
     )
     batch_size: int = setting(32, "Images in a step, over all processes.", low=1)
+    shuffle_buffer: int | None = setting(
+        None,
+        "Read runs of neighbouring images, and shuffle this many at a time; 0 shuffles all. "
+        "Default: 0, unless the features outgrow memory.",
+    )
     lr: float = setting(1e-3, "Adam's rate for cross-entropy.")
     scst_lr: float = setting(5e-5, "Adam's rate for self-critical training.")
     schedule: str = setting("cosine", "How the rate falls.", choices=("cosine", "steps"))

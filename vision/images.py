@@ -28,6 +28,11 @@ class UnreadableImage(CapError):
         super().__init__(name, reason)  # both, so that it survives pickling between processes
         self.name, self.reason = name, reason
 
+    @staticmethod
+    def may_pass(reason: str) -> bool:
+        """Whether the cause lay with the machine, so that the same file may be read another time."""
+        return reason.startswith(("too large for the memory", "cannot be read", "over the decoder's limit"))
+
     def __str__(self) -> str:
         return f"{self.name}: {self.reason}. Replace it or leave it out."
 

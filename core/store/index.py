@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -11,12 +12,14 @@ import h5py
 import numpy as np
 
 from ..errors import CapError, require
-from ..files import write_bytes
+from ..files import PARTIAL
+from ..outputs import write_output
 from .provenance import Provenance
 from .shards import ShardReader
 
 FORMAT_VERSION = 1
 SPLITS = ("train", "val", "test")
+_DAMAGE = (OSError, KeyError, ValueError, TypeError, RuntimeError)
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,24 @@ class Index:
 
 
 def shard_folder(path: Path) -> Path:
-    return path.resolve().with_suffix(".shards")
+    """`set.shards` for `set.h5`, and `set.v1.shards` for `set.v1`."""
+    path = path.resolve()
+    short, long = path.with_suffix(".shards"), path.with_name(f"{path.name}.shards")
+    made_with_short = path.exists() and short.is_dir() and not long.is_dir()  # as all stores of version 0.1 were
+    return short if path.suffix == ".h5" or made_with_short else long
+
+
+def files_of_neighbours(path: Path) -> set[str]:
+    """The files in this store's folder that other indexes beside it name, such as a copy or a renamed one."""
+    path, names = path.resolve(), set()
+    folder = shard_folder(path)
+    for other in path.parent.iterdir():
+        likely = other.suffix in (".h5", ".hdf5") or other.name.startswith(folder.stem)
+        if likely and other.is_file() and not other.name.endswith(PARTIAL) and other.resolve() != path:
+            with suppress(*_DAMAGE), h5py.File(other, "r", locking=False) as file:
+                if folder.name in (shard_folder(other).name, json.loads(str(file.attrs["about"]))["folder"]):
+                    names |= {each.name for features in _read_sets(file).values() for each in features.files}
+    return names
 
 
 def read_index(path: Path) -> Index:
@@ -100,15 +120,12 @@ def read_index(path: Path) -> Index:
                 f"{path}: the store has format version {version}, and this cap reads {FORMAT_VERSION}. Upgrade cap.",
             )
             return _read(file)
-    except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
-        remedy = "If it is a store's index, delete it and run `cap extract` again."
+    except _DAMAGE as error:
+        remedy = "If it is a store's index, `cap extract --overwrite` makes it again from the shards."
         raise CapError(f"{path}: cannot be read as HDF5 ({error}). {remedy}") from error
 
 
-def _read(file: Any) -> Index:
-    def texts(name: str) -> list[str]:
-        return [value.decode("utf-8", "surrogatepass") for value in file[name][:]]
-
+def _read_sets(file: Any) -> dict[str, FeatureSet]:
     sets = {}
     for name, group in file["features"].items():
         about = json.loads(group.attrs["about"])
@@ -117,6 +134,13 @@ def _read(file: Any) -> Index:
         about["arrays"] = {key: (tuple(shape), dtype) for key, (shape, dtype) in about["arrays"].items()}
         provenance = Provenance.from_json(json.loads(group.attrs["recipe"]))
         sets[name] = FeatureSet(name=name, provenance=provenance, **about)
+    return sets
+
+
+def _read(file: Any) -> Index:
+    def texts(name: str) -> list[str]:
+        return [value.decode("utf-8", "surrogatepass") for value in file[name][:]]
+
     return Index(
         **json.loads(file.attrs["about"]),
         ids=file["images/id"][:].tolist() if file["images/id"].dtype.kind == "i" else texts("images/id"),
@@ -127,7 +151,7 @@ def _read(file: Any) -> Index:
         caption_images=file["captions/image"][:],
         caption_texts=texts("captions/text"),
         skipped=[SkippedImage(**json.loads(text)) for text in texts("skipped")],
-        sets=sets,
+        sets=_read_sets(file),
     )
 
 
@@ -151,7 +175,7 @@ def write_index(path: Path, index: Index) -> None:
         for name in sorted(index.sets):
             _write_set(features.create_group(name), index.sets[name], index)
     if not (path.exists() and path.read_bytes() == buffer.getvalue()):
-        write_bytes(path, buffer.getvalue())
+        write_output(path, buffer.getvalue(), overwrite=True)  # whoever claimed the store has checked what is there
 
 
 def _texts(values: Iterable[str]) -> np.ndarray:

@@ -1,8 +1,11 @@
 """Batches of features, read ahead of the trainer."""
 
-from collections.abc import Callable, Generator, Iterable, Mapping
+import itertools
+import math
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -19,6 +22,7 @@ SOURCES = {
     "objects": ("objects", "objects"),
     "count": ("objects", "count"),
 }
+_BYTES_AHEAD = 512e6
 
 
 @dataclass(frozen=True)
@@ -58,8 +62,13 @@ def to_device(values: Tensor | np.ndarray, device: torch.device) -> Tensor:
 Pixels = Callable[[int, np.random.Generator | None], Tensor]
 
 
+class _Buffer(NamedTuple):
+    rows: np.ndarray  # ascending
+    tensors: dict[str, Tensor]
+
+
 class Loader:
-    """Reads any rows of a store, in threads. Its memory is a few batches, however large the store."""
+    """Reads any rows of a store, in threads. Its memory is a few batches or buffers, however large the store."""
 
     def __init__(
         self,
@@ -79,40 +88,116 @@ class Loader:
         skipped = [*self.derived, *(("grid", "mean") if pixels else ())]
         self.sources = {name: (sets[SOURCES[name][0]], SOURCES[name][1]) for name in fields if name not in skipped}
         store.check(list({features.name: features for features, _ in self.sources.values()}.values()))
+        layouts = [features.arrays[array] for features, array in self.sources.values()]
+        self.bytes_per_image = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in layouts)
+        self._kept: dict[str, Tensor] = {}  # on the device, for the rows that are `_held`
+        self._held = np.zeros(len(store), bool)
 
-    def batches(self, batches: Iterable[np.ndarray], *, crop_seed: int | None = None) -> Generator[Features]:
-        """Yields each batch of rows on the device. With `crop_seed`, photographs are cropped at random."""
+    def keep_on_device(self) -> bool:
+        """From now on reads each row only once, if a third of a GPU's free memory holds them all."""
+        if 0 < 3 * self.bytes_per_image * len(self.store) <= _free_memory(self.device):
+            self._kept = self._allocate(len(self.store), device=self.device)
+        return bool(self._kept)
+
+    def batches(
+        self, batches: Iterable[np.ndarray], *, crop_seed: int | None = None, buffer: int = 0
+    ) -> Generator[Features]:
+        """Yields each batch of rows on the device. With `crop_seed`, photographs are cropped at random.
+
+        With `buffer`, the batches of that many images are read together, in the store's order.
+        """
+        batches = iter(batches)
+        if (first := next(batches, None)) is None:
+            return
+        batches = itertools.chain([first], batches)
         threads = 1 if self.device.type == "cpu" else min(8, cores())
+        ahead = min(threads + 1, max(1, int(_BYTES_AHEAD / max(1, len(first) * self.bytes_per_image))))
+        buffered = self._buffered(batches, buffer) if buffer and not self._kept else ((rows, None) for rows in batches)
+        jobs = ((rows, self._room_for(rows), held, crop_seed) for rows, held in buffered)
         copier = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
-        jobs = ((rows, self._allocate(len(rows)), crop_seed) for rows in batches)
-        for features in prefetched(lambda job: self._fill(*job), jobs, threads=threads, ahead=threads + 1):
-            if copier is None:
-                yield features.to(self.device)
-                continue
-            # On a stream of its own, the copy overlaps with the step before.
-            with torch.cuda.stream(copier):
-                features = features.to(self.device)
-            torch.cuda.current_stream(self.device).wait_stream(copier)
-            for tensor in features.tensors().values():
-                tensor.record_stream(torch.cuda.current_stream(self.device))
-            yield features
+        with closing(buffered), closing(prefetched(self._fill, jobs, threads=threads, ahead=ahead)) as filled:
+            for rows, features in filled:
+                features = self._copied(features, copier)
+                yield self._with_kept(rows, features) if self._kept else features
 
-    def _allocate(self, images: int) -> dict[str, Tensor]:
+    def _buffered(self, batches: Iterator[np.ndarray], size: int) -> Generator[tuple[np.ndarray, _Buffer | None]]:
+        """Each batch with a buffer that holds it. The next buffer is read meanwhile."""
+
+        def groups() -> Iterator[list[np.ndarray]]:
+            for first in batches:
+                yield [first, *itertools.islice(batches, math.ceil(size / max(1, len(first))) - 1)]
+
+        def read(group: list[np.ndarray]) -> tuple[list[np.ndarray], _Buffer]:
+            rows = np.unique(np.concatenate(group))
+            tensors = self._allocate(len(rows))
+            self._read(rows, tensors)
+            return group, _Buffer(rows, tensors)
+
+        with closing(prefetched(read, groups(), threads=1, ahead=1)) as buffers:
+            for group, buffer in buffers:
+                yield from ((rows, buffer) for rows in group)
+
+    def _room_for(self, rows: np.ndarray) -> dict[str, Tensor]:
+        if self._kept and self._held[rows].all():
+            return {}
+        return self._allocate(len(rows), pin_memory=self.device.type == "cuda")
+
+    def _allocate(self, images: int, **where: Any) -> dict[str, Tensor]:
         tensors = {}
         for name, (features, array) in self.sources.items():
             shape, dtype = features.arrays[array]
-            kind = torch.from_numpy(np.empty(0, dtype)).dtype
-            tensors[name] = torch.empty((images, *shape), dtype=kind, pin_memory=self.device.type == "cuda")
+            tensors[name] = torch.empty((images, *shape), dtype=torch.from_numpy(np.empty(0, dtype)).dtype, **where)
         return tensors
 
-    def _fill(self, rows: np.ndarray, tensors: dict[str, Tensor], crop_seed: int | None) -> Features:
+    def _read(self, rows: np.ndarray, tensors: dict[str, Tensor]) -> None:
         outs: dict[str, dict[str, np.ndarray]] = {}
-        for name, (features, array) in self.sources.items():
-            outs.setdefault(features.name, {})[array] = tensors[name].numpy()
+        for name, tensor in tensors.items():
+            features, array = self.sources[name]
+            outs.setdefault(features.name, {})[array] = tensor.numpy()
         for name, arrays in outs.items():
             self.store.read_into(name, arrays, rows)
+
+    def _fill(
+        self, job: tuple[np.ndarray, dict[str, Tensor], _Buffer | None, int | None]
+    ) -> tuple[np.ndarray, Features]:
+        rows, tensors, buffer, crop_seed = job
+        if buffer is None:
+            self._read(rows, tensors)
+        else:
+            places = np.searchsorted(buffer.rows, rows)
+            for name, tensor in tensors.items():
+                buffer.tensors[name].numpy().take(places, axis=0, out=tensor.numpy(), mode="clip")
         tensors |= {name: torch.from_numpy(values[rows]) for name, values in self.derived.items()}
         if self.pixels and len(rows):
             randoms = [None if crop_seed is None else np.random.default_rng([crop_seed, row]) for row in rows]
             tensors["pixels"] = torch.stack(list(map(self.pixels, rows, randoms)))
-        return Features(**tensors)
+        return rows, Features(**tensors)
+
+    def _copied(self, features: Features, copier: torch.cuda.Stream | None) -> Features:
+        if copier is None:
+            return features.to(self.device)
+        # On a stream of its own, the copy overlaps with the step before.
+        with torch.cuda.stream(copier):
+            features = features.to(self.device)
+        torch.cuda.current_stream(self.device).wait_stream(copier)
+        for tensor in features.tensors().values():
+            tensor.record_stream(torch.cuda.current_stream(self.device))
+        return features
+
+    def _with_kept(self, rows: np.ndarray, features: Features) -> Features:
+        """Keeps the arrays of `features`, or if they were not read, fills them in."""
+        places, read = to_device(rows.astype(np.int64), self.device), features.tensors()
+        if self._kept.keys().isdisjoint(read):
+            return replace(features, **{name: kept.index_select(0, places) for name, kept in self._kept.items()})
+        for name, kept in self._kept.items():
+            kept.index_copy_(0, places, read[name])
+        self._held[rows] = True
+        return features
+
+
+def _free_memory(device: torch.device) -> int:
+    """Of a GPU that has its own, if its driver can tell."""
+    if device.type == "cuda":
+        with suppress(RuntimeError):
+            return torch.cuda.mem_get_info(device)[0]
+    return 0

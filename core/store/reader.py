@@ -29,7 +29,7 @@ class FeatureStore:
         self.path = Path(path)
         self.index = _index or read_index(self.path)
         self.folder = shard_folder(self.path)
-        if not self.folder.is_dir():  # the index alone was renamed
+        if not any(self.folder.glob(f"{self.index.id}-*")):  # the index alone was renamed or copied
             self.folder = self.folder.with_name(self.index.folder)
         self.sets = self.index.sets
         self._readers: dict[str, ShardReader] = {}
@@ -115,7 +115,7 @@ class FeatureStore:
                 try:
                     path = self.located(file)
                     if checksums and not is_intact(path):
-                        raise damaged(path, "this file of the store was altered: its checksum is wrong")
+                        raise damaged(path, "this file of the store was altered: its checksum is wrong", verify=True)
                 except CapError as error:
                     faults.append(str(error))
                 progress.advance()

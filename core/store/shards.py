@@ -20,8 +20,10 @@ CHUNKED = ("grid", "objects", "embeddings")  # one chunk an image; the other arr
 _CHECKSUM_LENGTH = 16
 
 
-def damaged(path: Path, cause: str) -> CapError:
-    return CapError(f"{path}: {cause}. Run the command that made the store again; it mends just this file.")
+def damaged(path: Path, cause: str, *, verify: bool = False) -> CapError:
+    """With `verify`, the damage may be of a kind that leaves the file's size and dates as they were."""
+    how = ", as `cap extract --verify` or `cap import --verify`" if verify else ""
+    return CapError(f"{path}: {cause}. Run the command that made the store again{how}; it mends just this file.")
 
 
 def publish(partial: Path, stem: Path, suffix: str) -> Path:
@@ -154,7 +156,8 @@ def _reading(path: Path) -> Generator[None]:
     try:
         yield
     except (OSError, LookupError, RuntimeError, TypeError, *codecs.DAMAGE) as error:
-        raise damaged(path, "this shard cannot be read" if path.exists() else "this shard is missing") from error
+        cause = "this shard cannot be read" if path.exists() else "this shard is missing"
+        raise damaged(path, cause, verify=path.exists()) from error
 
 
 def _read_row(file: BinaryIO, array: ArrayLayout, row: int, out: np.ndarray) -> None:

@@ -11,7 +11,7 @@ from ...core.errors import require, some
 from ...core.limits import MAX_BOXES, require_space, too_many_failures
 from ...core.settings import refuse_unknown, setting
 from ...core.store import FeatureStore
-from ...core.store.index import FeatureSet, Index, read_index
+from ...core.store.index import FeatureSet, Index, shard_folder
 from ...core.store.provenance import Provenance
 from ...core.store.shards import writing_shard
 from ...dataset import Entry, Skipped
@@ -20,7 +20,8 @@ from ...dataset.names import match_names
 from ...vision.batching import to_float16
 from ...vision.regions import pad_regions
 from ..settings import StoreSettings
-from ..shards.index_update import build_index, claimed, commit, index_lock
+from ..shards.index_update import build_index, claimed, commit, existing_index, index_lock
+from ..shards.integrity import remove_damaged
 from ..shards.plan import Plan, finished, make_plan, refuse_losses, set_name
 from . import FeatureSource, open_source
 
@@ -40,15 +41,21 @@ def import_features(
     """
     refuse_unknown(options, ImportSettings.names(), "import_features")
     settings, path = ImportSettings(**options), Path(store)
-    require(path.exists() or annotations, f"{path}: a new store needs captions. Name them with --annotations.")
-    if annotations and path.exists() and read_index(path).photographs:
+    there = existing_index(path, settings.overwrite) if path.is_file() else None
+    require(there or annotations, f"{path}: a new store needs captions. Name them with --annotations.")
+    if annotations and there and there.photographs:
         notice(f"{path} keeps the captions that it has; `cap extract` changes them.")
         annotations = ()
     files = [Path(file) for file in annotations]
     dataset = None
     if files:
         dataset = find_dataset(files[0].parent, settings, annotations=files, need_photographs=False)
-    with open_source(Path(source)) as opened, claimed(path, "import") as old, index_lock(path):
+    with (
+        open_source(Path(source)) as opened,
+        claimed(path, "import", overwrite=settings.overwrite) as old,
+        index_lock(path),
+    ):
+        remove_damaged(shard_folder(path), verify=settings.verify)
         index = _index_of(path, dataset, opened, old, settings) if dataset else old
         assert index is not None
         provenance = Provenance(
@@ -73,7 +80,7 @@ def imported_set(path: Path, index: Index, features: FeatureSet, source: Feature
     """`features` for the index's images: the shards that are missing or out of date are read from the source."""
     plan = _plan_of(path, index)
     stems = {number: plan.stem(features.name, features.provenance, number) for number in plan.shards}
-    missing = {stem: plan.shards[number] for number, stem in stems.items() if not finished(stem, verify=True)}
+    missing = {stem: plan.shards[number] for number, stem in stems.items() if not finished(stem)}
     if missing and source:
         _fill(missing, source, features, len(index.files))
     elif missing:

@@ -1,4 +1,4 @@
-"""ImageCaptioning.pytorch's folders: `NAME_att/<id>.npz` with the key `feat`, and `NAME_box/<id>.npy`."""
+"""ImageCaptioning.pytorch's folders: `NAME_att/<id>.npz` with the key `feat` or `z`, and `NAME_box/<id>.npy`."""
 
 import math
 import os
@@ -16,6 +16,7 @@ from ...core.errors import require, some
 from ...core.files import digest
 from .source import REMEDY, FeatureSource, check_table, floats, reading
 
+_ARRAYS = ("feat", "z")  # the second in its published test features
 # What zipfile and NumPy raise on damaged files.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, SyntaxError, TokenError, TypeError)
 
@@ -44,20 +45,22 @@ class NpzSource(FeatureSource):
         path = self.path / f"{key}.npz"
         with reading(path, *_DAMAGE), zipfile.ZipFile(path) as archive:
             names = [name.removesuffix(".npy") for name in archive.namelist()]
-            require("feat" in names, f"{path}: has no array `feat` (it has {some(names) or 'none'}). {REMEDY}")
-            entry = archive.infolist()[names.index("feat")]
+            entry = archive.infolist()[names.index(_array_name(path, names))]
             with archive.open(entry) as file:
                 npy.read_magic(file)
                 shape, _, dtype = npy.read_array_header_1_0(file)
                 length = file.tell() + math.prod(shape) * dtype.itemsize
-        self._add(path, key, *check_table(path, shape, dtype))
+        table = (shape[0] * shape[1], shape[2]) if len(shape) == 3 else shape  # a grid's cells count as regions
+        self._add(path, key, *check_table(path, table, dtype))
         require(entry.file_size == length, f"{path}: its length does not fit its shape, {shape}. {REMEDY}")
         self._crcs[key] = [entry.CRC, *(zlib.crc32(boxes.tobytes()) for boxes in self._boxes(key).values())]
 
     def _read(self, key: str) -> dict[str, np.ndarray]:
         path = self.path / f"{key}.npz"
         with reading(path, *_DAMAGE), np.load(path) as archive:
-            return {"features": floats(path, archive["feat"], (self.counts[key], self.channels)), **self._boxes(key)}
+            values = archive[_array_name(path, archive.files)]
+            table = values.reshape(-1, values.shape[2]) if values.ndim == 3 else values
+        return {"features": floats(path, table, (self.counts[key], self.channels)), **self._boxes(key)}
 
     def _boxes(self, key: str) -> dict[str, np.ndarray]:
         if self._box_folder is None:
@@ -65,6 +68,12 @@ class NpzSource(FeatureSource):
         path = self._box_folder / f"{key}.npy"
         with reading(path, *_DAMAGE):
             return {"boxes": floats(path, np.load(path, mmap_mode="r"), (self.counts[key], 4))}
+
+
+def _array_name(path: Path, names: list[str]) -> str:
+    found = [name for name in _ARRAYS if name in names]
+    require(found, f"{path}: has no array `feat` (it has {some(names) or 'none'}). Save the features under that key.")
+    return found[0]
 
 
 def _keys(folder: Path) -> Iterator[str]:

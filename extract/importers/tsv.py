@@ -3,6 +3,7 @@
 import binascii
 import codecs
 import re
+import string
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core import limits
-from ...core.console import Progress, size
-from ...core.errors import require
+from ...core.console import Progress, notice, size
+from ...core.errors import CapError, require
 from ...core.files import PARTIAL, digest
 from .source import REMEDY, FeatureSource, check_size, floats, reading
 
@@ -21,7 +22,9 @@ _NEEDED = (b"imageid", b"numboxes", b"boxes", b"features")  # titles, without ca
 _USUAL_ORDER = (0, 3, 4, 5)
 _NAME = re.compile(r"\.tsv(\.\d+)?$", re.IGNORECASE)  # the published training set is in .tsv.0 and .tsv.1
 _CONTENT = re.compile(rb"^[^\t\n]{1,999}(\t[\d.]{1,20}){3}\t(b')?[A-Za-z0-9+/]{20}", re.MULTILINE)
+_BASE64 = f"{string.ascii_letters}{string.digits}+/=".encode()
 _MEGABYTE = 1_000_000
+_MOST_BROKEN = 100  # lines; a file with more is refused without reading on
 
 
 class _Line(NamedTuple):
@@ -55,15 +58,30 @@ class TsvSource(FeatureSource):
     def _scan(self) -> None:
         self._lines: dict[str, _Line] = {}
         self._crcs: dict[str, int] = {}
+        broken: list[tuple[str, _Line, CapError]] = []
         for part in _parts(self.path):
             for line, text in _lines(part):
-                row = _parse(line, text)
-                self._add(line, row.key, *row.shape)
-                first, crc = self._lines.setdefault(row.key, line), row.crc
-                require(
-                    self._crcs.setdefault(row.key, crc) == crc,
-                    f"{line}: image {row.key} is also in {first}, with other content. Remove one of the two.",
-                )
+                try:
+                    row = _parse(line, text)
+                    self._add(line, row.key, *row.shape)
+                except CapError as error:
+                    broken.append((_key(line, text), line, error))
+                    if len(broken) > _MOST_BROKEN:
+                        raise broken[0][2] from None
+                else:
+                    self._index(line, row)
+        # The published test2014 file has three broken lines, whose images it also has whole.
+        for key, line, error in broken:
+            if key not in self._lines:
+                raise error
+            notice(f"{line}: is broken, and is passed over. Image {key} is whole in {self._lines[key]}.")
+
+    def _index(self, line: _Line, row: _Row) -> None:
+        first, crc = self._lines.setdefault(row.key, line), row.crc
+        require(
+            self._crcs.setdefault(row.key, crc) == crc,
+            f"{line}: image {row.key} is also in {first}, with other content. Remove one of the two.",
+        )
 
     def fingerprint(self) -> str:
         return digest(sorted(self._crcs.items()), 16)
@@ -134,7 +152,14 @@ def _parse(line: _Line, text: bytes) -> _Row:
             _decoded_length(coded) == 4 * rows * width,
             f"{where} the base64 of `{name}` has the wrong length for {rows} rows of float32. {REMEDY}",
         )
+        require(not coded.translate(None, _BASE64), f"{where} `{name}` is not base64. {REMEDY}")
     return _Row(key.decode(errors="replace"), (rows, channels), boxes, features)
+
+
+def _key(line: _Line, text: bytes) -> str:
+    """The image of a line that may be broken."""
+    fields = text.removeprefix(codecs.BOM_UTF8).split(b"\t")[line.order[0] :]
+    return _unwrap(fields[0])[:1000].decode(errors="replace") if fields else ""
 
 
 def _unwrap(field: bytes) -> bytes:

@@ -7,11 +7,21 @@ from pathlib import Path
 
 import numpy as np
 
-from ...core.errors import require, some
+from ...core.errors import CapError, require, some
 from ...core.files import locked
 from ...core.limits import too_many_failures
+from ...core.outputs import remove_drafts
 from ...core.store import FeatureStore
-from ...core.store.index import FeatureSet, Index, SkippedImage, read_index, shard_folder, write_index
+from ...core.store.index import (
+    FeatureSet,
+    Index,
+    SkippedImage,
+    files_of_neighbours,
+    read_index,
+    shard_folder,
+    write_index,
+)
+from .integrity import trust_new
 from .plan import STORE_FILE, Plan
 
 
@@ -19,13 +29,26 @@ def index_lock(path: Path) -> AbstractContextManager[None]:
     return locked(shard_folder(path) / "index.lock")
 
 
+def existing_index(path: Path, overwrite: bool) -> Index | None:
+    """The index at `path`, if any. Another kind of file there is refused, unless it may be overwritten."""
+    if not path.exists() or not path.stat().st_size:
+        return None
+    try:
+        return read_index(path)
+    except CapError as error:
+        if overwrite:
+            return None
+        raise CapError(f"{error}\nIt stays. Choose another name, or replace it with --overwrite.") from error
+
+
 @contextmanager
-def claimed(path: Path, job: str, part: int = 0) -> Generator[Index | None]:
+def claimed(path: Path, job: str, part: int = 0, *, overwrite: bool = False) -> Generator[Index | None]:
     """Yields the index, if there is one. Only other parts of the same `job` may write to the store meanwhile."""
     require(path.suffix != ".shards" and not path.is_dir(), f"{path}: name the store's index, such as data/mine.h5.")
-    if path.exists():
-        read_index(path)  # before anything is made beside a file that is no store
-    refusal = f"{path}: another command is writing this store. Wait for it, or share the work with --part."
+    existing_index(path, overwrite)  # before anything is made beside a file that is no store
+    refusal = (
+        f"{path}: another command is writing this store. Wait for it, or share the work: `cap extract --part I/N`."
+    )
     own = shard_folder(path) / f"writer-{job}-{part}.lock"
     with ExitStack() as stack:
         with index_lock(path):
@@ -36,7 +59,7 @@ def claimed(path: Path, job: str, part: int = 0) -> Generator[Index | None]:
                     other.unlink(missing_ok=True)
             stack.enter_context(locked(own, refusal))
         try:
-            yield read_index(path) if path.exists() else None
+            yield existing_index(path, overwrite)
         finally:
             with index_lock(path), suppress(OSError):
                 stack.close()
@@ -83,21 +106,23 @@ def build_index(plan: Plan, unreadable: Sequence[SkippedImage], *, folder: Path 
 
 
 def commit(path: Path, index: Index, sets: Sequence[FeatureSet]) -> FeatureStore:
-    """Writes the index with just these sets, then removes the store's files that it does not name."""
+    """Writes the index with just these sets, then removes the files that neither it nor another index names."""
     for features in sets:
         require(
             sum(shard.rows for shard in features.shards) == len(index.files),
             f"{path}: a photograph could be read for one feature set but not for another. "
-            f"Drop {features.name} with `cap drop`, and extract again.",
+            f"Run the command again; if that fails too, first drop {features.name} with `cap drop`.",
         )
     index = replace(index, folder=shard_folder(path).name, sets={features.name: features for features in sets})
+    remove_drafts(path)
     write_index(path, index)
-    named = {file.name for features in sets for file in features.files}
+    named = {file.name for features in sets for file in features.files} | files_of_neighbours(path)
     for file in shard_folder(path).iterdir():
         match = STORE_FILE.fullmatch(file.name)
         # A set that the index lacks may be an interrupted extraction, which its own command will take up.
         if match and match["set"] in index.sets and file.name not in named:
             file.unlink()
+    trust_new(shard_folder(path))
     return FeatureStore(path)
 
 
@@ -116,8 +141,8 @@ def drop(store: str | Path, name: str) -> int:
         require(len(matches) == 1, f"{path}: {name} is not one feature set. Give one of {some(matches or known, 20)}.")
         doomed = {matches[0], f"concepts-{matches[0]}"}
         commit(path, index, [features for key, features in index.sets.items() if key not in doomed])
-        freed = 0
-        for file in (file for file, owner in files.items() if owner in doomed):
+        freed, spared = 0, files_of_neighbours(path)
+        for file in (file for file, owner in files.items() if owner in doomed and file.name not in spared):
             freed += file.stat().st_size
             file.unlink()
     return freed

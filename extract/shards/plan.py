@@ -17,7 +17,7 @@ from ...core.files import digest
 from ...core.limits import too_many_failures
 from ...core.store.index import Index, shard_folder
 from ...core.store.provenance import Provenance
-from ...core.store.shards import is_intact
+from ...core.store.shards import ShardReader
 from ...dataset import Entry
 from ...dataset.dataset import Dataset
 
@@ -46,13 +46,12 @@ class Plan:
         return self.folder / f"{self.id}-{name}-{number:04}-{digest([provenance.to_json(), content])}"
 
 
-def finished(stem: Path, *, verify: bool = False) -> Path | None:
-    """The whole shard under `stem`, if there is one. With `verify`, a damaged one is removed."""
-    for path in sorted(stem.parent.glob(f"{stem.name}-*.h5")):
-        if not verify or is_intact(path):
-            return path
-        path.unlink()
-    return None
+def finished(stem: Path) -> Path | None:
+    """The shard under `stem`, if there is one. Of several, the one that could read the most photographs."""
+    paths = sorted(stem.parent.glob(f"{stem.name}-*.h5"))
+    if len(paths) > 1:
+        return max(paths, key=lambda path: ShardReader(path).rows)
+    return paths[0] if paths else None
 
 
 def make_plan(

@@ -13,7 +13,7 @@ from PIL import Image
 
 from cap.core.errors import CapError
 from cap.core.store import FeatureStore, shards
-from cap.extract import concepts, drop, estimate, job
+from cap.extract import concepts, drop, estimate, sets
 from cap.extract.shards import index_update
 from cap.models.derived.concepts import ConceptPredictor
 from cap.vision import batching
@@ -30,7 +30,7 @@ def test_rows_hold_their_own_photographs_features_whatever_the_shapes(scenes, tm
         Image.open(path).resize((96, 48)).save(path)
     store = toys.make_store(scenes, tmp_path / "s.h5")
     for name in ("toy-a", "toy"):
-        network = job.load_network(store.sets[name].provenance, device=torch.device("cpu"))
+        network = sets.load_network(store.sets[name].provenance, device=torch.device("cpu"))
         for row, file in enumerate(store.index.files):
             image = Image.open(scenes / file)
             for array, values in network.extract(network.prepare(image)[None], [image.size]).items():
@@ -208,13 +208,13 @@ def test_a_small_disk_is_refused_before_any_network_loads(tiny_scenes, tmp_path,
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=10_000))
     with pytest.raises(CapError, match="disk has 10 kB free"):  # by measuring what compression leaves
         toys.make_store(tiny_scenes, tmp_path / "s.h5")
-    monkeypatch.setattr(job, "load_backbone", None)
+    monkeypatch.setattr(sets, "load_backbone", None)
     with pytest.raises(CapError, match="disk has 10 kB free"):
         toys.make_store(tiny_scenes, tmp_path / "t.h5", backbone="resnet101")
 
 
 def test_a_dry_run_tells_all_and_does_nothing(scenes, tmp_path, cap, monkeypatch):
-    monkeypatch.setattr(job, "load_backbone", None)
+    monkeypatch.setattr(sets, "load_backbone", None)
     monkeypatch.setattr(estimate, "_GFLOP_A_SECOND", {True: 1e-3, False: 1e-3})
     (scenes / "images/00001.png").write_bytes(b"")
     shutil.copy(scenes / "images/00000.png", scenes / "images/00035.png")
@@ -250,16 +250,25 @@ def test_concept_words_are_common_content_words():
         [["The dog is on a hill.", "A dog's ball"], ["Two balls, a ball and a dog"]]
     )
     assert words == ["dog", "ball", "balls", "hill", "two"]
-    assert targets.tolist() == [[True, True, False, True, False], [True, True, True, False, True]]
+    assert np.unpackbits(targets, axis=1, count=5).tolist() == [[1, 1, 0, 1, 0], [1, 1, 1, 0, 1]]
 
 
 def test_training_images_get_concepts_from_folds_that_never_saw_them():
     random = torch.Generator().manual_seed(0)
     means = torch.randn(64, 200, generator=random).half()
     targets = torch.nn.functional.one_hot(torch.randint(8, (64,), generator=random)).bool()  # nothing to generalise
-    predictor, _, cached = concepts.fit_and_predict(means, torch.arange(64), targets, list("abcdefgh"), 1)
+    predictor, _, cached = concepts.fit_and_predict(means, np.packbits(targets, axis=1), list("abcdefgh"), 1)
     assert targets.gather(1, predictor.top(means, 1)[1]).float().mean() > 0.8
     assert targets.gather(1, cached).float().mean() < 0.35
+
+
+def test_concepts_are_fitted_on_a_sample_of_a_large_store(tiny_scenes, tmp_path, monkeypatch):
+    monkeypatch.setattr(concepts, "MOST_IMAGES", 8)
+    store = toys.make_store(tiny_scenes, tmp_path / "s.h5", concepts=3)
+    predictor = ConceptPredictor.load(store.located(store.sets["concepts-toy-a"].predictor))
+    scores, _ = predictor.top(torch.from_numpy(store.read("toy-a", "global", range(36))), 3)
+    from_folds = ~np.isclose(store.read("concepts-toy-a", "scores", range(36)), scores, atol=1e-6).all(1)
+    assert from_folds.sum() == from_folds[store.rows("train")].sum() == 8
 
 
 def test_cached_concepts_are_the_stored_predictors(tiny_store):

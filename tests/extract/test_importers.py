@@ -162,7 +162,7 @@ SPELLINGS = {
 FAULTS = {
     "line 2: the file is cut short": table(ROWS)[:-22],
     "line 2: the base64 of `features` has the wrong length": table(ROWS)[:-6] + b"\n",
-    "line 2, `features`: cannot be read": table(ROWS)[:-9] + b"!" + table(ROWS)[-8:],
+    "line 2: `features` is not base64": table(ROWS)[:-9] + b"!" + table(ROWS)[-8:],
     "line 3: image 40 is also in .*line 1": table(ROWS + rows(made_up(seed=1))),
     "line 1: has 1 of the tab-separated": table(ROWS).replace(b"\t", b","),
     "line 1: has a carriage return": table([TITLES, *ROWS]).replace(b"\n", b""),
@@ -178,6 +178,23 @@ def test_tsv_spellings(tmp_path, spelling):
 @pytest.mark.parametrize("message", FAULTS)
 def test_tsv_faults(tmp_path, message):
     refused(saved(tmp_path, FAULTS[message]), message)
+
+
+@pytest.mark.parametrize("broken", [ROWS[1][5][:-3], ROWS[1][5][:-16], b"!" + ROWS[1][5][1:], b""])
+@pytest.mark.parametrize("place", [1, 2])
+def test_a_broken_line_is_passed_over_if_its_image_also_has_a_whole_one(tmp_path, capsys, broken, place):
+    lines = [*ROWS[:place], [*ROWS[1][:5], broken], *ROWS[place:]]
+    assert_holds(saved(tmp_path, table(lines)), made_up())
+    assert f"line {place + 1}: is broken" in capsys.readouterr().err
+    refused(saved(tmp_path, table([ROWS[0], lines[place]])), "line 2")
+
+
+@pytest.mark.parametrize("name", ["feat", "z"])
+@pytest.mark.parametrize("shape", [(6, 5), (14, 14, 5)])
+def test_npz_grids_are_flattened_under_either_key(tmp_path, name, shape):
+    values = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+    np.savez_compressed(tmp_path / "7", **{name: values})
+    np.testing.assert_array_equal(load(tmp_path)["7"].features, values.reshape(-1, 5))
 
 
 def test_an_endless_line(tmp_path, monkeypatch):

@@ -69,6 +69,14 @@ def test_every_box_arrives_without_any_photograph(layout, annotations, tmp_path)
     assert toys.shard_files(store.path) == before
 
 
+@pytest.mark.parametrize(("first_key", "expected"), [(100, range(100, 136)), (0, range(36))])
+def test_a_source_is_matched_by_ids_or_by_file_names_as_a_whole(first_key, expected, scenes, tmp_path):
+    toys.edit_captions(scenes, lambda records: [each.update(cocoid=100 + row) for row, each in enumerate(records)])
+    source = write_source("tsv", tmp_path, range(first_key, first_key + 36))
+    store = import_features(source, tmp_path / "s.h5", annotations=[scenes / "captions.json"])
+    assert store.read("imported", "count", range(36)).tolist() == [1 + number % 7 for number in expected]
+
+
 def test_objects_keeps_the_best_scored(annotations, tmp_path):
     store = import_features(write_source("hdf5", tmp_path), tmp_path / "s.h5", annotations=[annotations], objects=2)
     features = regions(6)[0]
