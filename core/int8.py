@@ -1,6 +1,7 @@
 """Linear layers in 8-bit integers, for networks that are no longer trained."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,11 +12,12 @@ from .errors import require, require_choice
 INFERENCE_PRECISIONS = (*PRECISIONS, "int8")
 FLOAT_TYPES = DTYPES | {"int8": torch.float32}  # of all that is not a linear layer
 _CHANNELS_MIXED = 16
+_onednn: Any = torch.ops.onednn
 
 
 def has_native_int8(device: torch.device) -> bool:
     """Without these instructions, PyTorch multiplies integers far more slowly than floats."""
-    return device.type == "cpu" and "avx512_vnni" in processor_flags()
+    return device.type == "cpu" and "avx2" in processor_flags()
 
 
 def choose_inference_precision(name: str, device: torch.device) -> str:
@@ -23,14 +25,14 @@ def choose_inference_precision(name: str, device: torch.device) -> str:
     require_choice("--precision", name, INFERENCE_PRECISIONS)
     if name != "int8":
         return choose_precision(name, device)
-    require(has_native_int8(device), "--precision int8: runs only on a CPU with AVX-512 VNNI. Use --precision auto.")
+    require(has_native_int8(device), "--precision int8: runs only on an x86 CPU with AVX2. Use --precision auto.")
     return name
 
 
-def quantise_rows(values: Tensor) -> tuple[Tensor, Tensor]:
-    """int8 [rows, columns] and scales [rows, 1], whose product is close to `values`."""
+def quantise_rows(values: Tensor, limit: int = 127) -> tuple[Tensor, Tensor]:
+    """int8 [rows, columns] within ±`limit`, and scales [rows, 1], whose product is close to `values`."""
     largest = torch.maximum(values.amax(1, keepdim=True), -values.amin(1, keepdim=True))
-    scales = largest.clamp(min=1e-30) / 127
+    scales = largest.clamp(min=1e-30) / limit
     return (values * scales.reciprocal()).round_().to(torch.int8), scales
 
 
@@ -46,18 +48,45 @@ class Int8Linear(nn.Module):
         super().__init__()
         self.out_features, self.in_features = weight.shape
         self._rotation = _hadamard(math.gcd(self.in_features, _CHANNELS_MIXED))
-        integers, scales = quantise_rows(self._rotated(weight.detach()))
-        self._integers, self._scales = integers.T.contiguous(), scales[:, 0]
+        product = _VnniProduct if "avx512_vnni" in processor_flags() else _Avx2Product
+        integers, scales = quantise_rows(self._rotated(weight.detach()), product.weight_limit)
+        self._product, self._scales = product(integers), scales[:, 0]
         self._bias = torch.zeros(len(weight)) if bias is None else bias.detach().float()
 
     def forward(self, x: Tensor) -> Tensor:
         with torch.autocast("cpu", enabled=False):
             integers, scales = quantise_rows(self._rotated(x))
-        y = torch._int_mm(integers, self._integers).float().mul_(scales)
+        y = self._product(integers).mul_(scales)
         return torch.addcmul(self._bias, y, self._scales, out=y).view(*x.shape[:-1], self.out_features)
 
     def _rotated(self, values: Tensor) -> Tensor:
         return (values.float().reshape(-1, len(self._rotation)) @ self._rotation).view(-1, self.in_features)
+
+
+class _VnniProduct:
+    """int8 [rows, in] times int8 weights [out, in], as float32 [rows, out]."""
+
+    weight_limit = 127
+
+    def __init__(self, weight: Tensor) -> None:
+        self._columns = weight.T.contiguous()
+
+    def __call__(self, integers: Tensor) -> Tensor:
+        return torch._int_mm(integers, self._columns).float()
+
+
+class _Avx2Product:
+    """The same through oneDNN's kernel for unsigned inputs, the only fast one that AVX2 has."""
+
+    weight_limit = 63  # it adds pairs of products in 16 bits, which weights of 8 bits could overflow
+
+    def __init__(self, weight: Tensor) -> None:
+        unscaled = torch.ones(len(weight)), torch.zeros(len(weight), dtype=torch.long)
+        self._weight = (_onednn.qlinear_prepack(weight.contiguous(), None), *unscaled)
+
+    def __call__(self, integers: Tensor) -> Tensor:
+        unsigned = integers.view(torch.uint8) ^ 128  # adds 128, which the kernel is told to take off again
+        return _onednn.qlinear_pointwise(unsigned, 1.0, 128, *self._weight, None, 1.0, 0, torch.float32, "none", [], "")
 
 
 def _hadamard(size: int) -> Tensor:

@@ -248,7 +248,8 @@ def _config(folder: Path, plan: Plan, model: Decoder, device: torch.device, rank
 def _announce(folder: Path, config: RunConfig, device: torch.device, corpus: Corpus, validation: Corpus) -> None:
     notice(
         f"Training {config.model} ({config.parameters / 1e6:.1f} M parameters) into {folder} on {len(corpus):,} "
-        f"images of {some(each.set for each in config.features.values())}, in {config.training.precision} on {device_name(device)}."
+        f"images of {some(each.set for each in config.features.values())}, "
+        f"in {config.training.precision} on {device_name(device)}."
     )
     if config.training.tokenizer != "pretrained":
         lost = f"loses {corpus.unknown_share:.1%} of the training words"

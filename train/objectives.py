@@ -94,11 +94,11 @@ class CrossEntropy(Objective):
         share = (captions.weights * (captions.positions == 0)).sum()
         losses = self.model.extra_losses(memory, replace(captions, weights=captions.weights / share), hidden)
         self.extra_losses = self.extra_losses or list(losses)
+        usable = len(losses) <= MAX_EXTRA_LOSSES and all(each.dim() == 0 for each in losses.values())
         require(
-            list(losses) == self.extra_losses
-            and len(losses) <= MAX_EXTRA_LOSSES
-            and all(x.dim() == 0 for x in losses.values()),
-            f"{type(self.model).__name__}.extra_losses: must give the same names for every batch, at most {MAX_EXTRA_LOSSES}, each with a scalar.",
+            usable and list(losses) == self.extra_losses,
+            f"{type(self.model).__name__}.extra_losses: must give the same names for every batch, "
+            f"at most {MAX_EXTRA_LOSSES}, each with a scalar.",
         )
         return [share * each for each in losses.values()]
 

@@ -39,7 +39,7 @@ def test_what_every_word_reads_is_cast_once(name, monkeypatch):
     assert {each.dtype for each in tensors.values() if each.is_floating_point()} == {torch.bfloat16}
 
 
-@pytest.mark.skipif(not has_native_int8(CPU), reason="needs AVX-512 VNNI")
+@pytest.mark.skipif(not has_native_int8(CPU), reason="needs AVX2")
 def test_search_in_int8_follows_float32(tiny_store, tmp_path):
     run = Run(train("updown", tiny_store, out=tmp_path, **toys.TRAIN | {"width": 64, "epochs": 3, "scst_epochs": 0}))
     plain, quantised = (

@@ -196,7 +196,7 @@ def test_every_quickgelu_name_exists():
 
 @pytest.mark.parametrize(
     ("recorded", "flags", "used"),
-    [("bf16", [], "fp32"), ("fp16", [], "fp32"), ("int8", [], "fp32"), ("int8", ["avx512_vnni"], "int8")],
+    [("bf16", [], "fp32"), ("fp16", [], "fp32"), ("int8", [], "fp32"), ("int8", ["avx2"], "int8")],
 )
 def test_a_precision_follows_its_run_only_to_hardware_that_has_it(recorded, flags, used, tmp_path):
     save_tower("Siglip", tmp_path)
@@ -219,7 +219,7 @@ def test_published_siglip_in_int8_is_near_float32(real_data):
         run(load_backbone(name, pooled=True, **CPU | {"precision": each}), *images) for each in ("fp32", "int8")
     )
     for array in ("grid", "global"):
-        assert torch.cosine_similarity(exact[array], rough[array], dim=-1).mean() > 0.99
+        assert torch.cosine_similarity(exact[array], rough[array], dim=-1).mean() > 0.98
 
 
 @pytest.mark.parametrize("name", ["timm:resnet18.a1_in1k", "vgg16", "hf:some/tower"])

@@ -8,6 +8,7 @@ from network_checks import assert_near
 from seeded_weights import vary_norms
 from torch import nn
 
+from cap.core import int8
 from cap.core.int8 import FLOAT_TYPES
 from cap.vision.fast import attention, folding
 
@@ -89,6 +90,16 @@ def test_int8_is_near_float_despite_outliers_and_ignores_its_batch(channels):
         assert_near(found, fast(row), 1e-5)
     assert not torch.allclose(fast(rows), linear(rows), rtol=1e-4)
     assert fast(rows[:0]).shape == (0, 5, 40)
+
+
+@pytest.mark.skipif(not int8.has_native_int8(CPU), reason="needs AVX2")
+@pytest.mark.parametrize("product", [int8._VnniProduct, int8._Avx2Product])
+def test_integer_products_are_exact_at_their_extremes(product):
+    torch.manual_seed(0)
+    rows = torch.randint(-127, 128, (20, 64))
+    weight = torch.randint(-product.weight_limit, product.weight_limit + 1, (24, 64))
+    rows[0], rows[1], weight[0], weight[1] = 127, -127, product.weight_limit, -product.weight_limit
+    assert torch.equal(product(weight.char())(rows.char()), (rows @ weight.T).float())
 
 
 @pytest.mark.parametrize("options", [{}, {"scale": 0.5}, {"is_causal": True}, {"attn_mask": torch.eye(9).bool()}])
