@@ -3,29 +3,24 @@
 python benchmarks/scale.py --json
 """
 
-import multiprocessing
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
-import threading
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import ours
 import torch
 import workload as w
 from PIL import Image
+from rehearsal import detector_batches, rehearsal
 from run import common_arguments, workload_for
 
 from cap.core.device import choose_device
 from cap.core.store import FeatureStore
 from cap.core.store.loader import Loader
-from cap.train import loop, train
 from cap.vision.backbones import load_backbone
 
 Results = dict[str, dict[str, float]]
@@ -50,33 +45,15 @@ def reading(load: w.Workload, path: Path) -> w.Work:
     return lambda: sum(map(len, loader.batches(np.array_split(random.permutation(len(store)), len(store) // 32))))
 
 
-def _own_memory() -> float:
-    """Gigabytes, without the page cache."""
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith("RssAnon")) / 1e6
-
-
 def _one_size(load: w.Workload, path: Path) -> dict[str, float]:
-    peak, stop = [0.0], threading.Event()
-
-    def watch() -> None:
-        while not stop.wait(0.05):
-            peak[0] = max(peak[0], _own_memory())
-
-    threading.Thread(target=watch, daemon=True).start()
-    loader = w.median_rates({"loader": reading(load, path)}, 3)
-    training = ours.Training(load, path, "updown")
-    for _ in range(4):
-        training()
-    training.waited, rates = 0.0, []
-    spent = w.seconds(lambda: rates.extend(w.rate(training) for _ in range(9)))
-    stop.set()
-    return loader | {"training": statistics.median(rates), "waiting": training.waited / spent, "memory_gb": peak[0]}
-
-
-def _apart(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(function, *arguments).result()
+    with w.peak_memory() as peak:
+        loader = w.median_rates({"loader": reading(load, path)}, 3)
+        training = ours.Training(load, path, "updown")
+        for _ in range(4):
+            training()
+        training.waited, rates = 0.0, []
+        spent = w.seconds(lambda: rates.extend(w.rate(training) for _ in range(9)))
+    return loader | {"training": statistics.median(rates), "waiting": training.waited / spent} | peak
 
 
 def loader(load: w.Workload) -> Results:
@@ -84,34 +61,12 @@ def loader(load: w.Workload) -> Results:
     results = {}
     for count in (1000, 10_000):
         path = w.write_store(load.folder / f"{count}.h5", w.random_grids(32), w.spelled((load.captions * 3)[:count]))
-        results[f"{count} images"] = _apart(_one_size, load, path)
+        results[f"{count} images"] = w.apart(_one_size, load, path)
         shutil.rmtree(path.with_suffix(".shards"))
     small, large = results.values()
     return results | {
         "ten times the images": {key: large[key] / small[key] for key in ("loader", "training", "memory_gb")}
     }
-
-
-def _ready(load: w.Workload, path: Path) -> float:
-    def first_step(trainer: loop.Trainer) -> None:
-        raise StopIteration
-
-    def start() -> None:
-        try:
-            train("updown", path, out=load.folder / "run", device=load.device)
-        except StopIteration:
-            return
-
-    loop.Trainer._check = first_step  # called after the first step on a CPU
-    return w.seconds(start)
-
-
-def index(load: w.Workload) -> Results:
-    """From `train` to the end of its first step, with COCO's numbers of images and captions, and small grids."""
-    captions = w.spelled(load.captions)
-    many = [captions[row % len(captions)] for row in range(123_287)]
-    path = w.write_store(load.folder / "coco.h5", w.random_grids(32, 4, 16), many, shard_size=617)
-    return {"index": {"seconds": _apart(_ready, load, path), "megabytes": path.stat().st_size / 1e6}}
 
 
 def compression(load: w.Workload) -> Results:
@@ -138,7 +93,7 @@ def start_up(load: w.Workload) -> Results:
     return {"help": {"seconds": statistics.median(times)}}
 
 
-PARTS = {part.__name__: part for part in (decoders, loader, index, compression, start_up)}
+PARTS = {part.__name__: part for part in (decoders, loader, rehearsal, detector_batches, compression, start_up)}
 
 
 def main() -> None:

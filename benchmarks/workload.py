@@ -1,13 +1,19 @@
 """What both sides work on: captions, photographs, weights and stores of made-up features."""
 
 import json
+import multiprocessing
 import statistics
+import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import psutil
 
 from cap.core.store.provenance import Provenance
 
@@ -59,6 +65,29 @@ def median_rates(works: Mapping[str, Work], rounds: int = 5) -> dict[str, float]
     return {name: statistics.median(each[name] for each in found) for name in works}
 
 
+def apart(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls it in a process of its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+@contextmanager
+def peak_memory() -> Generator[dict[str, float]]:
+    """Fills in `memory_gb`: the most that this process held, without mapped files."""
+    found, stop, process = {"memory_gb": 0.0}, threading.Event(), psutil.Process()
+
+    def watch() -> None:
+        while not stop.wait(0.02):
+            held = process.memory_info()
+            found["memory_gb"] = max(found["memory_gb"], (held.rss - getattr(held, "shared", 0)) / 1e9)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield found
+    finally:
+        stop.set()
+
+
 def caption_ids(data: Path | None) -> list[list[list[int]]]:
     """COCO's captions from `data`; without it, Zipf-distributed words in captions of about COCO's lengths."""
     if data is None:
@@ -103,13 +132,18 @@ def write_store(
     *,
     compression: str = "none",
     shard_size: int = 256,
+    object_channels: int = 1024,
+    held_out: int = 0,
 ) -> Path:
-    """A store of training images, one for each list of captions, which take `grids` in turn. It has objects too."""
+    """A store with an image for each list of captions, which take `grids` in turn. It has objects too.
+
+    Validation and the test each get `held_out` images.
+    """
     from cap.core.store.index import FeatureSet, Index, shard_folder, write_index
     from cap.core.store.shards import writing_shard
 
     count, means = len(captions), grids.mean(axis=1, dtype=np.float32).astype(np.float16)
-    objects = random_grids(len(grids), 15, min(1024, grids.shape[2]))
+    objects = random_grids(len(grids), 15, min(object_channels, grids.shape[2]))
     arrays = {
         "grid": {"grid": grids, "global": means},
         "objects": {"objects": objects, "count": np.full(len(grids), 15, np.int32)},
@@ -134,7 +168,7 @@ def write_store(
         karpathy=False,
         ids=range(count),
         files=[f"{row}.jpg" for row in range(count)],
-        splits=["train"] * count,
+        splits=["train"] * (count - 2 * held_out) + ["val"] * held_out + ["test"] * held_out,
         shard_numbers=np.arange(count) // shard_size,
         checksums=[""] * count,
         caption_images=np.repeat(np.arange(count), [len(each) for each in captions]),

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+import sys
+import time
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,11 +16,21 @@ from filelock import FileLock, Timeout
 from .errors import CapError
 
 PARTIAL = ".partial"
+_PAUSES = (0.05, 0.2, 0.5, 1, 2) if sys.platform == "win32" else ()  # seconds
 
 
 def sync(path: Path) -> None:
     with open(path, "r+b") as file:
         os.fsync(file.fileno())
+
+
+def rename(new: Path, old: Path) -> None:
+    """`os.replace`, with patience on Windows, where it fails while a virus scanner reads either file."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            return os.replace(new, old)
+        time.sleep(pause)
+    os.replace(new, old)
 
 
 @contextmanager
@@ -50,7 +62,7 @@ def replacing(path: Path) -> Generator[Path]:
     with scratch_file(path) as partial:
         yield partial
         sync(partial)
-        os.replace(partial, path)
+        rename(partial, path)
 
 
 def write_bytes(path: Path, content: bytes) -> None:

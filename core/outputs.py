@@ -5,7 +5,6 @@ edited since, or copied from elsewhere, counts as the user's.
 """
 
 import glob
-import os
 import secrets
 import shutil
 from collections.abc import Generator
@@ -13,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .errors import require, some
-from .files import PARTIAL, cache_folder, checksum, digest, sync, writing
+from .files import PARTIAL, cache_folder, checksum, digest, rename, sync, writing
 
 
 def is_own(path: Path) -> bool:
@@ -43,7 +42,7 @@ def output_file(path: Path, overwrite: bool) -> Generator[Path]:
             yield draft
             check_output(path, overwrite)
             _leave_receipt(draft, path)
-            os.replace(draft, path.resolve())
+            rename(draft, path.resolve())
     finally:
         with suppress(OSError):
             draft.unlink()
@@ -124,4 +123,4 @@ def _merge(new: Path, old: Path) -> None:
         for path in list(new.iterdir()):
             _merge(path, old / path.name)
     else:
-        os.replace(new, old.resolve())
+        rename(new, old.resolve())

@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ import h5py
 import numpy as np
 
 from ..errors import CapError
-from ..files import checksum, scratch_file, sync
+from ..files import checksum, rename, scratch_file, sync
 from . import codecs
 
 CHUNKED = ("grid", "objects", "embeddings")  # one chunk an image; the other arrays are small and contiguous
@@ -31,7 +30,7 @@ def publish(partial: Path, stem: Path, suffix: str) -> Path:
     sync(partial)
     path = stem.with_name(f"{stem.name}-{checksum(partial)[:_CHECKSUM_LENGTH]}{suffix}")
     if not (path.exists() and is_intact(path)):
-        os.replace(partial, path)
+        rename(partial, path)
     return path
 
 

@@ -8,7 +8,7 @@ import urllib3
 
 from ...core.console import Progress
 from ...core.errors import CapError, require
-from ...core.files import PARTIAL, checksum, locked, sync, writing
+from ...core.files import PARTIAL, checksum, locked, rename, sync, writing
 from ...core.limits import require_space
 
 _TIMEOUT_SECONDS = 30
@@ -37,7 +37,7 @@ def download(url: str, path: Path, *, sha256: str | None = None) -> Path:
             partial.unlink()
             raise CapError(f"{url}: what arrived has the SHA-256 {found}, not {sha256}. Run the command again.")
         sync(partial)
-        partial.replace(path)
+        rename(partial, path)
         version.unlink(missing_ok=True)
     return path
 

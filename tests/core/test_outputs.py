@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from cap.core.errors import CapError
+from cap.core.files import write_bytes
 from cap.core.outputs import check_output, output_file, output_folder, remove_drafts, write_output
 
 
@@ -114,3 +115,18 @@ def test_overwriting_a_folder_keeps_the_files_of_other_names(tmp_path):
         fill(tmp_path, {"a": "ours"})
     fill(tmp_path, {"a": "ours"}, overwrite=True)
     assert contents(tmp_path) == {"a": "ours", "cat.jpg": "mine"}
+
+
+def test_a_file_that_a_scanner_holds_for_a_moment_is_still_replaced(tmp_path, monkeypatch):
+    refusals, replace = [PermissionError(errno.EACCES, "in use")] * 2, os.replace
+
+    def held(new, old):
+        if refusals:
+            raise refusals.pop()
+        replace(new, old)
+
+    monkeypatch.setattr("cap.core.files._PAUSES", (0, 0))
+    monkeypatch.setattr(os, "replace", held)
+    write_bytes(tmp_path / "a", b"new")
+    assert not refusals
+    assert contents(tmp_path) == {"a": "new"}
