@@ -81,7 +81,9 @@ class Projection(nn.Module):
         self.dropout = Dropout(options.dropout)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.dropout(self.norm(self.linear(features)).relu())
+        projected = self.linear(features)
+        normalised = self.norm(projected).to(projected.dtype)  # CUDA's autocast would leave it in float32
+        return self.dropout(normalised.relu())
 
 
 class Pyramid(nn.Module):

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -31,7 +32,7 @@ class Corpus:
 
     def __init__(self, store: FeatureStore, split: str, tokenizer: Tokenizer, max_words: int | None) -> None:
         self.store, self.tokenizer, self.rows = store, tokenizer, store.captioned_rows(split)
-        self.photographs = store.index.photographs  # their folder, for rewards
+        self.photographs = Path(folder) if (folder := store.index.photographs) else None  # for rewards
         captions = [store.captions(row) for row in self.rows]
         self.first = np.cumsum([0, *map(len, captions)])  # each image's first caption
         self.encoded = Encoded.of(tokenizer.encode(caption) for each in captions for caption in each)

@@ -105,9 +105,10 @@ def load_trained(run: Run, settings: RunSettings, device: torch.device, backbone
 def _quantise(decoder: Decoder) -> None:
     """Only `forward` is replaced, since other code reads the layers' weights and types."""
     for name, layer in decoder.named_modules():
-        worth_it = isinstance(layer, nn.Linear) and min(layer.weight.shape) >= _NARROWEST_IN_INT8
-        if worth_it and not name.startswith("backbone."):
-            layer.forward = Int8Linear(layer.weight, layer.bias).forward
+        if not isinstance(layer, nn.Linear) or name.startswith("backbone."):
+            continue
+        if min(layer.weight.shape) >= _NARROWEST_IN_INT8:
+            layer.forward = Int8Linear(layer.weight, layer.bias).__call__
 
 
 def load_for_store(

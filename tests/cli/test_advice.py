@@ -38,7 +38,8 @@ def test_every_flag_in_the_source_belongs_to_a_command():
     for path in sources:
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.Constant) and isinstance(node.value, str) and " " in node.value:
-                assert set(FLAG.findall(node.value)) <= known, f"{path}:{node.lineno}"
+                for_cap = node.value.partition("pip install")[0]
+                assert set(FLAG.findall(for_cap)) <= known, f"{path}:{node.lineno}"
 
 
 @pytest.mark.parametrize("name", app.COMMANDS)

@@ -79,7 +79,7 @@ def test_explanations_have_a_row_for_each_word(tiny_run, tiny_scenes, cap):
     assert (found.patches.shape, found.concepts.shape, found.gate.shape) == ((words, 9), (words, 3), (words, 16))
     assert found.objects.shape == (words, len(found.boxes)) == (words, len(found.labels))
     assert np.allclose(found.patches.sum(1), 1, atol=1e-2)
-    assert (found.objects.sum(1) < 1).all()
+    assert np.allclose(found.objects.sum(1), 1, atol=1e-2)
     assert not np.allclose(found.patches[0], found.patches[-1])
     cap("caption", path, "--run", tiny_run, "--explain", "pictures")
     assert Image.open("pictures/00001.png").width > 300

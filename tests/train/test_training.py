@@ -76,7 +76,7 @@ def test_the_best_of_each_phase_is_kept_and_validation_stops_them(tiny_store, tm
         return {"val_loss": 1.0, "val_cider": next(scores)}
 
     monkeypatch.setattr("cap.train.validation.Validation.__call__", validate)
-    options = toys.TRAIN | {"epochs": 9, "scst_epochs": 9, "patience": 2, "scst_lr": 1e-6}
+    options = toys.TRAIN | {"epochs": 9, "scst_epochs": 9, "patience": 2, "scst_lr": 1e-6, "stop_on": "cider"}
     folder = train("nic", tiny_store, out=tmp_path / "run", **options)
     assert Run(folder).describe()["epochs"] == {"xe": 4, "scst": 4}
     for name, epoch in (("xe", 1), ("scst", 5), ("model", 1)):
@@ -165,10 +165,10 @@ def test_resuming_refuses_a_changed_store(scenes, store_copy, tmp_path):
 
 
 def test_a_loss_that_is_not_finite_leaves_the_last_good_checkpoint(tiny_store, tmp_path, monkeypatch):
-    calls, loss = [], objectives.caption_loss
+    calls, loss = [], objectives.cross_entropy
     with monkeypatch.context() as patch:
         patch.setattr(
-            objectives, "caption_loss", lambda *a: calls.append(1) or loss(*a) * (math.nan if len(calls) == 5 else 1)
+            objectives, "cross_entropy", lambda *a: calls.append(1) or loss(*a) * (math.nan if len(calls) == 5 else 1)
         )
         with pytest.raises(CapError, match="not finite in xe epoch 2"):
             train("nic", tiny_store, out=tmp_path / "run", **toys.TRAIN)
