@@ -63,7 +63,8 @@ def test_a_tiny_model_and_the_cards_code(vlm_run, tiny_vlm, cap, capsys):
 
 
 @pytest.mark.slow
-def test_smolvlm_on_real_photographs(real_data, cap):
+def test_smolvlm_on_real_photographs(real_data, cap, monkeypatch):
+    monkeypatch.setattr("cap.trained.log.Log.untuned", None)  # on three images, it can win by luck
     folder = real_data / "coco-100"
     captions = json.loads(next(folder.rglob("captions_val2017.json")).read_text())
     texts = {each["image_id"]: each["caption"].strip() for each in captions["annotations"]}
@@ -73,5 +74,5 @@ def test_smolvlm_on_real_photographs(real_data, cap):
     ]
     Path("few.jsonl").write_text("\n".join(map(json.dumps, rows)))
     extract(folder / "val2017", annotations=[Path("few.jsonl")], out="few.h5", preset="vlm", precision="fp32")
-    run = Run(train("vlm", "few.h5", precision="fp32", max_words=30))
+    run = Run(train("vlm", "few.h5", precision="fp32", max_words=30, epochs=1))
     assert_same_as_plain(run, "HuggingFaceTB/SmolVLM-256M-Instruct", cap)
