@@ -1,4 +1,4 @@
-"""How far a caption can be trusted, as a number from 0 to 1. `docs/captioning.md` gives the measurements."""
+"""How far a caption can be trusted, as a number from 0 to 1. `docs/results.md` gives the measurements."""
 
 from collections.abc import Sequence
 
@@ -15,6 +15,7 @@ from ..models.search import SearchState
 from ..trained.decoding import Caption, DecodeSettings, Ensemble
 
 SAMPLES, TEMPERATURE = 24, 0.7
+_FLAT = 2  # of 255 levels
 
 
 def empty_pictures() -> list[Image.Image]:
@@ -23,8 +24,17 @@ def empty_pictures() -> list[Image.Image]:
     return [*(Image.new("RGB", (256, 256), colour) for colour in ("white", "black")), Image.fromarray(noise)]
 
 
+def is_blank(pixels: Tensor) -> bool:
+    """Whether uint8 [3, height, width] is all one colour, give or take a camera's noise."""
+    return bool(pixels.flatten(1).float().std(dim=1).max() < _FLAT)
+
+
 class Confidence:
-    """A caption's agreement with the model's own samples, discounted where an empty picture would get it too."""
+    """A geometric mean of three signs that a caption is right.
+
+    They are its probability for a token, which counts twice, its agreement with the model's own samples, and the share
+    of that probability which an empty picture would not give it.
+    """
 
     def __init__(self, ensemble: Ensemble, frequencies: Cider, max_words: int, empty: Sequence[Features]) -> None:
         """`empty` holds each member's features of `empty_pictures`."""
@@ -36,7 +46,8 @@ class Confidence:
         seeing = self.log_probabilities(image, captions)[0]
         blind = self.log_probabilities(self._empty, captions).amax(dim=0)
         evidence = (1 - (blind - seeing).exp()).clamp(min=0).cpu().numpy()
-        return [round(float(value), 4) for value in self.agreement(image, captions) * evidence]
+        product = seeing.exp().cpu().numpy() ** 2 * self.agreement(image, captions) * evidence
+        return [round(float(value), 4) for value in product ** (1 / 4)]
 
     def agreement(self, image: Sequence[Features], captions: Sequence[Caption]) -> np.ndarray:
         """Each caption's CIDEr-D over its maximum of 10, with samples in the place of references."""

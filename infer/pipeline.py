@@ -27,7 +27,7 @@ from ..vision.batching import Batcher, Photograph, Prepared, decoding_threads, p
 from ..vision.images import UnreadableImage
 from ..vision.networks import Network
 from ..vision.recorded_network import load_network
-from .confidence import Confidence, empty_pictures
+from .confidence import Confidence, empty_pictures, is_blank
 from .explain.attention_trace import trace
 from .explain.explanation import Explanation
 
@@ -91,7 +91,14 @@ class Pipeline:
     def _chunk(
         self, photographs: Iterable[Prepared | UnreadableImage], explain: bool, confidence: bool
     ) -> list[Captioned | UnreadableImage]:
-        arrays, failures = self._extract(photographs)
+        blank: list[bool] = []  # for each readable photograph
+
+        def noted(photograph: Prepared | UnreadableImage) -> Prepared | UnreadableImage:
+            if confidence and isinstance(photograph, Prepared):
+                blank.append(is_blank(photograph.pixels[0]))
+            return photograph
+
+        arrays, failures = self._extract(map(noted, photographs))
         results: list[Captioned | UnreadableImage] = []
         if arrays:
             features = [self._features(run, arrays) for run in self.runs]
@@ -101,10 +108,11 @@ class Pipeline:
                 best, objects = [captions[0] for captions in found], _by_kind(self.runs[0], arrays).get("objects", {})
                 explained = trace(self._ensemble, self.runs[0], features[0], best, objects)
             for row, (captions, explanation) in enumerate(zip(found, explained, strict=True)):
-                image = [each.select(slice(row, row + 1)) for each in features]
-                results.append(
-                    Captioned(captions, explanation, self._confidence(image, captions) if confidence else ())
-                )
+                confidences: Sequence[float] = ()
+                if confidence:
+                    image = [each.select(slice(row, row + 1)) for each in features]
+                    confidences = [0.0] * len(captions) if blank[row] else self._confidence(image, captions)
+                results.append(Captioned(captions, explanation, confidences))
         for place, failure in failures.items():
             results.insert(place, failure)
         return results

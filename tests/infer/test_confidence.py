@@ -3,6 +3,7 @@ import json
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from cap.infer import Captioner
 
@@ -37,3 +38,11 @@ def test_it_does_not_depend_on_the_other_photographs_or_captions(tiny_run, tiny_
     alone = Captioner.load(tiny_run, precision="fp32").caption_with_confidence(photographs[2])
     assert alone == (among["caption"], pytest.approx(among["confidence"], abs=2e-4))
     assert [set(each) for each in among["captions"]] == [{"caption", "score", "confidence"}] * 2
+
+
+def test_a_picture_of_any_one_colour_gets_zero(tiny_run, tiny_scenes):
+    scene, captioner = tiny_scenes / "images/00001.png", Captioner.load(tiny_run)
+    blank = [Image.new("RGB", (64, 48), colour) for colour in ("white", "skyblue", "green")]
+    found = [number for _, number in captioner.caption_with_confidence([*blank, scene])]
+    assert found[:3] == [0, 0, 0]
+    assert found[3] == pytest.approx(captioner.caption_with_confidence(scene)[1], abs=2e-4)
