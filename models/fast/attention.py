@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...core.compiler import Kernels
 from ..memory import Memory
-from .kernels import MOST_ON_STACK, Kernels
+from .kernels import MOST_ON_STACK
 from .session import Collect, Session, apply
 
 # With keys within 20, a query beyond 30 gives a tanh of ±1 in float32, so clamping it changes nothing.

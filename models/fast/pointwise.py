@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .kernels import MOST_ON_STACK, Kernels
+from ...core.compiler import Kernels
+from .kernels import MOST_ON_STACK
 from .session import Session, apply
 
 

@@ -10,9 +10,10 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 from torch import Tensor
 
+from ...core.compiler import Kernels
 from ...core.device import DTYPES, autocast
 from ...core.errors import require
-from .kernels import Kernels, load_kernels
+from .kernels import load_kernels
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -10,7 +10,7 @@ from torch import nn
 
 from cap.core import int8
 from cap.core.int8 import FLOAT_TYPES
-from cap.vision.fast import attention, folding
+from cap.vision.fast import attention, folding, winograd
 
 CPU = torch.device("cpu")
 QUICK = ["resnet10t", "test_resnet", "test_byobnet", "test_efficientnet", "test_vit"]
@@ -47,6 +47,28 @@ def test_every_norm_is_folded_with_or_without_onednn(fused, precision, tolerance
     ):
         fast = compare(network, torch.randn(2, 3, 45, 70), precision, tolerance)
     assert not any(isinstance(module, nn.BatchNorm2d | nn.ReLU) for module in fast.modules())
+
+
+@pytest.mark.parametrize("relu", [True, False])
+@pytest.mark.parametrize("shape", [(1, 64, 1, 1), (2, 64, 7, 10), (3, 128, 8, 5), (3, 64, 37, 31)])
+def test_winograd_equals_the_direct_convolution(shape, relu):
+    torch.manual_seed(0)
+    conv, x = nn.Conv2d(shape[1], 128, 3, padding=1).requires_grad_(False), torch.randn(shape)
+    fast = winograd.Winograd.of(conv.weight, conv.bias, ((1, 1), (1, 1), (1, 1), 1), relu=relu)
+    if fast is None:
+        pytest.skip("needs Linux and a C compiler")
+    torch.testing.assert_close(fast(x), conv(x).relu() if relu else conv(x), atol=1e-4, rtol=0)
+    x[0, 0, 0, 0] = torch.nan
+    assert fast(x)[0, :, 0, 0].isnan().all()
+
+
+@pytest.mark.parametrize(
+    "unusual", [{}, {"stride": 2}, {"dilation": 2}, {"groups": 2}, {"padding": 0}, {"out_channels": 96}]
+)
+def test_winograd_is_left_out_where_it_does_not_apply(unusual):
+    torch.manual_seed(0)
+    conv = nn.Conv2d(**{"in_channels": 128, "out_channels": 128, "kernel_size": 3, "padding": 1} | unusual)
+    compare(nn.Sequential(conv, nn.ReLU()), torch.randn(2, 128, 11, 12))
 
 
 class Wired(nn.Module):

@@ -1,6 +1,7 @@
 """Fast copies of frozen networks: batch norms folded away, and oneDNN's fused kernels on weights packed once."""
 
 import copy
+import functools
 import operator
 from typing import Any
 
@@ -9,8 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
 from ...core.int8 import FLOAT_TYPES, Int8Linear
+from .winograd import Winograd
 
 _onednn: Any = torch.ops.mkldnn
+_LEAST_FOR_WINOGRAD = 100  # cells of a feature map: smaller ones are mostly padding to it
 _RELUS = (F.relu, F.relu_, torch.relu)
 
 
@@ -93,7 +96,13 @@ class _Convolution(nn.Module):
         self.relu, self.fused = relu, fused
         self.packed: Tensor | None = None
 
+    @functools.cached_property
+    def winograd(self) -> Winograd | None:
+        return Winograd.of(self.weight, self.bias, self.geometry, relu=self.relu) if self.fused else None
+
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        if residual is None and len(x) and x.shape[2] * x.shape[3] >= _LEAST_FOR_WINOGRAD and self.winograd:
+            return self.winograd(x)
         x = x.contiguous(memory_format=torch.channels_last)
         if not self.fused or not x.numel() or (residual is not None and residual.shape != self._output_shape(x)):
             padding, stride, dilation, groups = self.geometry

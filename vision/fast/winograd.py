@@ -1,0 +1,66 @@
+"""3×3 convolutions in a quarter of the multiplications: Winograd's F(4×4, 3×3), after Lavin and Gray (2016).
+
+oneDNN has no such kernel for x86. The transforms magnify rounding errors, so this is for float32 alone.
+"""
+
+import functools
+import math
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from ...core.compiler import Kernels, compile_kernels
+
+_TILE, _POINTS = 4, 36  # the side of a tile of the output, and the values that it is computed from
+_BLOCK = 64  # channels, as in winograd.c
+_FILTER_TRANSFORM = [  # the paper's G
+    [1 / 4, 0, 0],
+    [-1 / 6, -1 / 6, -1 / 6],
+    [-1 / 6, 1 / 6, -1 / 6],
+    [1 / 24, 1 / 12, 1 / 6],
+    [1 / 24, -1 / 12, 1 / 6],
+    [0, 0, 1],
+]
+
+
+@functools.cache
+def _load_kernels() -> Kernels | str:
+    return compile_kernels(Path(__file__).with_name("winograd.c"))
+
+
+class Winograd:
+    def __init__(self, kernels: Kernels, weight: Tensor, bias: Tensor, *, relu: bool) -> None:
+        outputs, inputs = weight.shape[:2]
+        one_axis = torch.tensor(_FILTER_TRANSFORM)
+        taps = weight.permute(2, 3, 1, 0).reshape(9, -1)
+        self.filters = (torch.kron(one_axis, one_axis) @ taps).view(_POINTS, inputs, outputs)
+        self.kernels, self.bias, self.least = kernels, bias, 0.0 if relu else -math.inf
+
+    @classmethod
+    def of(cls, weight: Tensor, bias: Tensor, geometry: Any, *, relu: bool) -> Self | None:
+        """None for a convolution that it cannot do. `geometry` is the padding, stride, dilation and groups."""
+        outputs, inputs, *window = weight.shape
+        usual = window == [3, 3] and geometry == ((1, 1), (1, 1), (1, 1), 1)
+        if not usual or inputs % _BLOCK or outputs % _BLOCK or not weight.is_cpu or weight.dtype != torch.float32:
+            return None
+        kernels = _load_kernels()
+        return cls(kernels, weight, bias, relu=relu) if isinstance(kernels, Kernels) else None
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """Takes and returns [images, channels, height, width]."""
+        (images, channels, height, width), (_, inputs, outputs) = x.shape, self.filters.shape
+        assert channels == inputs
+        assert x.dtype == torch.float32
+        x, y = x.permute(0, 2, 3, 1).contiguous(), x.new_empty(images, height, width, outputs)
+        total = images * math.ceil(height / _TILE) * math.ceil(width / _TILE)
+        # Few tiles at a time stay in the cache, but wide filters need many to repay their reading.
+        share = math.ceil(total / math.ceil(total / (2 * inputs)))
+        for first in range(0, total, share):
+            tiles = min(share, total - first)
+            windows = x.new_empty(_POINTS, tiles, inputs)
+            self.kernels("transform_windows", x, windows, height, width, inputs, first, tiles)
+            products = torch.bmm(windows, self.filters)
+            self.kernels("restore_tiles", products, self.bias, self.least, y, height, width, outputs, first, tiles)
+        return y.permute(0, 3, 1, 2)
