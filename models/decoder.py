@@ -58,6 +58,7 @@ class Decoder(nn.Module):
     preferred_backbone: ClassVar[str | None] = None
     required_backbone: ClassVar[str] = ""  # what the grid's model must start with
     capturable: ClassVar[bool] = False  # whether training never reads a value back from the GPU, as CUDA graphs need
+    recurrent: ClassVar[bool] = False  # whether `step` has gradients, and is about as quick a way to them as `forward`
 
     output: nn.Module  # from what `step` returns to a logit for each word
     backbone: nn.Module | None  # set by the trainer for fine-tuning

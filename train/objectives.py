@@ -11,13 +11,14 @@ from ..core.device import seeded
 from ..core.errors import require
 from ..core.limits import MAX_EXTRA_LOSSES
 from ..core.store.loader import Features
+from ..core.text.tokenizers import SpecialTokens
 from ..models.captions import Captions
 from ..models.decoder import Decoder
 from ..models.fast.graphs import Graphs, Stages, finish, has_fixed_shapes
 from ..models.fast.session import precision_scope
 from ..models.layers import cross_entropy
 from ..models.memory import Memory
-from ..models.search import Sampler, SearchState, sampling_stages
+from ..models.search import RecordedSearch, Sampler, SearchState, sample, sampling_stages
 from ..trained.settings import TrainSettings
 from .data import Batch, Corpus
 from .optimiser import Optimiser
@@ -36,13 +37,27 @@ def caption_loss(
     memory = Memory.of(memory.tensors, captions.rows // memory.images)
     logits = model.output(model(memory, captions))
     if temperature:
-        # A token that cannot be drawn gains whenever a poor sample is made less likely, and no reward corrects that.
-        ruled_out, special = torch.zeros_like(logits), model.shapes.special
-        for tokens in special.banned:
-            ruled_out[:, tokens.start : tokens.stop] = _RULED_OUT
-        ruled_out[:, special.end].masked_fill_(captions.positions == 0, _RULED_OUT)
-        logits = ruled_out.add_(logits, alpha=1 / temperature)
+        logits = _policy(logits, captions.positions == 0, model.shapes.special, temperature)
     return cross_entropy(logits, captions.targets, captions.weights, smoothing)
+
+
+def recorded_loss(search: RecordedSearch, tokens: Tensor, weights: Tensor, temperature: float) -> Tensor:
+    """`caption_loss` of samples, from the logits that they were drawn from. Takes two of [rows, steps]."""
+    losses = []
+    for step, (rows, logits) in enumerate(search.steps):
+        policy = _policy(logits, torch.tensor([step == 0]), search.special, temperature)
+        losses.append(cross_entropy(policy, tokens[rows, step], weights[rows, step]))
+    return torch.stack(losses).sum()
+
+
+def _policy(logits: Tensor, first: Tensor, special: SpecialTokens, temperature: float) -> Tensor:
+    """`first` marks the rows that begin a caption, or is one value for all."""
+    # A token that cannot be drawn gains whenever a poor sample is made less likely, and no reward corrects that.
+    ruled_out = logits.new_zeros(len(first), logits.shape[1])
+    for tokens in special.banned:
+        ruled_out[:, tokens.start : tokens.stop] = _RULED_OUT
+    ruled_out[:, special.end].masked_fill_(first, _RULED_OUT)
+    return ruled_out.add(logits, alpha=1 / temperature)
 
 
 class Objective:
@@ -113,30 +128,52 @@ class SelfCritical(Objective):
         self.reward = make_reward(corpus, settings)
         self.sampler = Sampler(temperature=settings.scst_temperature)
         self.fixed = has_fixed_shapes([model], self.device, corpus.max_words)
+        # Learning from the pass that drew the samples saves a second one, if both would have dropout.
+        self.one_pass = model.recurrent and settings.scst_dropout and not self.dense and settings.fast != "none"
 
     def __call__(self, features: Features, batch: Batch) -> None:
-        settings = self.settings
         self._start_sampling()
+        rewards = self._in_one_pass(features, batch) if self.one_pass else self._in_two_passes(features, batch)
+        self.optimiser.metrics[0].add_(float(rewards.sum()) / (self.settings.samples * len(batch.everyone)))
+
+    def _in_one_pass(self, features: Features, batch: Batch) -> np.ndarray:
+        with self._scope():
+            search = RecordedSearch.of([self.model], [self.model.encode_images(features)], self.settings.samples)
+            written = sample(search, self.corpus.max_words, sampler=self.sampler)
+        tokens, lengths, rewards = self._rewarded(written, features, batch)
+        advantages = self._advantages(rewards, None, features, batch)
+        weights = torch.from_numpy(advantages[:, None] * (np.arange(tokens.shape[1]) < lengths[:, None])).float()
+        with self._scope():
+            loss = recorded_loss(search, written[0], weights, self.sampler.temperature)
+        self._backward(loss)
+        return rewards
+
+    def _in_two_passes(self, features: Features, batch: Batch) -> np.ndarray:
         # A graph cannot hand its activations to another. So with fixed shapes, sampling and learning each encode
         # the images, and one seed gives both the same dropout.
         memory, seed = (None, int(torch.randint(1 << 62, ()))) if self.fixed else (self._encode(features), 0)
         with seeded(self.device, seed) if self.fixed else nullcontext():
-            tokens, lengths, rewards = self._rewarded(memory, features, batch, settings.samples, self.sampler)
-        if settings.baseline == "greedy":
-            without_dropout = None if self.model.training else memory
-            self.model.eval()
-            baseline = self._rewarded(without_dropout, features, batch, 1, None)[2]
-        else:
-            baseline = (rewards.sum(axis=1, keepdims=True) - rewards) / (settings.samples - 1)
-        count = settings.samples * len(batch.everyone)
-        advantages, special = (rewards - baseline).ravel() / count, self.model.shapes.special
+            written = self._write(memory, features, self.settings.samples, self.sampler)
+        tokens, lengths, rewards = self._rewarded(written, features, batch)
+        advantages, special = self._advantages(rewards, memory, features, batch), self.model.shapes.special
         captions = Captions.of(tokens, lengths, advantages, dense=self.dense, rounded=True, special=special)
         if self.fixed:
             with seeded(self.device, seed):
                 self.graphs.run("learn", self._learn, features, captions.to(self.device))
         else:
             self._learn(features, captions.to(self.device), memory)
-        self.optimiser.metrics[0].add_(float(rewards.sum()) / count)
+        return rewards
+
+    def _advantages(self, rewards: np.ndarray, memory: Memory | None, features: Features, batch: Batch) -> np.ndarray:
+        """Each sample's weight in the loss."""
+        samples = self.settings.samples
+        if self.settings.baseline == "greedy":
+            without_dropout = None if self.model.training else memory
+            self.model.eval()
+            baseline = self._rewarded(self._write(without_dropout, features, 1, None), features, batch)[2]
+        else:
+            baseline = (rewards.sum(axis=1, keepdims=True) - rewards) / (samples - 1)
+        return (rewards - baseline).ravel() / (samples * len(batch.everyone))
 
     def _start_sampling(self) -> None:
         if self.settings.scst_dropout:
@@ -155,14 +192,15 @@ class SelfCritical(Objective):
         self._start_learning()
         with self._scope():
             loss = caption_loss(self.model, memory, captions, 0.0, self.sampler.temperature)
+        self._backward(loss)
+
+    def _backward(self, loss: Tensor) -> None:
         self.optimiser.backward(loss, 0 * loss)  # so a loss that is not finite reaches the metric that the loop checks
 
     @torch.no_grad()
-    def _rewarded(
-        self, memory: Memory | None, features: Features, batch: Batch, per_image: int, sampler: Sampler | None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Captions' tokens and lengths, and their rewards as [images, per_image]."""
-
+    def _write(
+        self, memory: Memory | None, features: Features, per_image: int, sampler: Sampler | None
+    ) -> tuple[Tensor, ...]:
         def stages(features: Features) -> Stages:
             encoded = self._encode(features) if memory is None else memory
             # A block of its own: before torch 2.11, autocast would reuse weights cast here, without their gradients.
@@ -170,8 +208,15 @@ class SelfCritical(Objective):
                 search = SearchState.of([self.model], [encoded], per_image)
                 yield from sampling_stages(search, self.corpus.max_words, sampler=sampler, fixed=self.fixed)
 
-        written = self.graphs.run_stages(sampler, stages, features) if self.fixed else finish(stages(features))
+        return self.graphs.run_stages(sampler, stages, features) if self.fixed else finish(stages(features))
+
+    @torch.no_grad()
+    def _rewarded(
+        self, written: tuple[Tensor, ...], features: Features, batch: Batch
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Captions' tokens and lengths, and their rewards as [images, per_image]."""
         tokens, lengths = written[0].cpu().numpy(), written[1].cpu().numpy()
+        per_image = len(tokens) // len(features)
         rewards = self.reward(Samples(self.corpus, tokens, lengths, np.repeat(batch.images, per_image), features))
         return tokens, lengths, rewards.reshape(-1, per_image)
 

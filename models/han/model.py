@@ -40,7 +40,7 @@ class Han(PyramidDecoder):
     """A visual LSTM guides attention over each level, and a language LSTM reads what their fusion gives."""
 
     Options = HanOptions
-    capturable = True
+    capturable = recurrent = True
     recipes = {"paper": HAN_PAPER, "best": BEST}  # noqa: RUF012
 
     def __init__(self, shapes: Shapes, options: PyramidOptions) -> None:

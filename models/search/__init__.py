@@ -4,11 +4,12 @@ from .beam import Beams, beam_search, beam_stages, best_of_beams
 from .rules import Rules
 from .sampling import Sampler, hypotheses, sample, sampling_stages
 from .spelling import Spelling
-from .state import Hypothesis, SearchState
+from .state import Hypothesis, RecordedSearch, SearchState
 
 __all__ = [
     "Beams",
     "Hypothesis",
+    "RecordedSearch",
     "Rules",
     "Sampler",
     "SearchState",

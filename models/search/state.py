@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import torch
@@ -58,3 +58,22 @@ class SearchState:
         memories = [replace(memory, places=places, per_image=per_image) for memory in self.memories]
         states = [tuple(part.index_select(0, rows) for part in state) for state in self.states]
         return replace(self, memories=memories, states=states)
+
+
+@dataclass(frozen=True)
+class RecordedSearch(SearchState):
+    """One decoder's, which keeps each step's places and logits with their gradients, whatever the search around it."""
+
+    steps: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+
+    @torch.enable_grad()
+    def step(self, words: Tensor) -> tuple[Tensor, Self]:
+        (decoder,), (memory,), (state,) = self.decoders, self.memories, self.states
+        hidden, state = decoder.step(memory, state, words)
+        logits = decoder.output(hidden)
+        self.steps.append((self.places, logits))
+        return logits.detach().float().log_softmax(dim=-1), replace(self, states=[state])
+
+    @torch.enable_grad()
+    def keep(self, rows: Tensor, places: Tensor, per_image: int) -> Self:
+        return super().keep(rows, places, per_image)

@@ -9,8 +9,10 @@ from cap.core.text.tokenizers import END, UNKNOWN
 from cap.models.captions import Captions
 from cap.models.decoder import Shapes
 from cap.models.fast.session import precision_scope
+from cap.models.han.model import Han
 from cap.models.nic import Nic
 from cap.train import objectives, train
+from cap.train.optimiser import Optimiser
 from cap.train.validation import Validation
 from cap.trained.run import Run
 
@@ -66,11 +68,32 @@ def test_samples_have_dropout_if_asked_and_the_greedy_baseline_never(dropout, fi
     monkeypatch.setattr(objectives, "sampling_stages", spy_stages)
     monkeypatch.setattr(objectives, "caption_loss", spy_loss)
     monkeypatch.setattr(objectives, "has_fixed_shapes", lambda *arguments: fixed)
+    monkeypatch.setattr(Han, "recurrent", False)
     train("updown", tiny_store, out=tmp_path / "run", baseline="greedy", dropout=0.5, scst_dropout=dropout, **QUICK)
     modes, (sampled, greedy, learnt) = zip(*seen, strict=True)
     assert modes == (dropout, False, True)
     assert sampled == learnt
     assert sampled > greedy if dropout else sampled == greedy
+
+
+@pytest.mark.parametrize("baseline", ["greedy", "leave-one-out"])
+@pytest.mark.parametrize("max_words", [3, 12])
+def test_one_pass_gives_the_gradients_of_two(baseline, max_words, tiny_store, tmp_path, monkeypatch):
+    gradients, step = {}, Optimiser.step
+
+    def spy(optimiser, number):
+        if optimiser.phase == "scst":
+            gradients.setdefault(Han.recurrent, optimiser.buffer.clone())
+        return step(optimiser, number)
+
+    monkeypatch.setattr(Optimiser, "step", spy)
+    flags = QUICK | {"dropout": 0, "baseline": baseline, "max_words": max_words, "scst_temperature": 0.8}
+    for recurrent, unused in ((True, "_in_two_passes"), (False, "_in_one_pass")):
+        with monkeypatch.context() as patch:
+            patch.setattr(Han, "recurrent", recurrent)
+            patch.setattr(objectives.SelfCritical, unused, None)
+            train("han", tiny_store, out=tmp_path / unused, precision="fp32", **flags)
+    assert (gradients[True] - gradients[False]).norm() < 1e-4 * gradients[False].norm()
 
 
 def test_no_autocast_block_both_samples_and_learns(tiny_store, tmp_path, monkeypatch):
