@@ -1,17 +1,21 @@
 """Linear layers in 8-bit integers, for networks that are no longer trained."""
 
+import functools
 import math
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from .compiler import Kernels, compile_kernels
 from .device import DTYPES, PRECISIONS, choose_precision, processor_flags
 from .errors import require, require_choice
 
 INFERENCE_PRECISIONS = (*PRECISIONS, "int8")
 FLOAT_TYPES = DTYPES | {"int8": torch.float32}  # of all that is not a linear layer
-_CHANNELS_MIXED = 16
+_CHANNELS_MIXED = 16  # as in int8.c
+_MOST_ON_STACK = 1 << 15  # that kernel keeps a row there
 _onednn: Any = torch.ops.onednn
 
 
@@ -51,42 +55,61 @@ class Int8Linear(nn.Module):
         product = _VnniProduct if "avx512_vnni" in processor_flags() else _Avx2Product
         integers, scales = quantise_rows(self._rotated(weight.detach()), product.weight_limit)
         self._product, self._scales = product(integers), scales[:, 0]
-        self._bias = torch.zeros(len(weight)) if bias is None else bias.detach().float()
+        self._bias = torch.zeros(len(weight)) if bias is None else bias.detach().float().contiguous()
 
     def forward(self, x: Tensor) -> Tensor:
+        kernels, rows = _load_kernels(), x.reshape(-1, x.shape[-1])
+        fits = len(self._rotation) == _CHANNELS_MIXED and rows.shape[1] == self.in_features <= _MOST_ON_STACK
+        y = self._fused(kernels, rows) if fits and isinstance(kernels, Kernels) else self._plain(rows)
+        return y.view(*x.shape[:-1], self.out_features)
+
+    def _plain(self, x: Tensor) -> Tensor:
         with torch.autocast("cpu", enabled=False):
             integers, scales = quantise_rows(self._rotated(x))
-        y = self._product(integers).mul_(scales)
-        return torch.addcmul(self._bias, y, self._scales, out=y).view(*x.shape[:-1], self.out_features)
+        y = self._product(integers.view(torch.uint8) ^ self._product.zero).mul_(scales)
+        return torch.addcmul(self._bias, y, self._scales, out=y)
+
+    def _fused(self, kernels: Kernels, x: Tensor) -> Tensor:
+        integers, scales = torch.empty(x.shape, dtype=torch.uint8), torch.empty(len(x))
+        kernels("quantise", x.float().contiguous(), self._rotation, integers, scales, *x.shape, self._product.zero)
+        y = self._product(integers)
+        kernels("rescale", y, scales, self._scales, self._bias, *y.shape)
+        return y
 
     def _rotated(self, values: Tensor) -> Tensor:
         return (values.float().reshape(-1, len(self._rotation)) @ self._rotation).view(-1, self.in_features)
 
 
 class _VnniProduct:
-    """int8 [rows, in] times int8 weights [out, in], as float32 [rows, out]."""
+    """Bytes [rows, in], each an int8 plus `zero`, times int8 weights [out, in], as float32 [rows, out]."""
 
-    weight_limit = 127
+    weight_limit, zero = 127, 0
 
     def __init__(self, weight: Tensor) -> None:
         self._columns = weight.T.contiguous()
 
     def __call__(self, integers: Tensor) -> Tensor:
-        return torch._int_mm(integers, self._columns).float()
+        return torch._int_mm(integers.view(torch.int8), self._columns).float()
 
 
 class _Avx2Product:
     """The same through oneDNN's kernel for unsigned inputs, the only fast one that AVX2 has."""
 
     weight_limit = 63  # it adds pairs of products in 16 bits, which weights of 8 bits could overflow
+    zero = 128
 
     def __init__(self, weight: Tensor) -> None:
         unscaled = torch.ones(len(weight)), torch.zeros(len(weight), dtype=torch.long)
         self._weight = (_onednn.qlinear_prepack(weight.contiguous(), None), *unscaled)
 
     def __call__(self, integers: Tensor) -> Tensor:
-        unsigned = integers.view(torch.uint8) ^ 128  # adds 128, which the kernel is told to take off again
-        return _onednn.qlinear_pointwise(unsigned, 1.0, 128, *self._weight, None, 1.0, 0, torch.float32, "none", [], "")
+        inputs = integers, 1.0, self.zero
+        return _onednn.qlinear_pointwise(*inputs, *self._weight, None, 1.0, 0, torch.float32, "none", [], "")
+
+
+@functools.cache
+def _load_kernels() -> Kernels | str:
+    return compile_kernels(Path(__file__).with_name("int8.c"))
 
 
 def _hadamard(size: int) -> Tensor:

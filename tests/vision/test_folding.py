@@ -115,13 +115,26 @@ def test_int8_is_near_float_despite_outliers_and_ignores_its_batch(channels):
 
 
 @pytest.mark.skipif(not int8.has_native_int8(CPU), reason="needs AVX2")
+@pytest.mark.parametrize("flags", [{"avx2"}, {"avx2", "avx512_vnni"}])
+def test_fused_int8_equals_the_plain_steps(flags, monkeypatch):
+    torch.manual_seed(0)
+    monkeypatch.setattr(int8, "processor_flags", lambda: flags)
+    layer, rows = int8.Int8Linear(torch.randn(37, 80), torch.randn(37)), torch.randn(9, 80)
+    rows[0], rows[1, 5] = 0, torch.nan
+    found = layer(rows)
+    monkeypatch.setattr(int8, "_load_kernels", lambda: "no compiler")
+    torch.testing.assert_close(found, layer(rows), equal_nan=True)
+    assert found[1].isnan().all()
+
+
+@pytest.mark.skipif(not int8.has_native_int8(CPU), reason="needs AVX2")
 @pytest.mark.parametrize("product", [int8._VnniProduct, int8._Avx2Product])
 def test_integer_products_are_exact_at_their_extremes(product):
     torch.manual_seed(0)
     rows = torch.randint(-127, 128, (20, 64))
     weight = torch.randint(-product.weight_limit, product.weight_limit + 1, (24, 64))
     rows[0], rows[1], weight[0], weight[1] = 127, -127, product.weight_limit, -product.weight_limit
-    assert torch.equal(product(weight.char())(rows.char()), (rows @ weight.T).float())
+    assert torch.equal(product(weight.char())((rows + product.zero).byte()), (rows @ weight.T).float())
 
 
 @pytest.mark.parametrize("options", [{}, {"scale": 0.5}, {"is_causal": True}, {"attn_mask": torch.eye(9).bool()}])
