@@ -1,6 +1,15 @@
 """Named sets of settings, for the decoders and their trainer. `docs/han.md` and `docs/cnn.md` give the sources."""
 
+from dataclasses import dataclass
 from typing import Any
+
+
+@dataclass(frozen=True)
+class Preferred:
+    """A recipe's value for a run that starts from nothing. One that is resumed, or has a parent, keeps its own."""
+
+    value: Any
+
 
 _PLAIN: dict[str, Any] = {
     "schedule": "steps",
@@ -81,6 +90,8 @@ BEST: dict[str, Any] = {
     "scst_epochs": lambda usual: usual + 4,
     "patience": lambda usual: usual * 2,
 }
+
+HAN_BEST = BEST | {"retrieval": Preferred(True)}
 
 TRANSFORMER_BEST = BEST | {"epochs": lambda usual: usual + 6}
 

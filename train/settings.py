@@ -13,6 +13,7 @@ from ..core.store import FeatureStore
 from ..core.text.files import read_text
 from ..models.decoder import Decoder
 from ..models.pyramid import LARGE
+from ..models.recipes import Preferred
 from ..models.search.loops import unrepeated_run
 from ..trained.run import Run
 from ..trained.settings import TrainSettings
@@ -30,6 +31,7 @@ class Request:
     decoder: type[Decoder]
     recipe: dict[str, Any]
     flags: dict[str, Any]
+    preferred: dict[str, Any]  # by the recipe
 
     @classmethod
     def of(cls, decoder: type[Decoder], recipe: str | Path | None, flags: Mapping[str, Any]) -> "Request":
@@ -39,7 +41,8 @@ class Request:
         values = _recipe(decoder, str(recipe or "default"))
         refuse_unknown(values, known, f"--recipe {recipe}")
         refuse_unknown(flags, known, decoder.__name__)
-        return cls(decoder, values, dict(flags))
+        preferred = {name: each.value for name, each in values.items() if isinstance(each, Preferred)}
+        return cls(decoder, {name: values[name] for name in values if name not in preferred}, dict(flags), preferred)
 
     @property
     def device(self) -> str:
@@ -47,10 +50,10 @@ class Request:
 
     def for_new_run(self, store: FeatureStore, parent: Run | None = None) -> Choices:
         choices = Choices(TrainSettings, self.decoder.Options)
-        choices.set(self._defaults(store), Origin.DEFAULT)
+        choices.set(self._defaults(store) | self.preferred, Origin.DEFAULT)
         if parent:
             inherited = {name: getattr(parent.config.training, name) for name in _INHERITED}
-            choices.set(parent.config.options | inherited, Origin.PARENT)
+            choices.set(asdict(self.decoder.Options.pick(parent.config.options)) | inherited, Origin.PARENT)
         choices.set(self.decoder.for_features({each.kind for each in store.sets.values()}), Origin.STORE)
         choices.set(self._recipe_values(store), Origin.RECIPE)
         choices.set(self.flags, Origin.FLAG)

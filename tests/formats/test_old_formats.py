@@ -16,6 +16,7 @@ import toys
 from cap.core.store import FeatureStore, index
 from cap.extract import concepts
 from cap.infer import Captioner
+from cap.models.han.model import Han
 from cap.train import train
 from cap.trained import config
 from cap.trained import run as runs
@@ -58,6 +59,16 @@ def test_they_open_caption_resume_and_grow(archive, tmp_path):
     before = toys.shard_files(tmp_path / "scenes.h5")
     toys.make_store(tmp_path / "scenes", tmp_path / "scenes.h5", backbone="toy:b")
     assert before.items() < toys.shard_files(tmp_path / "scenes.h5").items()
+
+
+def test_the_best_recipe_keeps_the_architecture_of_a_released_run(tmp_path):
+    shutil.unpack_archive(HERE / "store-1-run-1.zip", tmp_path)
+    quick = {"recipe": "best", "scst_epochs": 1}
+    child = train("han", tmp_path / "scenes.h5", start_from=tmp_path / "han", epochs=0, **quick)
+    resumed = train("han", out=tmp_path / "han", resume=True, **quick)
+    for run in (child, resumed):
+        options = Han.Options.pick(runs.Run(run).config.options)
+        assert (options.spare_slots, options.retrieval) == (True, False)
 
 
 def write_archive(folder):
