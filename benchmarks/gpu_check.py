@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 import torch
 
 ROOT = Path(__file__).parents[1]
-BUDGET = 460  # seconds for all of it; a part that is cut off is reported as such
+BUDGET = 460  # seconds for all of it on a GPU; a part that is cut off is reported as such
 SCALE = ("decoders", "loader", "compression")  # a part each, so that running out of time loses only the last
 
 
@@ -36,7 +36,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("gpu-check.json"))
     parser.add_argument("--peer", type=Path, help="as for run.py")
-    parser.add_argument("--device", default="cuda", help="cpu tries out the check itself")
+    parser.add_argument("--device", default="cuda", help="cpu tries out the check itself, for as long as it takes")
     arguments, end = parser.parse_args(), time.monotonic() + BUDGET
     if arguments.device != "cpu" and not torch.cuda.is_available():
         sys.exit("PyTorch finds no CUDA device here, so there is nothing to check.")
@@ -53,7 +53,7 @@ def main() -> None:
         environment = os.environ | {"PYTHONPATH": importable(Path(scratch)), "HF_HUB_OFFLINE": "1"}
         for part, command in parts.items():
             try:
-                left = max(1, end - time.monotonic())
+                left = None if arguments.device == "cpu" else max(1, end - time.monotonic())
                 done = subprocess.run(
                     [sys.executable, *command], cwd=ROOT, env=environment, capture_output=True, text=True, timeout=left
                 )
