@@ -39,7 +39,8 @@ def test_an_installed_cap_runs_the_pipeline(source, tmp_path):
     )
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     assert str(packages) in run(scripts / "python", "-c", "import cap.train as m; print(m.__file__)", cwd=tmp_path)
-    assert (packages / "cap/models/fast/kernels.c").exists()
+    for kernels in run("git", "ls-files", "*.c", cwd=ROOT).split():
+        assert (packages / "cap" / kernels).exists()
 
     def cap(*arguments):
         return run(scripts / "cap", *arguments, cwd=tmp_path)
