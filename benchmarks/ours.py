@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,7 @@ from cap.train.data import Batch, Corpus
 from cap.train.loop import Phase
 from cap.train.settings import Request
 from cap.trained.decoding import DecodeSettings, Ensemble, Trained
+from cap.trained.loading import quantise
 from cap.trained.settings import TrainSettings
 from cap.vision.backbones import load_backbone
 
@@ -118,9 +120,12 @@ def reward(load: Workload, batch: int) -> Work:
     return lambda: len(scorer.score(tokens, lengths, images))
 
 
-def beam(load: Workload, batch: int) -> Work:
+def beam(load: Workload, batch: int, *, int8: bool = False) -> Work:
     training = Training(load, usual_store(load), "updown").never_end()
-    ensemble = Ensemble([Trained(training.model.eval())], training.vocabulary, training.device, load.precision)
+    if int8:
+        quantise(training.model)
+    precision = "fp32" if int8 else load.precision
+    ensemble = Ensemble([Trained(training.model.eval())], training.vocabulary, training.device, precision)
     settings, rows = DecodeSettings(beam=3, max_words=w.MAX_WORDS), np.arange(w.BEAM_IMAGES)
 
     def work() -> int:
@@ -129,6 +134,9 @@ def beam(load: Workload, batch: int) -> Work:
         return len(found)
 
     return work
+
+
+beam_int8 = partial(beam, int8=True)
 
 
 def extract(load: Workload, batch: int) -> Work:

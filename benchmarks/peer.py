@@ -126,6 +126,9 @@ def beam(load: Workload, batch: int) -> Work:
     return work
 
 
+beam_int8 = beam  # it has no int8
+
+
 def extract(load: Workload, batch: int) -> Work:
     """The loop of scripts/prepro_feats.py, which needs CUDA as shipped, with each photograph brought to 448 px."""
     from captioning.utils.resnet import resnet50

@@ -16,6 +16,9 @@ from typing import Any
 
 import workload as w
 
+from cap.core.device import choose_device
+from cap.core.int8 import has_native_int8
+
 # Each benchmark's batch sizes, of which each side gets its better, and its rounds.
 BENCHMARKS = {
     "train": ((10, 32), 3),
@@ -23,6 +26,7 @@ BENCHMARKS = {
     "scst": ((10, 32), 3),
     "reward": ((0,), 7),
     "beam": ((10, w.BEAM_IMAGES), 3),
+    "beam_int8": ((10, w.BEAM_IMAGES), 3),
     "extract": ((0,), 3),
 }
 _work: list[w.Work] = []  # in a side's process
@@ -102,7 +106,8 @@ def main() -> None:
     for name in ("ImageCaptioning.pytorch/captioning", "cider/pyciderevalcap") if arguments.peer else ():
         if not (arguments.peer / name).is_dir():
             parser.error(f"{arguments.peer / name}: no such folder. --peer holds both checkouts under their own names.")
-    chosen = [name for name in arguments.only if name != "vlm" or not arguments.seeded]
+    possible = {"vlm": not arguments.seeded, "beam_int8": has_native_int8(choose_device(arguments.device))}
+    chosen = [name for name in arguments.only if possible.get(name, True)]
     with tempfile.TemporaryDirectory() as folder:
         w.show(compare(workload_for(arguments, folder), arguments.peer, chosen), arguments.json)
 

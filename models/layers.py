@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from .captions import Captions
 from .fast import attention, pointwise
+from .fast import embedding as fast_embedding
 from .fast import linear as fast_linear
 from .fast.session import with_fast_path
 from .memory import Memory
@@ -16,6 +17,11 @@ from .memory import Memory
 @with_fast_path(fast_linear.linear)
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return F.linear(x.to(weight.dtype) if x.dtype == torch.float16 else x, weight, bias)
+
+
+@with_fast_path(fast_embedding.embedding)
+def embedding(words: Tensor, weight: Tensor) -> Tensor:
+    return F.embedding(words, weight)
 
 
 @with_fast_path(pointwise.dropout)
@@ -70,7 +76,7 @@ class Embedding(nn.Embedding):
         self.weight.data /= self.scale
 
     def forward(self, input: Tensor) -> Tensor:
-        return super().forward(input) * self.scale
+        return embedding(input, self.weight) * self.scale
 
 
 def word_output(width: int, words: int, rate: float, *, normalise: bool, bias: bool = True) -> nn.Module:

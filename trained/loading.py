@@ -98,11 +98,11 @@ def load_trained(run: Run, settings: RunSettings, device: torch.device, backbone
     except RuntimeError as error:
         raise CapError(f"{path}: does not fit the model that {CONFIG} describes. {error}") from error
     if settings.precision == "int8":
-        _quantise(decoder)
+        quantise(decoder)
     return Trained(decoder.to(device).eval(), {name: each.to(device) for name, each in derived.items()})
 
 
-def _quantise(decoder: Decoder) -> None:
+def quantise(decoder: Decoder) -> None:
     """Only `forward` is replaced, since other code reads the layers' weights and types."""
     for name, layer in decoder.named_modules():
         if not isinstance(layer, nn.Linear) or name.startswith("backbone."):

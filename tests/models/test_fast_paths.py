@@ -61,6 +61,12 @@ def calls(width, dtype):
             lambda x, w: [layers.linear(x.expand(6, -1), w, None)],
         ),
         "linear of no rows": ((normal(0, width), *layer), lambda *inputs: [layers.linear(*inputs)]),
+        "embedding": (
+            layer[:1],
+            lambda w: [
+                layers.embedding(each, w) for each in (targets % 7, (targets % 3).view(2, 3).int(), targets[0] % 7)
+            ],
+        ),
         "lstm": ((3 * normal(6, 4 * width), torch.randn(6, width)), layers.lstm_cell),
         "scores": (
             (normal(3, 5, width), normal(2, 6, width), torch.randn(width)),
