@@ -110,7 +110,11 @@ def precision_here(trained: str, device: torch.device) -> str:
 
 
 def autocast(device: torch.device, precision: str) -> AbstractContextManager[object]:
-    return nullcontext() if precision == "fp32" else torch.autocast(device.type, DTYPES[precision])
+    # Before torch 2.11, a weight that was first cast under `no_grad` would be reused without its gradient.
+    cached = torch.__version__ >= "2.11"
+    return (
+        nullcontext() if precision == "fp32" else torch.autocast(device.type, DTYPES[precision], cache_enabled=cached)
+    )
 
 
 @contextmanager

@@ -203,7 +203,6 @@ class SelfCritical(Objective):
     ) -> tuple[Tensor, ...]:
         def stages(features: Features) -> Stages:
             encoded = self._encode(features) if memory is None else memory
-            # A block of its own: before torch 2.11, autocast would reuse weights cast here, without their gradients.
             with self._scope():
                 search = SearchState.of([self.model], [encoded], per_image)
                 yield from sampling_stages(search, self.corpus.max_words, sampler=sampler, fixed=self.fixed)

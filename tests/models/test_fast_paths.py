@@ -142,7 +142,7 @@ def test_dense_captions_equal_packed_ones(make_case, fast):
 
 @pytest.mark.parametrize("fast", PATHS)
 def test_sampling_first_loses_no_gradient(make_case, fast):
-    """Self-critical training samples and learns in one block, so weights cast for the first must not serve both."""
+    """Where one block samples and learns, weights cast for the first must not serve both."""
     case = make_case()
     assert_same_training(trained(case, "bf16", fast, sample_first=True), trained(case, "bf16", fast), "fp32")
 

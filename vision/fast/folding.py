@@ -104,7 +104,7 @@ class _Convolution(nn.Module):
         if residual is None and len(x) and x.shape[2] * x.shape[3] >= _LEAST_FOR_WINOGRAD and self.winograd:
             return self.winograd(x)
         x = x.contiguous(memory_format=torch.channels_last)
-        if not self.fused or not x.numel() or (residual is not None and residual.shape != self._output_shape(x)):
+        if not self.fused or not x.numel() or (residual is not None and not self._can_add(x, residual)):
             padding, stride, dilation, groups = self.geometry
             y = F.conv2d(x, self.weight, self.bias, stride, padding, dilation, groups)
             y = y if residual is None else y + residual
@@ -116,6 +116,10 @@ class _Convolution(nn.Module):
             return _onednn._convolution_pointwise(x, *layer, "relu" if self.relu else "none", [], "")
         activation = "relu" if self.relu else None
         return _onednn._convolution_pointwise.binary(x, residual, *layer, "add", 1.0, activation, [], None)
+
+    def _can_add(self, x: Tensor, residual: Tensor) -> bool:
+        """oneDNN's fused sum does not broadcast, and in torch 2.10 it fails on a single cell."""
+        return residual.shape == self._output_shape(x) and residual.shape[2:] != (1, 1)
 
     def _output_shape(self, x: Tensor) -> tuple[int, ...]:
         axes = zip(x.shape[2:], self.weight.shape[2:], *self.geometry[:3], strict=True)
