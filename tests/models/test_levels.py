@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -62,6 +64,8 @@ def test_retrieval_finds_the_nearest_training_images_but_never_the_image_itself(
 def test_a_run_with_retrieval_captions_without_its_store(store_copy, tiny_scenes, cap):
     cap("train", "han", "--features", store_copy, "--retrieval", *toys.flags(toys.TRAIN))
     cap("eval", "--split", "val", "--metrics", "cider", "--predictions", "p.json")
+    cap("export", "runs/han", "--out", "model")
+    assert "hold a caption" in Path("model/README.md").read_text("utf-8")
     store = FeatureStore(store_copy)
     photograph = tiny_scenes / store.index.files[store.rows("val")[0]]
     store_copy.unlink()
