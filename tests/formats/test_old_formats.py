@@ -64,7 +64,7 @@ def test_they_open_caption_resume_and_grow(archive, tmp_path):
 def test_the_best_recipe_keeps_the_architecture_of_a_released_run(tmp_path):
     shutil.unpack_archive(HERE / "store-1-run-1.zip", tmp_path)
     quick = {"recipe": "best", "scst_epochs": 1}
-    child = train("han", tmp_path / "scenes.h5", start_from=tmp_path / "han", epochs=0, **quick)
+    child = train("han", tmp_path / "scenes.h5", out=tmp_path / "child", start_from=tmp_path / "han", epochs=0, **quick)
     resumed = train("han", out=tmp_path / "han", resume=True, **quick)
     for run in (child, resumed):
         options = Han.Options.pick(runs.Run(run).config.options)
