@@ -20,19 +20,19 @@ from cap.core.device import DTYPES, choose_device
 from cap.core.ranks import Ranks
 from cap.core.store import FeatureStore
 from cap.core.store.loader import Features, Loader
-from cap.core.text.cider import Cider
-from cap.core.text.tokenizers import END, SPECIAL
-from cap.core.text.tokenizers.words import Words
 from cap.extract.shards.writer import fill_shards
 from cap.models import Shapes
 from cap.models.fast.kernels import load_kernels
 from cap.models.fast.session import precision_scope
 from cap.models.layers import linear
 from cap.models.registry import DECODERS
+from cap.text.cider import Cider
+from cap.text.tokenizers import END, SPECIAL
+from cap.text.tokenizers.words import Words
 from cap.train.data import Batch, Corpus
 from cap.train.loop import Phase
-from cap.train.settings import Request
-from cap.trained.decoding import DecodeSettings, Ensemble, Trained
+from cap.train.settings import TrainRequest
+from cap.trained.decoding import DecodeSettings, Ensemble, TrainedModel
 from cap.trained.loading import quantise
 from cap.trained.settings import TrainSettings
 from cap.vision.backbones import load_backbone
@@ -60,7 +60,7 @@ class Training:
         self, load: Workload, store: Path, model: str, *, phase: str = "xe", words: int = w.WORDS, **flags: Any
     ) -> None:
         decoder, self.device, opened = DECODERS[model], choose_device(load.device), FeatureStore(store)
-        request = Request.of(decoder, flags.pop("recipe", None), flags)
+        request = TrainRequest.of(decoder, flags.pop("recipe", None), flags)
         values = {"max_words": w.MAX_WORDS} | request.recipe | request.flags
         self.settings, options = (
             TrainSettings.pick(values | {"precision": load.precision}),
@@ -125,7 +125,7 @@ def beam(load: Workload, batch: int, *, int8: bool = False) -> Work:
     if int8:
         quantise(training.model)
     precision = "fp32" if int8 else load.precision
-    ensemble = Ensemble([Trained(training.model.eval())], training.vocabulary, training.device, precision)
+    ensemble = Ensemble([TrainedModel(training.model.eval())], training.vocabulary, training.device, precision)
     settings, rows = DecodeSettings(beam=3, max_words=w.MAX_WORDS), np.arange(w.BEAM_IMAGES)
 
     def work() -> int:

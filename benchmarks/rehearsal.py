@@ -22,8 +22,8 @@ from cap.evaluate.runs import evaluate
 from cap.extract import concepts
 from cap.train import train
 from cap.train.data import Corpus
-from cap.vision.batching import Batcher, Prepared
-from cap.vision.detectors.base import Detector, Request
+from cap.vision.batching import Batcher, PreparedImage
+from cap.vision.detectors.base import Detector, DetectorRequest
 from cap.vision.detectors.fasterrcnn import FasterRcnn
 from cap.vision.weights import WeightsSource
 
@@ -112,13 +112,15 @@ class _BatchCounter(Detector):
 def detector_batches(load: w.Workload) -> dict[str, dict[str, float]]:
     """The batches that a GPU would get of val2014's photographs, in shards of COCO's size."""
     source, batches = WeightsSource("fasterrcnn", None), []
-    request = Request(name="", source=source, size=None, objects=15, device=torch.device("cuda"), precision="fp32")
+    request = DetectorRequest(
+        name="", source=source, size=None, objects=15, device=torch.device("cuda"), precision="fp32"
+    )
     detector = _BatchCounter(request, weights="", size=800, channels=1)
     batcher = Batcher(detector, 0, lambda rows, arrays: batches.append(len(rows)))
     sizes = [(each["width"], each["height"]) for each in sorted(val2014()["images"], key=lambda each: each["id"])]
     shapes = {size: detector.prepare(Image.new("RGB", size)).to("meta") for size in set(sizes)}
     for row, size in enumerate(sizes):
-        batcher.add(row, Prepared("", size, [shapes[size]]))
+        batcher.add(row, PreparedImage("", size, [shapes[size]]))
         if row % 617 == 616:
             batcher.flush()
     batcher.flush()

@@ -17,7 +17,7 @@ from typing import Any
 import workload as w
 
 from cap.core.device import choose_device
-from cap.core.int8 import has_native_int8
+from cap.native.int8 import has_native_int8
 
 # Each benchmark's batch sizes, of which each side gets its better, and its rounds.
 BENCHMARKS = {

@@ -12,11 +12,11 @@ from cap.core.device import DTYPES, choose_device
 from cap.core.ranks import Ranks
 from cap.core.store.loader import Loader
 from cap.extract import extract
-from cap.models.vlm.model import Vlm, VlmOptions, lora_config
+from cap.models.pretrained.model import Vlm, VlmOptions, lora_config
 from cap.train.data import Corpus
 from cap.train.inputs import Inputs, published_of
 from cap.train.loop import Phase
-from cap.train.settings import Request
+from cap.train.settings import TrainRequest
 from cap.trained.loading import build_decoder
 from cap.trained.settings import TrainSettings
 
@@ -41,7 +41,7 @@ def ours(load: Workload) -> Work:
     annotations.write_text("\n".join(map(json.dumps, rows)))
     store = extract(folder, annotations=[annotations], out=load.folder / "vlm.h5", preset="vlm", device=load.device)
     settings = replace(
-        TrainSettings.pick(Request.of(Vlm, None, {}).for_new_run(store).values), precision=load.precision
+        TrainSettings.pick(TrainRequest.of(Vlm, None, {}).for_new_run(store).values), precision=load.precision
     )
     inputs = Inputs.choose(store, Vlm, options, settings)
     published = published_of(inputs.sets["grid"], None, load.precision)

@@ -95,8 +95,8 @@ def caption_ids(data: Path | None) -> list[list[list[int]]]:
         words = iter(2 + np.exp(random.random(5000 * 5 * MAX_WORDS) * np.log(WORDS - 2)).astype(int))
         lengths = np.minimum(8 + random.poisson(2.5, (5000, 5)), MAX_WORDS)
         return [[[int(next(words)) for _ in range(length)] for length in image] for image in lengths]
-    from cap.core.text.tokenizers.words import Words
     from cap.dataset import read_annotations
+    from cap.text.tokenizers.words import Words
 
     images = [entry.captions[:5] for entry in read_annotations([data / "scoring/coco-references.json"]).entries]
     vocabulary = Words.fit([caption for image in images for caption in image], size=WORDS)

@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from ..core.console import printable
+from ..core.console import printable, show_notices
 from ..core.errors import CapError, is_out_of_memory
 from ..core.settings import flag
 from .flags import add_command, new_app
@@ -97,6 +97,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")  # a Windows pipe cannot spell every script
     tune_process()
+    show_notices()
     try:
         _run(list(sys.argv[1:] if arguments is None else arguments))
     except CapError as error:

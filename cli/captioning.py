@@ -6,12 +6,12 @@ from typing import Annotated, Any
 import typer
 
 from ..core.console import notice
-from ..core.errors import require, some
+from ..core.errors import require, short_list
+from ..export import FORMATS, export
 from ..infer.bulk import SIDECARS, Bulk
 from ..infer.caption_files import NUMBERS, check_file
 from ..infer.pipeline import CaptionSettings, Pipeline
 from ..infer.targets import find_targets
-from ..workflows.export import FORMATS, export
 from .evaluating import Runs
 from .flags import Json, Overwrite, flags_of, given, show, show_json
 
@@ -47,7 +47,7 @@ def caption_command(
     pipeline = Pipeline.open(runs, given(options))
     bulk = Bulk(pipeline, targets, explain=explain, confidence=confidence, overwrite=overwrite)
     if not runs:
-        notice(f"Captioning with {some(run.folder for run in pipeline.runs)}.")
+        notice(f"Captioning with {short_list(run.folder for run in pipeline.runs)}.")
     if sidecars:
         bulk.to_sidecars()
         show(f"{bulk.written:,} captions in .txt files; {bulk.skipped:,} skipped")

@@ -7,12 +7,12 @@ import typer
 
 from ..core.console import is_first_process
 from ..core.errors import require, require_choice
-from ..core.tables import FORMATS
 from ..dataset import ReadSettings
 from ..evaluate.comparison import compare_systems, summary
 from ..evaluate.corpus import MetricSettings
 from ..evaluate.runs import EvalSettings, evaluate
 from ..evaluate.score_tables import comparison_text
+from ..text.tables import FORMATS
 from ..trained.run import Run
 from .flags import Json, Overwrite, flags_of, given, show, show_json
 from .scoring import METRICS_HELP, Metrics, PerImage, show_notes, show_scores

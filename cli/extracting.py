@@ -6,10 +6,10 @@ from typing import Annotated, Any
 import typer
 
 from ..core.console import is_first_process, notice, size
-from ..core.errors import some
+from ..core.errors import short_list
 from ..core.store import FeatureStore
-from ..extract.importers.job import ImportSettings, import_features
-from ..extract.job import dry_run, extract
+from ..extract.extraction import dry_run, extract
+from ..extract.importers.importing import ImportSettings, import_features
 from ..extract.settings import PRESETS, ExtractSettings
 from ..extract.shards.index_update import drop
 from .flags import Json, flags_of, given, show, show_json
@@ -88,7 +88,7 @@ def _show_store(store: FeatureStore, json: bool) -> None:
 def _survey_text(found: dict[str, Any]) -> str:
     needed = f"{'at most' if found['exact'] else 'roughly'} {size(found['bytes'])}"
     lines = [
-        f"Annotations: {some(found['annotations']) or 'none'}",
+        f"Annotations: {short_list(found['annotations']) or 'none'}",
         f"Photographs: {found['photographs']}",
         f"Found: {contents_text(found)}",
         *skipped_lines(found),

@@ -7,7 +7,7 @@ import typer
 
 from ..core.console import notice
 from ..dataset import ReadSettings
-from ..workflows.review.job import write_review
+from ..pages.review.page import write_review
 from .flags import Overwrite, flags_of, given, show
 
 

@@ -7,11 +7,11 @@ from typing import Annotated, Any
 import typer
 
 from ..core.console import notice
-from ..core.tables import render
 from ..dataset import ReadSettings
 from ..evaluate import Scores, score
 from ..evaluate.corpus import MetricSettings
 from ..evaluate.metrics import DEFAULT_METRICS, METRICS
+from ..text.tables import render
 from .flags import Json, Overwrite, flags_of, given, show, show_json
 
 METRICS_HELP = f"With commas, any of {', '.join(METRICS)}."

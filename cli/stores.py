@@ -8,7 +8,7 @@ import typer
 from ..core.console import notice, size
 from ..core.errors import require
 from ..core.store import FeatureStore
-from ..core.tables import render
+from ..text.tables import render
 from .flags import Json, show, show_json
 
 

@@ -8,11 +8,11 @@ from typing import Annotated, Any
 import typer
 
 from ..core.console import is_first_process, notice
-from ..core.errors import CapError, require, require_choice, some
+from ..core.errors import CapError, require, require_choice, short_list
 from ..core.settings import Settings
-from ..core.tables import FORMATS, render
 from ..evaluate.comparison import Comparison, summary
 from ..models.registry import DECODERS, find_decoder
+from ..text.tables import FORMATS, render
 from ..train import train
 from ..train.loop import Stopped
 from ..trained.log import Log
@@ -47,7 +47,7 @@ def train_command(arguments: list[str]) -> Callable[..., None]:
     @flags_of(decoder.Options if decoder else Settings, TrainSettings)
     def command(
         model: Annotated[
-            str | None, typer.Argument(help=f"{some(DECODERS, len(DECODERS))}, or your own FILE.py:CLASS.")
+            str | None, typer.Argument(help=f"{short_list(DECODERS, len(DECODERS))}, or your own FILE.py:CLASS.")
         ] = None,
         features: Annotated[Path | None, typer.Option(help="The store to train from.")] = None,
         out: Annotated[Path | None, typer.Option(help="The run's folder. Default: runs/<model>.")] = None,
@@ -73,7 +73,7 @@ def train_command(arguments: list[str]) -> Callable[..., None]:
           cap train vlm --features data/mine.h5
           cap train cnn --features data/coco.h5 --recipe paper --resume
         """
-        require(decoder, f"Name the model: {some(DECODERS, len(DECODERS))}, or your own FILE.py:CLASS.")
+        require(decoder, f"Name the model: {short_list(DECODERS, len(DECODERS))}, or your own FILE.py:CLASS.")
         assert decoder
         find_decoder(model or decoder)  # refuses a misspelt name, also where --from implies the model
         rest = {"out": out, "recipe": recipe, "resume": resume, "overwrite": overwrite, "start_from": start_from}

@@ -7,7 +7,7 @@ import typer
 
 from ..evaluate.runs import EvalSettings
 from ..trained.run import open_runs
-from ..workflows.demo.job import demo
+from ..workflows.demo.walkthrough import demo
 from .evaluating import SPLIT_HELP
 from .flags import Overwrite, flags_of, given, show
 
@@ -39,7 +39,7 @@ def report_command(
     Example:
       cap report runs/han runs/cnn --out report.html
     """
-    from ..workflows.report.job import write_report
+    from ..pages.report.reporting import write_report
 
     write_report(open_runs(runs), out, split, given(options), overwrite)
     show(str(out))

@@ -1,1 +1,1 @@
-"""What the stages share: annotations, text, the store, errors and the choice of device."""
+"""What every stage shares: errors, files, the console, settings, devices and the feature store."""

@@ -1,5 +1,6 @@
-"""Notices and progress, on standard error."""
+"""Notices, which go to the logger `cap`, and progress bars."""
 
+import logging
 import os
 import re
 import sys
@@ -9,6 +10,7 @@ from typing import Self
 from rich import progress
 from rich.console import Console
 
+_LOGGER = logging.getLogger("cap")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SECONDS_BETWEEN_LINES = 15
 
@@ -24,12 +26,29 @@ def is_first_process() -> bool:
 
 def notice(text: str) -> None:
     """Tells the user something once, however many processes torchrun started."""
-    if not is_first_process():
-        return
-    try:
-        print(printable(text), file=sys.stderr, flush=True)
-    except BrokenPipeError:  # as in `cap train 2>&1 | head`: the work goes on, and later notices go nowhere
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+    if is_first_process():
+        _LOGGER.info("%s", printable(text))
+
+
+def warn(text: str) -> None:
+    """A notice that Python shows even to a program that has not set up logging, such as that images were left out."""
+    if is_first_process():
+        _LOGGER.warning("%s", printable(text))
+
+
+class _StandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            print(record.getMessage(), file=sys.stderr, flush=True)
+        except BrokenPipeError:  # as in `cap train 2>&1 | head`: the work goes on, and later notices go nowhere
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+
+
+def show_notices() -> None:
+    """Prints all that cap logs on standard error, as the command line does."""
+    _LOGGER.handlers = [_StandardError()]
+    _LOGGER.setLevel(logging.INFO)
+    _LOGGER.propagate = False
 
 
 def duration(seconds: float) -> str:

@@ -11,7 +11,7 @@ from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .errors import require, some
+from .errors import require, short_list
 from .files import PARTIAL, cache_folder, checksum, digest, rename, sync, writing
 
 
@@ -59,8 +59,8 @@ def check_output_folder(folder: Path, overwrite: bool) -> None:
     others = [] if overwrite else [path.relative_to(folder) for path in _files(folder) if not is_own(path)]
     require(
         not others,
-        f"{folder}: holds files that are not as cap left them ({some(others, 3)}). Choose another folder, or give "
-        "--overwrite, which replaces the files of the same names and keeps the rest.",
+        f"{folder}: holds files that are not as cap left them ({short_list(others, 3)}). Choose another folder, or "
+        "give --overwrite, which replaces the files of the same names and keeps the rest.",
     )
 
 

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from ..core import limits
 from ..core.console import printable
-from ..core.errors import CapError, require, some
-from .account import account
+from ..core.errors import CapError, require, short_list
 from .discovery.search import discover, not_named
 from .entries import Entry, Part, Skipped, counted
 from .folders import Folder, list_files, list_photographs, with_packed, without_nested_copies
@@ -19,6 +18,7 @@ from .packed import is_packed
 from .reading import Reader
 from .settings import DEFAULTS, DatasetSettings
 from .splits import decide_splits, spread
+from .summary import summarise_reading
 
 __all__ = ["Dataset", "find_dataset", "list_photographs"]
 
@@ -111,13 +111,14 @@ def _captioned(
         remedy = f", or try those that are here with --limit {len(here)}" if here else ""
         raise CapError(
             f"{begun.root}: lacks {len(absent):,} of the {counted(len(here) + len(absent), 'photograph')} named in "
-            f"{some(part.path.name for part in parts)}, such as {some((entry.file for entry in absent), 3)}. "
+            f"{short_list(part.path.name for part in parts)}, "
+            f"such as {short_list((entry.file for entry in absent), 3)}. "
             f"Name their folder with --images{remedy}."
         )
     skipped += [Skipped(entry.file, "no such file", entry.split) for entry in absent]
     if any(entry.captions for entry in here) and not any(entry.split == "train" for entry in here):
         notices.append("No image is in train. A split named in a file's or folder's name holds for all in it.")
     if photographs and (unnamed := [file for file in photographs.photographs if file not in annotated]):
-        notices.append(f"Left out {counted(len(unnamed), 'photograph')} without captions: {some(unnamed, 3)}.")
-    notices = account(parts, here, decided.split_from) + notices
+        notices.append(f"Left out {counted(len(unnamed), 'photograph')} without captions: {short_list(unnamed, 3)}.")
+    notices = summarise_reading(parts, here, decided.split_from) + notices
     return Dataset(begun.root, here, skipped, decided.karpathy, [part.path for part in parts], notices)

@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 from ..core.console import Progress
-from ..core.errors import CapError, require, some
+from ..core.errors import CapError, require, short_list
 from .entries import Entry, Part
 from .names import is_junk, is_photograph, match_names, split_of_folder, tidy
 from .packed import is_packed, list_packed
@@ -120,7 +120,7 @@ def _located(part: Part, entry: Entry, files: list[str], home: str) -> Entry:
         files = [file for file in files if split and split_of_folder(file) == split] or files
     if len(files) > 1:
         raise CapError(
-            f"{part.path}: {entry.file} could mean {some(files)}. "
+            f"{part.path}: {entry.file} could mean {short_list(files)}. "
             "Write its folder and extension in the annotations, or narrow the search with --images."
         )
     return entry.placed(files[0], entry.split) if files else entry

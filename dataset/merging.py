@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..core.errors import CapError, require, some
+from ..core.errors import CapError, require, short_list
 from .entries import Entry, Part
 from .packed import is_packed
 
@@ -14,7 +14,7 @@ def merge(parts: Sequence[Part]) -> list[Entry]:
     """Joins captions, ids and groups. Splits are left to `decide_splits`."""
     captioned = [part for part in parts if not part.is_list]
     remedy = "Name the file of captions too, or their column with --caption-column."
-    require(captioned, f"{some(part.path for part in parts)}: only lists of images. {remedy}")
+    require(captioned, f"{short_list(part.path for part in parts)}: only lists of images. {remedy}")
     joined: dict[str, Entry] = {}
     packed: dict[tuple[int, str], str] = {}
     for part in captioned:
@@ -28,9 +28,9 @@ def merge(parts: Sequence[Part]) -> list[Entry]:
     files = defaultdict(list)
     for entry in joined.values():
         files[entry.id].append(entry.file)
-    shared = [f"{id} ({some(names, 2)})" for id, names in files.items() if id is not None and len(names) > 1]
+    shared = [f"{id} ({short_list(names, 2)})" for id, names in files.items() if id is not None and len(names) > 1]
     remedy = "Give each its own id, or name only the annotation files that belong together."
-    require(not shared, f"One id stands for two files: {some(shared, 3)}. {remedy}")
+    require(not shared, f"One id stands for two files: {short_list(shared, 3)}. {remedy}")
     # An `id` column may as well number the captions, or start again in each file.
     aliases = {(entry.file, entry.alias) for part in captioned for entry in part.entries if entry.alias is not None}
     if len({file for file, _ in aliases}) == len({alias for _, alias in aliases}) == len(aliases):

@@ -16,7 +16,7 @@ from .merging import merge
 from .names import split_in, split_of_folder, whole_number
 from .parsing.checks import checked_caption, collect
 from .parsing.columns import MissingColumn, plain
-from .parsing.file import AnnotationFile, Fit, Format
+from .parsing.file import AnnotationFile, AnnotationFormat, Fit
 from .settings import COLUMN_FLAGS, DEFAULTS, ReadSettings
 from .splits import decide_splits
 
@@ -34,7 +34,7 @@ def read_annotations(paths: Sequence[Path], settings: ReadSettings = DEFAULTS) -
     return annotations
 
 
-def format_of(file: AnnotationFile) -> tuple[Fit, Format]:
+def format_of(file: AnnotationFile) -> tuple[Fit, AnnotationFormat]:
     return max(((format.fit(file), format) for format in FORMATS), key=lambda pair: pair[0])
 
 
@@ -79,7 +79,7 @@ class Reader:
     def records(self, path: Path, *, predictions: bool = False) -> list[Record]:
         """A file's records as it gives them, unchecked."""
 
-        def read(file: AnnotationFile, format: Format, items: Iterator[Item]) -> list[Record]:
+        def read(file: AnnotationFile, format: AnnotationFormat, items: Iterator[Item]) -> list[Record]:
             mistaken = predictions and format in (coco, karpathy)
             require(not mistaken, f"{path}: these are annotations, not predictions. Give them as --references.")
             require(not predictions or format is not lists, f"{path}: {_NO_PAIRS}")
@@ -103,7 +103,7 @@ class Reader:
         """
         place = below(path, base) or path.name
 
-        def read(file: AnnotationFile, format: Format, items: Iterator[Item]) -> Part:
+        def read(file: AnnotationFile, format: AnnotationFormat, items: Iterator[Item]) -> Part:
             part = collect(path, format.NAME, items, posixpath.dirname(place))
             return replace(part, notices=(*part.notices, *_warnings(file)), encoding=file.encoding)
 
@@ -124,7 +124,10 @@ class Reader:
         return list(dict.fromkeys(self._notices))
 
     def _read(
-        self, path: Path, use: Callable[[AnnotationFile, Format, Iterator[Item]], T], optional: Collection[str]
+        self,
+        path: Path,
+        use: Callable[[AnnotationFile, AnnotationFormat, Iterator[Item]], T],
+        optional: Collection[str],
     ) -> T:
         """Leaves out, one by one, the names in the `optional` flags that this file has no column for."""
         file = AnnotationFile(path, self.settings)
@@ -150,7 +153,7 @@ class Reader:
                 rest = [name for name in names if name != error.name] if error.name in names else []
                 file.settings = file.settings.naming(**{error.setting: ",".join(rest) or None})
 
-    def _items(self, file: AnnotationFile, format: Format) -> Iterator[Item]:
+    def _items(self, file: AnnotationFile, format: AnnotationFormat) -> Iterator[Item]:
         """The format's items. One without columns cannot honour a column flag, though a split list need not."""
         flags, has_columns, has_captions = file.settings.column_flags, False, False
         for item in format.read(file):

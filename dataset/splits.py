@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Container, Sequence
 from dataclasses import replace
 
-from ..core.errors import CapError, require, some
+from ..core.errors import CapError, require, short_list
 from ..core.files import digest
 from .entries import Annotations, Entry, Part, counted
 from .formats import karpathy
@@ -33,7 +33,9 @@ def decide_splits(
     notices = [notice for part in parts for notice in part.notices]
     named = [part for part in parts if part.is_list]
     lists = [part for part in (_resolved(part, entries, notices) for part in named) if part.entries]
-    problem = f"{some(part.path for part in named)}: none of the listed images has captions. Are these the right lists?"
+    problem = (
+        f"{short_list(part.path for part in named)}: none of the listed images has captions. Are these the right lists?"
+    )
     require(lists or not named or stray_lists, problem)
     # A list of the training images outranks file names: Karpathy's split takes most of `captions_val2014.json`.
     complete = any(entry.split == "train" for part in lists for entry in part.entries)
@@ -42,7 +44,9 @@ def decide_splits(
     splits, sources = _stated(stating), _sources(stating)
     unlisted = [entry.file for entry in entries if entry.file not in splits]
     if complete and unlisted:
-        notices.append(f"Left out {counted(len(unlisted), 'image')} that no split list names: {some(unlisted, 3)}.")
+        notices.append(
+            f"Left out {counted(len(unlisted), 'image')} that no split list names: {short_list(unlisted, 3)}."
+        )
         entries = [entry for entry in entries if entry.file in splits]
     elif lists:
         splits |= dict.fromkeys(unlisted, "train")
@@ -70,7 +74,7 @@ def _sources(parts: list[Part]) -> list[str]:
         column = part.columns.split if part.columns else ""
         how = "the name or folder of " if part.hint else f'"{column}" in ' if column else ""
         files[how].append(part.path.name)
-    return [how + some(names) for how, names in files.items()]
+    return [how + short_list(names) for how, names in files.items()]
 
 
 def _is_karpathys(part: Part) -> bool:
@@ -94,11 +98,11 @@ def _resolved(part: Part, entries: list[Entry], notices: list[str]) -> Part:
         if len(meant) > 1:
             meant = [file for file in meant if split_of_folder(file) == entry.split] or meant
         if len(meant) > 1:
-            raise CapError(f"{part.path}: {entry.file} could mean {some(meant)}. Write its folder and extension.")
+            raise CapError(f"{part.path}: {entry.file} could mean {short_list(meant)}. Write its folder and extension.")
         found += [entry.placed(file, entry.split) for file in meant]
         unknown += [] if meant else [entry.file]
     if unknown:
-        notices.append(f"{part.path.name}: no captions for {counted(len(unknown), 'image')}: {some(unknown, 3)}.")
+        notices.append(f"{part.path.name}: no captions for {counted(len(unknown), 'image')}: {short_list(unknown, 3)}.")
     return replace(part, entries=tuple(found))
 
 
@@ -110,7 +114,9 @@ def _stated(parts: list[Part]) -> Splits:
             split = entry.split or part.hint
             if split and splits.setdefault(entry.file, split) != split:
                 torn[entry.file] = f"{entry.file} ({splits[entry.file]}, and {split} in {part.path.name})"
-    require(not torn, f"{counted(len(torn), 'image')} in two splits: {some(torn.values())}. Keep each in one split.")
+    require(
+        not torn, f"{counted(len(torn), 'image')} in two splits: {short_list(torn.values())}. Keep each in one split."
+    )
     return splits
 
 
@@ -128,7 +134,7 @@ def _by_groups(entries: list[Entry], splits: Splits) -> Splits:
         if entry.group and entry.file in splits:
             groups[entry.group].add(splits[entry.file])
     torn = [f"{group} ({' and '.join(sorted(names))})" for group, names in groups.items() if len(names) > 1]
-    require(not torn, f"{counted(len(torn), 'group')} in two splits: {some(torn)}. Keep each group in one split.")
+    require(not torn, f"{counted(len(torn), 'group')} in two splits: {short_list(torn)}. Keep each group in one split.")
     own = {entry.file: splits[entry.file] for entry in entries if entry.file in splits}
     return own | {entry.file: split for entry in entries for split in groups.get(entry.group, ())}
 
@@ -145,7 +151,7 @@ def _by_hash(
     splits = dict.fromkeys(place, "train") | stated
     train = [file for file in place if splits[file] == "train"]
     if stated and (unsplit := [file for file in place if file not in stated]):
-        notices.append(f"{counted(len(unsplit), 'image')} without a split went to train: {some(unsplit, 3)}.")
+        notices.append(f"{counted(len(unsplit), 'image')} without a split went to train: {short_list(unsplit, 3)}.")
 
     drawn = {file: "val" if place[file] < val else "test" for file in train if place[file] < val + test}
     left = {place[file] for file in train if file in present and file not in drawn}
@@ -167,7 +173,9 @@ def _by_hash(
         lowest = min(left)
         lent = [file for file in train if place[file] == lowest]
         drawn |= dict.fromkeys(lent, "val")
-        notices.append(f"Nothing fell to val, so it takes {some(lent, 3)} from train until it has images of its own.")
+        notices.append(
+            f"Nothing fell to val, so it takes {short_list(lent, 3)} from train until it has images of its own."
+        )
     return splits | drawn
 
 

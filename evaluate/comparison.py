@@ -15,9 +15,9 @@ from .metrics.base import Score
 from .pairing import pair
 from .predictions import read_predictions
 from .references import images_of, read_references
-from .runs import Decoded, EvalSettings, decode_split, open_store, references_of
+from .runs import EvalSettings, SplitCaptions, decode_split, open_store, references_of
 from .scoring import by_image, check_metrics, measure, require_references
-from .significance import Estimate, bootstrap
+from .significance import ScoreEstimate, bootstrap
 
 METRICS = ("bleu", "rouge", "cider")  # unless others are asked for
 SHOWN = ("Bleu_1", "Bleu_4", "ROUGE_L", "CIDEr")
@@ -25,20 +25,20 @@ _NOT_COMPARED = ("backbone", "detector", "device")
 
 
 @dataclass(frozen=True)
-class Scored:
+class ScoredSystem:
     """A run or a file of predictions."""
 
     name: str
     images: int
     scores: dict[str, Score]
-    estimate: Estimate  # its paired tests are against the first run or file
+    estimate: ScoreEstimate  # its paired tests are against the first run or file
     signature: str
 
 
 @dataclass(frozen=True)
-class Compared(Scored):
+class ScoredRun(ScoredSystem):
     run: Run
-    decoded: Decoded
+    decoded: SplitCaptions
 
 
 @dataclass(frozen=True)
@@ -46,23 +46,23 @@ class Method:
     """A row of the table: one run or file, or several that differ only in seed."""
 
     name: str
-    members: list[Scored]
-    estimate: Estimate  # its paired tests are against the first method
+    members: list[ScoredSystem]
+    estimate: ScoreEstimate  # its paired tests are against the first method
 
 
 @dataclass(frozen=True)
 class Comparison:
-    systems: Sequence[Scored]
+    systems: Sequence[ScoredSystem]
     methods: Sequence[Method] = ()
     notes: Sequence[str] = ()
     skipped: Mapping[str, str] = field(default_factory=dict)
 
     @property
-    def runs(self) -> list[Compared]:
-        return [each for each in self.systems if isinstance(each, Compared)]
+    def runs(self) -> list[ScoredRun]:
+        return [each for each in self.systems if isinstance(each, ScoredRun)]
 
 
-def compare(runs: Sequence[Run], split: str, options: Mapping[str, Any]) -> list[Compared]:
+def compare(runs: Sequence[Run], split: str, options: Mapping[str, Any]) -> list[ScoredRun]:
     """Decodes the split with each run, at its own defaults unless `options` (the flags of `cap eval`) say otherwise."""
     return compare_systems(runs, split, options).runs
 
@@ -118,14 +118,14 @@ def compare_systems(
         if isinstance(source, Run):
             own = decoded[source.folder]
             signature = f"{each.signature}|{own.signature}"
-            scored.append(Compared(system.name, images, each.scores, estimate, signature, source, own))
+            scored.append(ScoredRun(system.name, images, each.scores, estimate, signature, source, own))
         else:
-            scored.append(Scored(system.name, images, each.scores, estimate, each.signature))
+            scored.append(ScoredSystem(system.name, images, each.scores, estimate, each.signature))
     notes = [*notices, *pairing.notes, *dict.fromkeys(note for each in measured for note in each.notes)]
     return Comparison(scored, _methods(scored, names), notes, skipped)
 
 
-def _shared_references(decoded: Mapping[Path, Decoded]) -> tuple[ReferenceSet, str]:
+def _shared_references(decoded: Mapping[Path, SplitCaptions]) -> tuple[ReferenceSet, str]:
     """The runs' images and captions, and what messages call them."""
     first_run, first = next(iter(decoded.items()))
     captions = references_of(first.store, first.rows)
@@ -138,13 +138,13 @@ def _shared_references(decoded: Mapping[Path, Decoded]) -> tuple[ReferenceSet, s
     return ReferenceSet.of_store(first.store, first.rows), f"the {first.split} split of {first.store.path}"
 
 
-def _methods(systems: Sequence[Scored], names: Sequence[str]) -> list[Method]:
+def _methods(systems: Sequence[ScoredSystem], names: Sequence[str]) -> list[Method]:
     """Systems of one name are seeds of one method. Without names, so are runs that differ only in seed."""
-    groups: dict[object, list[Scored]] = defaultdict(list)
+    groups: dict[object, list[ScoredSystem]] = defaultdict(list)
     seen = set()
     for place, system in enumerate(systems):
         key = names[place] if names else place
-        if not names and isinstance(system, Compared):
+        if not names and isinstance(system, ScoredRun):
             settings = settings_of(system.run)
             if digest(settings) not in seen:  # a run with the same seed too is a repeat, and gets its own row
                 key = digest(settings | {"seed": None})
@@ -176,7 +176,7 @@ def differences(runs: Sequence[Run]) -> dict[str, list[Any]]:
 def summary(comparison: Comparison) -> dict[str, Any]:
     """What `cap compare --json` prints."""
 
-    def figures(estimate: Estimate) -> dict[str, Any]:
+    def figures(estimate: ScoreEstimate) -> dict[str, Any]:
         return {"scores": estimate.scores, "intervals": estimate.intervals, "p_values": estimate.p_values}
 
     def members(method: Method) -> list[str]:

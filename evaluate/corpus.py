@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 from ..core.errors import require_choice
 from ..core.files import digest
 from ..core.settings import Settings, setting
-from ..core.text import ptb
+from ..text import ptb
 
 if TYPE_CHECKING:
     from ..core.store import FeatureStore
@@ -95,6 +95,6 @@ class ReferenceSet:
 
 def fitting_tokenizer(references: Iterable[Sequence[str]]) -> str:
     """`chars` for a script written without spaces, even if somebody has put them in. Takes each image's captions."""
-    from ..core.text.vocabulary import lacks_spaces  # loads NumPy
+    from ..text.vocabulary import lacks_spaces  # loads NumPy
 
     return "chars" if lacks_spaces([captions[0].replace(" ", "") for captions in references if captions]) else "ptb"

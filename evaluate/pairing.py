@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..core.errors import require, some
-from ..core.text.markers import common_markers
+from ..core.errors import require, short_list
+from ..text.markers import common_markers
 from .corpus import Candidates, Image, ImageId, ReferenceSet, fitting_tokenizer
 from .predictions import System
 from .references import find_images
@@ -30,7 +30,7 @@ def pair(systems: Sequence[System], references: ReferenceSet, origin: str) -> Pa
     images = references.images
     matched = [_match(system, images, origin) for system in systems]
     shared = set(matched[0]).intersection(*matched)
-    names = some(system.name for system in systems)
+    names = short_list(system.name for system in systems)
     require(shared, f"{names}: no image has a caption from each of these. Caption the same split with all of them.")
     scored = sorted(row for row in shared if images[row].captions) or sorted(shared)
     kept = replace(references, images=[images[row] for row in scored])
@@ -73,19 +73,23 @@ def _match(system: System, images: Sequence[Image], origin: str) -> dict[int, Se
     name = system.name
     require(
         not unknown,
-        f"{name}: images that are not in {origin}: {some(unknown)}. Give the references of the same data set and "
-        f"split; these have {some((image.id for image in images), 3)}.",
+        f"{name}: images that are not in {origin}: {short_list(unknown)}. Give the references of the same data set and "
+        f"split; these have {short_list((image.id for image in images), 3)}.",
     )
     require(
         not ambiguous,
-        f"{name}: names that fit several images in {origin}: {some(ambiguous)}. Give each with its folder.",
+        f"{name}: names that fit several images in {origin}: {short_list(ambiguous)}. Give each with its folder.",
     )
-    require(not repeated, f"{name}: more than one caption for {some(dict.fromkeys(repeated))}. Keep one an image.")
+    require(
+        not repeated, f"{name}: more than one caption for {short_list(dict.fromkeys(repeated))}. Keep one an image."
+    )
     return captions
 
 
 def _counted(images: Sequence[ImageId], what: str) -> list[str]:
-    return [f"{len(images):,} {'image' if len(images) == 1 else 'images'} {what}: {some(images)}."] if images else []
+    return (
+        [f"{len(images):,} {'image' if len(images) == 1 else 'images'} {what}: {short_list(images)}."] if images else []
+    )
 
 
 def _numbers_note(system: System, references: ReferenceSet) -> list[str]:

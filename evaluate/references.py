@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import require
-from ..core.text.ptb import has_words
 from ..dataset import Reader, match_names
+from ..text.ptb import has_words
 from .corpus import Image, ImageId, ReferenceSet
 from .predictions import System, checked_caption, checked_id, source_name
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..core.console import notice
 from ..core.device import choose_device, device_name
-from ..core.errors import require, some
+from ..core.errors import require, short_list
 from ..core.outputs import check_output, write_output
 from ..core.ranks import Ranks, join
 from ..core.settings import refuse_unknown, setting
@@ -33,7 +33,7 @@ class EvalSettings(RunSettings):
 
 
 @dataclass(frozen=True)
-class Decoded:
+class SplitCaptions:
     """A split of a store, captioned."""
 
     store: FeatureStore
@@ -74,15 +74,15 @@ def open_store(run: Run, features: str | Path | None) -> FeatureStore:
     return FeatureStore(features or run.store_path())
 
 
-def decode_split(runs: Sequence[Run], split: str, settings: EvalSettings) -> Decoded:
+def decode_split(runs: Sequence[Run], split: str, settings: EvalSettings) -> SplitCaptions:
     store = open_store(runs[0], settings.features)
     rows, name = store.rows(split), store.split_name(split)
-    require(len(rows), f"{store.path}: has no {name} images. Its splits are: {some(store.describe()['splits'])}.")
+    require(len(rows), f"{store.path}: has no {name} images. Its splits are: {short_list(store.describe()['splits'])}.")
     device = choose_device(settings.device)
     ranks = join(device)
     loaded = [load_for_store(run, store, settings, device, settings.images) for run in runs]
     members, loaders = zip(*loaded, strict=True)
-    models = f"{some(run.folder for run in runs)}, on {device_name(device)}"
+    models = f"{short_list(run.folder for run in runs)}, on {device_name(device)}"
     notice(f"Captioning the {len(rows):,} {name} images of {store.path} with {models}.")
     ensemble = ensemble_of(runs, members, settings, device)
     rewards = sorted({reward_of(run, settings.phase) for run in runs})
@@ -93,7 +93,9 @@ def decode_split(runs: Sequence[Run], split: str, settings: EvalSettings) -> Dec
     ]
     signature += ["precision:int8"] * (settings.precision == "int8")
     signature += [f"ensemble:{len(runs)}"] * (len(runs) > 1)
-    return Decoded(store, name, rows, ensemble.decode_rows(loaders, rows, settings, ranks), "|".join(signature), ranks)
+    return SplitCaptions(
+        store, name, rows, ensemble.decode_rows(loaders, rows, settings, ranks), "|".join(signature), ranks
+    )
 
 
 def reward_of(run: Run, phase: str | None) -> str:
@@ -143,13 +145,15 @@ def evaluate(
     possible = [name for name in chosen if has_captions or not load_metric(name).needs_references]
     reason = f"{store.path}: its {decoded.split} images have no captions to score against."
     require(possible or predictions, f"{reason} Save the captions with --predictions FILE.json.")
-    pairing = pair([decoded.system(some(run.folder for run in opened))], references, str(store.path))
+    pairing = pair([decoded.system(short_list(run.folder for run in opened))], references, str(store.path))
     scores = score_pairing(pairing, possible, per_image, overwrite)
     if possible != chosen:
         scores.skipped |= {name: "no references" for name in chosen if name not in possible}
         scores.notes.append(reason)
     if lost := [image.file for image in store.index.skipped if image.split == decoded.split]:
         scores.missing += len(lost)
-        scores.notes.append(f"Scored without the {len(lost):,} of this split that extraction skipped: {some(lost)}.")
+        scores.notes.append(
+            f"Scored without the {len(lost):,} of this split that extraction skipped: {short_list(lost)}."
+        )
     scores.signature += "|" + decoded.signature
     return scores

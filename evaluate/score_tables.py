@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from ..core.console import printable
-from ..core.tables import render
+from ..text.tables import render
 from .comparison import Comparison, Method, differences
-from .significance import Estimate
+from .significance import ScoreEstimate
 
 SIGNIFICANT = 0.05
 _LEFT_OUT = ("Bleu_2", "Bleu_3")
@@ -13,7 +13,7 @@ _TESTS_LEFT_OUT = ("Bleu_1", "ROUGE_L")
 _PRINTED_NAMES = {"Bleu_1": "BLEU-1", "Bleu_4": "BLEU-4", "ROUGE_L": "ROUGE-L", "mBleu_4": "mBLEU-4"}
 
 
-def with_interval(estimate: Estimate, name: str, scale: int = 100) -> str:
+def with_interval(estimate: ScoreEstimate, name: str, scale: int = 100) -> str:
     """`79.0 (75.1–83.2)`, with `± 0.4` after the score if it is a mean of seeds."""
     if name not in estimate.intervals:
         return _with_deviation(estimate, name, scale)
@@ -21,7 +21,7 @@ def with_interval(estimate: Estimate, name: str, scale: int = 100) -> str:
     return f"{_with_deviation(estimate, name, scale)} ({scale * low:.1f}–{scale * high:.1f})"
 
 
-def p_value(estimate: Estimate, name: str = "CIDEr") -> str:
+def p_value(estimate: ScoreEstimate, name: str = "CIDEr") -> str:
     return f"{estimate.p_values[name]:.3f}" if name in estimate.p_values else ""
 
 
@@ -63,7 +63,7 @@ def _rows(methods: Sequence[Method]) -> list[list[str]]:
     return rows
 
 
-def _with_deviation(estimate: Estimate, name: str, scale: int) -> str:
+def _with_deviation(estimate: ScoreEstimate, name: str, scale: int) -> str:
     if name not in estimate.scores:
         return ""
     digits = 0 if scale == 1 else 1

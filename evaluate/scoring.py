@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from ..core.errors import CapError, require
 from ..core.outputs import check_output, write_output
 from ..core.settings import refuse_unknown
-from ..core.tables import spreadsheet_text
 from ..dataset import Reader, ReadSettings
+from ..text.tables import spreadsheet_text
 from .corpus import ImageId, MetricSettings
 from .metrics import choose_metrics, load_metric
 from .pairing import Pairing, pair

@@ -14,7 +14,7 @@ _DRAWN_AT_ONCE = 50  # resamples; this bounds memory
 
 
 @dataclass(frozen=True)
-class Estimate:
+class ScoreEstimate:
     scores: dict[str, float]  # means, where there are several seeds
     intervals: dict[str, tuple[float, float]]  # 95%
     p_values: dict[str, float]  # two-sided, paired with the first method; absent where the two cannot differ
@@ -31,11 +31,11 @@ def intervals(scores: Mapping[str, Score], images: int) -> dict[str, tuple[float
     return {name: _interval(values) for name, values in _resample(scores, images).items()}
 
 
-def bootstrap(methods: Sequence[Sequence[Mapping[str, Score]]], images: int) -> list[Estimate]:
+def bootstrap(methods: Sequence[Sequence[Mapping[str, Score]]], images: int) -> list[ScoreEstimate]:
     """Takes each method's scores for each of its seeds. All are of the same images, and see the same resamples."""
     random = np.random.default_rng(1)
     resampled = [_over_seeds([_resample(scores, images) for scores in seeds], random) for seeds in methods]
-    estimates: list[Estimate] = []
+    estimates: list[ScoreEstimate] = []
     for seeds, draws in zip(methods, resampled, strict=True):
         values = {name: [each[name].value for each in seeds] for name in _shared_names(seeds)}
         means = {name: statistics.mean(each) for name, each in values.items()}
@@ -45,7 +45,7 @@ def bootstrap(methods: Sequence[Sequence[Mapping[str, Score]]], images: int) -> 
             if estimates and name in resampled[0] and not _same_on_every_image(name, seeds, methods[0]):
                 p_values[name] = _p_value(means[name] - estimates[0].scores[name], draws[name] - resampled[0][name])
         ranges = {name: _interval(each) for name, each in draws.items()}
-        estimates.append(Estimate(means, ranges, p_values, deviations=deviations))
+        estimates.append(ScoreEstimate(means, ranges, p_values, deviations=deviations))
     return estimates
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from ..core.text.stop_words import ARTICLES, PREPOSITIONS
-from ..core.text.vocabulary import split_words
+from ..text.stop_words import ARTICLES, PREPOSITIONS
+from ..text.vocabulary import split_words
 
 
 def bad_endings(captions: Sequence[str]) -> float:

@@ -19,9 +19,9 @@ from ..core.store import FeatureStore
 from ..core.store.index import FeatureSet, StoreFile
 from ..core.store.provenance import Provenance
 from ..core.store.shards import publish, writing_shard
-from ..core.text.stop_words import STOP_WORDS
-from ..core.text.vocabulary import lacks_spaces, split_words
 from ..models.derived.concepts import ConceptPredictor
+from ..text.stop_words import STOP_WORDS
+from ..text.vocabulary import lacks_spaces, split_words
 
 WORDS, FOLDS, EPOCHS, RATE, INPUT_DROPOUT = 2000, 4, 12, 1e-3, 0.3
 MOST_IMAGES = 120_000  # fitted on: all of COCO's, and a sample of anything larger

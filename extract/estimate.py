@@ -10,7 +10,7 @@ import torch
 
 from ..core.console import Progress, duration, notice
 from ..core.device import has_native_bfloat16
-from ..core.errors import some
+from ..core.errors import short_list
 from ..core.limits import free_space, require_space
 from ..core.prefetch import cores
 from ..core.store import codecs
@@ -18,10 +18,10 @@ from ..core.store.index import SPLITS, shard_folder
 from ..dataset.dataset import Dataset
 from ..models.derived.concepts import EMBEDDING
 from ..vision.backbones import estimate_backbone
-from ..vision.batching import Prepared, prepare, to_float16
+from ..vision.batching import PreparedImage, prepare, to_float16
 from ..vision.detectors import estimate_detector
 from ..vision.images import check_image
-from ..vision.networks import Estimate, Network
+from ..vision.networks import Network, NetworkCost
 from .settings import PRESETS, ExtractSettings
 from .shards.checksums import Checksums, shared_between_splits
 from .shards.plan import STORE_FILE, slug
@@ -34,7 +34,7 @@ _SAMPLES = 4
 SPACE_REMEDY = "Make room, choose another --out, or keep less with --grid, --objects or --preset laptop."
 
 
-def estimates(settings: ExtractSettings) -> dict[str, Estimate]:
+def estimates(settings: ExtractSettings) -> dict[str, NetworkCost]:
     """Each network's cost for a photograph. This also checks their settings."""
     found = {settings.backbone: estimate_backbone(settings.backbone, settings.image_size, settings.grid)}
     if settings.detector != "none":
@@ -58,7 +58,7 @@ def refuse_hopeless(path: Path, dataset: Dataset, settings: ExtractSettings, dev
         notice(warning)
 
 
-def slowness(costs: Sequence[Estimate], images: int, settings: ExtractSettings, device: torch.device) -> str | None:
+def slowness(costs: Sequence[NetworkCost], images: int, settings: ExtractSettings, device: torch.device) -> str | None:
     rate = cores() * _GFLOP_A_SECOND[settings.precision in ("auto", "bf16") and has_native_bfloat16(device)]
     seconds = images * sum(cost.gflop_per_image for cost in costs) / rate
     if device.type != "cpu" or seconds < _LONG:
@@ -72,7 +72,7 @@ def stored_bytes(network: Network, paths: Sequence[Path], compression: str) -> f
     """What an image takes on disk, measured on a few of `paths`: compression depends on the weights."""
     sizes = []
     for path in paths[:: max(1, len(paths) // _SAMPLES)][:_SAMPLES]:
-        if isinstance(photograph := prepare(str(path), path, [network]), Prepared):
+        if isinstance(photograph := prepare(str(path), path, [network]), PreparedImage):
             arrays = to_float16(network.extract(photograph.pixels[0][None], [photograph.size]), [str(path)])
             sizes.append(sum(len(codecs.compress(each, compression) or each.tobytes()) for each in arrays.values()))
     return sum(sizes) / max(len(sizes), 1)
@@ -80,7 +80,7 @@ def stored_bytes(network: Network, paths: Sequence[Path], compression: str) -> f
 
 def duplicates_notice(dataset: Dataset, checksums: dict[str, str]) -> str | None:
     groups = shared_between_splits(dataset.images, checksums)
-    named = some(" = ".join(f"{image.file} ({image.split})" for image in group[:3]) for group in groups)
+    named = short_list(" = ".join(f"{image.file} ({image.split})" for image in group[:3]) for group in groups)
     return f"Identical photographs lie in different splits, which flatters the scores: {named}." if groups else None
 
 

@@ -7,14 +7,14 @@ import torch
 
 from ..core.console import notice
 from ..core.errors import CapError
-from ..core.int8 import choose_inference_precision
 from ..core.store.index import FeatureSet, Index
+from ..native.int8 import choose_inference_precision
 from ..vision.backbones import load_backbone
 from ..vision.detectors import load_detector
 from ..vision.networks import Network
 from ..vision.recorded_network import load_network
 from .settings import ExtractSettings
-from .shards.plan import Plan, set_name
+from .shards.plan import ShardPlan, set_name
 
 
 @dataclass
@@ -24,10 +24,10 @@ class SetUpdate:
     features: FeatureSet
     network: Network | None = None
 
-    def stem(self, plan: Plan, number: int) -> Path:
+    def stem(self, plan: ShardPlan, number: int) -> Path:
         return plan.stem(self.features.name, self.features.provenance, number)
 
-    def loaded(self, plan: Plan, device: torch.device) -> Network:
+    def loaded(self, plan: ShardPlan, device: torch.device) -> Network:
         name, origin = self.features.name, self.features.origin
         if self.network is None:
             try:

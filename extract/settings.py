@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..core.int8 import INFERENCE_PRECISIONS
 from ..core.settings import setting
 from ..core.store.codecs import COMPRESSIONS
 from ..dataset import DatasetSettings
+from ..native.int8 import INFERENCE_PRECISIONS
 
 PRESETS: dict[str, dict[str, Any]] = {
     "laptop": {"backbone": "timm:resnet50.a1_in1k", "image_size": 224, "detector": "detr", "detector_size": 320},

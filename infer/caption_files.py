@@ -9,7 +9,7 @@ from typing import Any, TextIO
 from ..core.errors import require
 from ..core.files import checksum
 from ..core.outputs import check_output, output_file
-from ..core.tables import spreadsheet_text
+from ..text.tables import spreadsheet_text
 from .targets import Target
 
 Record = dict[str, Any]  # `caption`, and perhaps `confidence`, and `captions` with a `score` each

@@ -8,10 +8,10 @@ from PIL import Image
 from torch import Tensor
 
 from ..core.store.loader import Features
-from ..core.text.cider import Cider
-from ..core.text.vocabulary import Encoded
 from ..models.fast.session import precision_scope
 from ..models.search import SearchState
+from ..text.cider import Cider
+from ..text.vocabulary import Encoded
 from ..trained.decoding import Caption, DecodeSettings, Ensemble
 
 SAMPLES, TEMPERATURE = 24, 0.7

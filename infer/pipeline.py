@@ -14,16 +14,16 @@ import torch
 
 from ..core.device import choose_device, seeded
 from ..core.errors import require
-from ..core.int8 import choose_inference_precision
 from ..core.prefetch import prefetched
 from ..core.settings import refuse_unknown, setting
 from ..core.store.loader import SOURCES, Features
-from ..core.text.cider import Cider
+from ..native.int8 import choose_inference_precision
+from ..text.cider import Cider
 from ..trained.decoding import Caption
 from ..trained.loading import RunSettings, ensemble_of, load_trained
 from ..trained.run import Run, open_runs
 from ..vision.backbones import Backbone
-from ..vision.batching import Batcher, Photograph, Prepared, decoding_threads, prepare
+from ..vision.batching import Batcher, Photograph, PreparedImage, decoding_threads, prepare
 from ..vision.images import UnreadableImage
 from ..vision.networks import Network
 from ..vision.recorded_network import load_network
@@ -81,7 +81,7 @@ class Pipeline:
         networks = list(self._networks.values())
         threads, ahead = decoding_threads(networks)
 
-        def prepared(source: Photograph) -> Prepared | UnreadableImage:
+        def prepared(source: Photograph) -> PreparedImage | UnreadableImage:
             return prepare(str(source) if isinstance(source, str | Path) else "the image", source, networks)
 
         with closing(prefetched(prepared, photographs, threads=threads, ahead=ahead)) as decoded:
@@ -89,12 +89,12 @@ class Pipeline:
                 yield from results
 
     def _chunk(
-        self, photographs: Iterable[Prepared | UnreadableImage], explain: bool, confidence: bool
+        self, photographs: Iterable[PreparedImage | UnreadableImage], explain: bool, confidence: bool
     ) -> list[Captioned | UnreadableImage]:
         blank: list[bool] = []  # for each readable photograph
 
-        def noted(photograph: Prepared | UnreadableImage) -> Prepared | UnreadableImage:
-            if confidence and isinstance(photograph, Prepared):
+        def noted(photograph: PreparedImage | UnreadableImage) -> PreparedImage | UnreadableImage:
+            if confidence and isinstance(photograph, PreparedImage):
                 blank.append(is_blank(photograph.pixels[0]))
             return photograph
 
@@ -126,7 +126,7 @@ class Pipeline:
         return Confidence(self._ensemble, frequencies, self.settings.max_words, empty)
 
     def _extract(
-        self, photographs: Iterable[Prepared | UnreadableImage]
+        self, photographs: Iterable[PreparedImage | UnreadableImage]
     ) -> tuple[dict[str, Arrays], dict[int, UnreadableImage]]:
         """Each network's arrays for the readable photographs, rounded as a store would; and the others' places."""
         rows: dict[str, dict[int, Arrays]] = defaultdict(lambda: defaultdict(dict))  # by network, then by place

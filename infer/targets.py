@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from ..core.errors import require, some
+from ..core.errors import require, short_list
 from ..core.outputs import is_own
 from ..core.settings import parse_part
 from ..dataset.folders import list_photographs
@@ -39,7 +39,7 @@ def find_targets(sources: Sequence[Path], part: str | None = None, explain: Path
             absolute, number = os.path.abspath(path), coco_id(PurePosixPath(name).name)
             if not (os.path.dirname(absolute) == pictures and is_own(path)):
                 found.setdefault(absolute, Target(str(path), name if number is None else number))
-    require(any(map(photograph_exists, found)), f"{some(sources)}: no photographs there. Check the path.")
+    require(any(map(photograph_exists, found)), f"{short_list(sources)}: no photographs there. Check the path.")
     targets = list(found.values())
     if len({target.id for target in targets}) < len(targets):
         targets = [Target(target.path, Path(target.path).as_posix()) for target in targets]

@@ -1,4 +1,4 @@
-"""Decoders, search, and saving and loading a model. What is exported here serves to write a decoder of one's own."""
+"""The decoder interface, the decoders and search. The names here serve to write a decoder of your own."""
 
 from ..core.settings import Settings, setting
 from ..core.store.loader import Features
@@ -19,9 +19,9 @@ from .layers import (
     sinusoids,
     word_output,
 )
+from .light.pyramid import LARGE, HeadOptions, PyramidDecoder, Slots
+from .light.recipes import BEST, TRANSFORMER_BEST
 from .memory import Memory
-from .pyramid import LARGE, HeadOptions, PyramidDecoder, Slots
-from .recipes import BEST, TRANSFORMER_BEST
 
 __all__ = [
     "BEST",

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..core.store.loader import to_device
-from ..core.text.tokenizers import SpecialTokens
+from ..text.tokenizers import SpecialTokens
 from .memory import Memory
 
 # oneDNN compiles a matrix product for each new number of rows, and CUDA graphs are captured for each shape.

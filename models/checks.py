@@ -10,7 +10,7 @@ from torch import Tensor
 from ..core.device import seeded
 from ..core.limits import MAX_EXTRA_LOSSES
 from ..core.store.loader import Features
-from ..core.text.tokenizers import END
+from ..text.tokenizers import END
 from .captions import Captions
 from .decoder import Decoder, Shapes
 from .search import SearchState

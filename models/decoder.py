@@ -8,11 +8,11 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from ..core.errors import some
+from ..core.errors import short_list
 from ..core.settings import Settings
 from ..core.store.loader import Features
 from ..core.store.provenance import Provenance
-from ..core.text.tokenizers import SpecialTokens, Tokenizer
+from ..text.tokenizers import SpecialTokens, Tokenizer
 from .captions import Captions
 from .memory import Memory
 
@@ -20,7 +20,7 @@ State = tuple[Tensor, ...]  # each [rows, ...], so that search can reorder them
 
 
 @dataclass(frozen=True)
-class Published:
+class PretrainedSource:
     """The model that the grid came from, for a decoder that is its other half."""
 
     provenance: Provenance
@@ -39,7 +39,7 @@ class Shapes:
     object_channels: int = 0
     concept_tokens: Tensor | None = None  # [concept words, longest]: each one's tokens, padded with END
     concept_embeddings: Tensor | None = None  # [concept words, 512]: the store's
-    published: Published | None = None
+    published: PretrainedSource | None = None
 
     @property
     def mean_channels(self) -> int:
@@ -84,7 +84,7 @@ class Decoder(nn.Module):
         return {"grid", "mean"}
 
     @classmethod
-    def own_tokenizer(cls, published: Published) -> Tokenizer | None:
+    def own_tokenizer(cls, published: PretrainedSource) -> Tokenizer | None:
         """A pretrained decoder's tokenizer. Otherwise one is fitted on the training captions."""
         return None
 
@@ -121,7 +121,7 @@ class Decoder(nn.Module):
     def load_weights(self, tensors: Mapping[str, Tensor]) -> None:
         """Takes what `saved_weights` gave."""
         if different := self.saved_weights().keys() ^ tensors.keys():
-            raise RuntimeError(f"Missing or unexpected: {some(sorted(different))}.")
+            raise RuntimeError(f"Missing or unexpected: {short_list(sorted(different))}.")
         self.load_state_dict(tensors, strict=False)
 
     def encode_images(self, features: Features, per_image: int = 1) -> Memory:

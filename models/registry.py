@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
-from ..core.errors import CapError, require, some
+from ..core.errors import CapError, require, short_list
 from ..core.own_code import import_file
-from .aoa import Aoa
-from .cnn import Cnn
 from .decoder import Decoder
-from .han.model import Han, UpDown
-from .m2 import M2
-from .nic import Nic
-from .transformer import Transformer
-from .vlm.model import Vlm
+from .light.aoa import Aoa
+from .light.cnn import Cnn
+from .light.han.model import Han, UpDown
+from .light.m2 import M2
+from .light.nic import Nic
+from .light.transformer import Transformer
+from .pretrained.model import Vlm
 
 DECODERS: dict[str, type[Decoder]] = {
     "han": Han,
@@ -36,7 +36,7 @@ def find_decoder(name: DecoderName) -> type[Decoder]:
     file, _, attribute = name.rpartition(":")
     require(
         file.endswith(".py"),
-        f"{name}: no such model. Choose from {some(DECODERS, len(DECODERS))}, or name your own as FILE.py:CLASS.",
+        f"{name}: no such model. Choose from {short_list(DECODERS, len(DECODERS))}, or name your own as FILE.py:CLASS.",
     )
     found = getattr(import_file(Path(file)), attribute, None)
     if not (isinstance(found, type) and issubclass(found, Decoder)):

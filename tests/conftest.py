@@ -8,10 +8,13 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import HealthCheck, settings
 
+from cap.core.console import show_notices
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=50, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+show_notices()
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     os.environ.setdefault("OMP_NUM_THREADS", "1")

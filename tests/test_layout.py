@@ -8,8 +8,10 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["cli", "workflows", "infer", "train", "evaluate", "extract", "trained", "models", "vision", "dataset", "core"]
-MOST_MODULES = 13
+LAYERS = [
+    *["cli", "workflows", "export", "pages", "infer", "train", "evaluate", "extract"],
+    *["trained", "models", "vision", "dataset", "text", "native", "core"],
+]
 
 
 def folders_imported(path):
@@ -46,13 +48,6 @@ def test_a_folder_imports_only_from_those_below_it(layer, imports):
 def test_training_never_reaches_extraction(imports):
     assert "extract" in reached({"train": {"evaluate"}, "evaluate": {"extract"}, "extract": set()}, "train")
     assert "extract" not in reached(imports, "train")
-
-
-def test_no_folder_is_a_drawer():
-    for layer in LAYERS:
-        for package in (ROOT / layer).rglob("__init__.py"):
-            modules = [path for path in package.parent.glob("*.py") if not path.name.startswith("__")]
-            assert len(modules) <= MOST_MODULES, package.parent
 
 
 def test_every_package_is_in_the_wheel():

@@ -14,7 +14,7 @@ from cap.cli import main
 from cap.extract import extract
 from cap.vision import backbones, detectors
 from cap.vision.backbones.base import Pretrained, Shape
-from cap.vision.detectors.base import Detector, Request
+from cap.vision.detectors.base import Detector, DetectorRequest
 from cap.vision.regions import Regions
 from cap.workflows.demo.scenes import draw_scenes
 
@@ -33,7 +33,7 @@ def measure(name, size):
 
 
 def load(name, source=None, size=None):
-    if isinstance(name, Request):
+    if isinstance(name, DetectorRequest):
         return ToyDetector(name)
     body = nn.Sequential(nn.Conv2d(3, 24, 16, stride=16), nn.ReLU())
     random = torch.Generator().manual_seed(sum(name.encode()))

@@ -1,5 +1,5 @@
 """Stage 2: training a decoder from a store."""
 
-from .job import train
+from .training import train
 
 __all__ = ["train"]

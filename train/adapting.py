@@ -4,9 +4,9 @@ import torch
 from torch import nn
 
 from ..core.console import notice
-from ..core.errors import require, some
-from ..core.text.tokenizers import Tokenizer
+from ..core.errors import require, short_list
 from ..models.decoder import Decoder
+from ..text.tokenizers import Tokenizer
 from ..trained.run import Run
 from ..trained.tensors import load_tensors
 
@@ -32,5 +32,5 @@ def adopt_weights(model: Decoder, tokenizer: Tokenizer, parent: Run) -> None:
         elif not name.startswith("backbone."):
             fresh.append(name)
     require(len(fresh) < len(tensors) / 2, f"--from {parent.folder}: its weights do not fit this model's settings.")
-    rest = f" These do not fit and start at random: {some(fresh)}." if fresh else ""
+    rest = f" These do not fit and start at random: {short_list(fresh)}." if fresh else ""
     notice(f"Starting from {parent.folder}, which knows {len(shared):,} of the {len(tokenizer):,} tokens.{rest}")

@@ -10,9 +10,9 @@ from ..core.limits import MAX_TOKENS
 from ..core.ranks import Ranks
 from ..core.store import FeatureStore
 from ..core.store.shuffling import buffered_order
-from ..core.text.tokenizers import UNKNOWN, PretrainedTokens, Tokenizer
-from ..core.text.vocabulary import Encoded
 from ..models.captions import Captions
+from ..text.tokenizers import UNKNOWN, PretrainedTokens, Tokenizer
+from ..text.vocabulary import Encoded
 
 _MOST_REFERENCES = 10_000
 _MOST_CAPTIONS = 16  # of one image in one batch; an image with more shows others in the next epoch

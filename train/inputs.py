@@ -10,15 +10,15 @@ import numpy as np
 
 from ..core.console import notice
 from ..core.device import DTYPES
-from ..core.errors import CapError, require, some
+from ..core.errors import CapError, require, short_list
 from ..core.files import digest
 from ..core.store import FeatureStore
 from ..core.store.index import FeatureSet
 from ..core.store.loader import SOURCES
-from ..core.text.tokenizers import SPECIAL, TOKENIZERS, Tokenizer
-from ..core.text.vocabulary import lacks_spaces
-from ..models.decoder import Decoder, Published
+from ..models.decoder import Decoder, PretrainedSource
 from ..models.derived import DERIVED, DerivedInput
+from ..text.tokenizers import SPECIAL, TOKENIZERS, Tokenizer
+from ..text.vocabulary import lacks_spaces
 from ..trained.config import FeatureRecord, StoreRecord
 from ..trained.settings import TrainSettings
 
@@ -56,7 +56,8 @@ class Inputs:
         if settings.finetune:
             require("grid" in sets, f"--finetune: {store.path} has no backbone to tune. Add one with `cap extract`.")
             require(
-                not derived, f"--finetune: {some(derived)} come from the frozen backbone. Leave text out of --levels."
+                not derived,
+                f"--finetune: {short_list(derived)} come from the frozen backbone. Leave text out of --levels.",
             )
         own = decoder.own_tokenizer(published_of(sets["grid"], weights)) if "grid" in sets else None
         require(own or settings.tokenizer != "pretrained", "--tokenizer pretrained: only `vlm` has one. Use subword.")
@@ -90,8 +91,8 @@ class Inputs:
         return StoreRecord(path=str(path), relative=relative, id=index.id, content=content_of(self.store, self.sets))
 
 
-def published_of(grid: FeatureSet, weights: Path | None, precision: str = "fp32") -> Published:
-    return Published(grid.provenance, weights or (Path(grid.origin) if grid.origin else None), DTYPES[precision])
+def published_of(grid: FeatureSet, weights: Path | None, precision: str = "fp32") -> PretrainedSource:
+    return PretrainedSource(grid.provenance, weights or (Path(grid.origin) if grid.origin else None), DTYPES[precision])
 
 
 def content_of(store: FeatureStore, sets: Mapping[str, FeatureSet]) -> str:
@@ -127,13 +128,15 @@ def _choose_set(store: FeatureStore, kind: str, wanted: str | None, decoder: typ
     else:
         matches = [each for each in found if each.provenance.model == decoder.preferred_backbone] or found
     if not matches:
-        others = f" It has {some(each.provenance.model for each in found)}." if found else ""
+        others = f" It has {short_list(each.provenance.model for each in found)}." if found else ""
         lack = f"{wanted} features" if wanted else {"grid": "patches", "objects": "objects"}[kind]
         command = _extract_command(store, {flag: wanted or _EXAMPLES[kind]})
         raise CapError(f"{store.path}: the store has no {lack}.{others} Add them with: {command}")
     models = [each.provenance.model for each in matches]
     names = models if len(set(models)) == len(models) else [each.name for each in matches]
-    require(len(matches) == 1, f"{store.path}: there is a choice of features. Give {flag} one of {some(names, 20)}.")
+    require(
+        len(matches) == 1, f"{store.path}: there is a choice of features. Give {flag} one of {short_list(names, 20)}."
+    )
     return matches[0]
 
 

@@ -27,7 +27,7 @@ from .checkpoints import Checkpoint, Position
 from .data import Batch, Corpus
 from .objectives import OBJECTIVES
 from .optimiser import Optimiser
-from .validation import Validation, judged
+from .validation import Validation, judge_epoch
 
 SECONDS_BETWEEN_SAVES = 300
 _UNUSED = 0.02  # of the attention
@@ -156,7 +156,7 @@ class Trainer:
             measured |= self.validation(self.model)
             record = EpochRecord(phase=at.phase, epoch=number, seconds=round(at.seconds, 2), **measured)
             self._require_finite(record.val_loss or 0)
-            record = judged(record, at.log, self.settings.stop_on)
+            record = judge_epoch(record, at.log, self.settings.stop_on)
             for name, wanted in ((phase_file(at.phase), record.best), (BEST, record.kept)):
                 if wanted and self.ranks.first:
                     save_tensors(self.folder / name, self.model.saved_weights())

@@ -11,7 +11,6 @@ from ..core.device import seeded
 from ..core.errors import require
 from ..core.limits import MAX_EXTRA_LOSSES
 from ..core.store.loader import Features
-from ..core.text.tokenizers import SpecialTokens
 from ..models.captions import Captions
 from ..models.decoder import Decoder
 from ..models.fast.graphs import Graphs, Stages, finish, has_fixed_shapes
@@ -19,6 +18,7 @@ from ..models.fast.session import precision_scope
 from ..models.layers import cross_entropy
 from ..models.memory import Memory
 from ..models.search import RecordedSearch, Sampler, SearchState, sample, sampling_stages
+from ..text.tokenizers import SpecialTokens
 from ..trained.settings import TrainSettings
 from .data import Batch, Corpus
 from .optimiser import Optimiser

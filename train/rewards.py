@@ -9,14 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
-from ..core.errors import CapError, require, some
+from ..core.errors import CapError, require, short_list
 from ..core.own_code import import_file
 from ..core.store.loader import Features
-from ..core.text.cider import Cider
-from ..core.text.tokenizers import END, TOKENIZERS
-from ..core.text.vocabulary import Encoded, lacks_spaces
 from ..evaluate.corpus import MetricSettings, ReferenceSet
 from ..evaluate.metrics import load_metric
+from ..text.cider import Cider
+from ..text.tokenizers import END, TOKENIZERS
+from ..text.vocabulary import Encoded, lacks_spaces
 from ..trained.settings import TrainSettings
 from .data import Corpus
 
@@ -105,7 +105,7 @@ def find_rewards(text: str) -> list[tuple[float, MakeReward]]:
         term = _TERM.match(text, place)
         if not term:
             raise CapError(
-                f"--reward {text}: unknown. Choose from {some(REWARDS)}, or FILE.py:FUNCTION, "
+                f"--reward {text}: unknown. Choose from {short_list(REWARDS)}, or FILE.py:FUNCTION, "
                 "or add some up, as in 'cider+0.5*bleu'."
             )
         weight, place = float(term["sign"] + (term["weight"] or "1")), term.end()
@@ -131,7 +131,7 @@ def _own_reward(name: str) -> MakeReward:
     if not callable(function):
         raise CapError(f"{file}: has no function called {attribute}.")
     asked = [each.name for each in inspect.signature(function).parameters.values() if each.default is each.empty]
-    require(set(asked) <= set(_OFFERED), f"--reward {name}: name its parameters among {some(_OFFERED)}.")
+    require(set(asked) <= set(_OFFERED), f"--reward {name}: name its parameters among {short_list(_OFFERED)}.")
 
     def reward(samples: Samples) -> np.ndarray:
         values = np.asarray(function(**{each: getattr(samples, each) for each in asked}), float)

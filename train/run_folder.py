@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from ..core.errors import require, some
+from ..core.errors import require, short_list
 from ..core.files import PARTIAL, checksum, replacing, write_bytes, write_json, writing
 from ..models.derived import DerivedInput
 from ..trained.log import PHASES
@@ -30,7 +30,7 @@ def require_free(folder: Path, overwrite: bool) -> None:
     elif folder.exists():
         left_by_a_kill = {LOCK, CONFIG, *FITTED}
         others = {path.name.removesuffix(PARTIAL) for path in folder.iterdir()} - left_by_a_kill
-        require(not others, f"{folder}: holds other files ({some(sorted(others), 3)}). Choose another --out.")
+        require(not others, f"{folder}: holds other files ({short_list(sorted(others), 3)}). Choose another --out.")
 
 
 def begin(folder: Path, corpus: Corpus, derived: Mapping[str, DerivedInput]) -> dict[str, str]:

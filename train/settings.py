@@ -7,13 +7,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import CapError, require, some
+from ..core.errors import CapError, require, short_list
 from ..core.settings import Choices, Origin, flag, refuse_unknown
 from ..core.store import FeatureStore
-from ..core.text.files import read_text
+from ..core.text_files import read_text
 from ..models.decoder import Decoder
-from ..models.pyramid import LARGE
-from ..models.recipes import Preferred
+from ..models.light.pyramid import LARGE
+from ..models.light.recipes import Preferred
 from ..models.search.loops import unrepeated_run
 from ..trained.run import Run
 from ..trained.settings import TrainSettings
@@ -25,7 +25,7 @@ _OF_A_FITTED_TOKENIZER = ("tokenizer", "sentences", "min_count", "vocab_size")
 
 
 @dataclass(frozen=True)
-class Request:
+class TrainRequest:
     """What the user asked for. A recipe's value may be a function, which takes the default for the data's size."""
 
     decoder: type[Decoder]
@@ -34,10 +34,12 @@ class Request:
     preferred: dict[str, Any]  # by the recipe
 
     @classmethod
-    def of(cls, decoder: type[Decoder], recipe: str | Path | None, flags: Mapping[str, Any]) -> "Request":
+    def of(cls, decoder: type[Decoder], recipe: str | Path | None, flags: Mapping[str, Any]) -> "TrainRequest":
         known = TrainSettings.names() + decoder.Options.names()
         clashes = set(TrainSettings.names()) & set(decoder.Options.names())
-        require(not clashes, f"{decoder.__name__}: the trainer has settings called {some(clashes)}. Rename yours.")
+        require(
+            not clashes, f"{decoder.__name__}: the trainer has settings called {short_list(clashes)}. Rename yours."
+        )
         values = _recipe(decoder, str(recipe or "default"))
         refuse_unknown(values, known, f"--recipe {recipe}")
         refuse_unknown(flags, known, decoder.__name__)
@@ -60,7 +62,7 @@ class Request:
         defaults = self._defaults(store)
         if defaults["tokenizer"] == "pretrained":
             idle = [flag(name) for name in _OF_A_FITTED_TOKENIZER if choices.values[name] != defaults[name]]
-            require(not idle, f"{some(idle)}: this model brings its own tokenizer. Leave that out.")
+            require(not idle, f"{short_list(idle)}: this model brings its own tokenizer. Leave that out.")
         return choices
 
     def for_resuming(self, run: Run, store: FeatureStore, changeable: list[str]) -> TrainSettings:
@@ -76,7 +78,7 @@ class Request:
         require(
             not changed,
             f"{run.folder}: cannot resume with other settings: "
-            f"{some(f'{flag(name)} was {earlier[name]}' for name in changed)}. Start a new run with --from.",
+            f"{short_list(f'{flag(name)} was {earlier[name]}' for name in changed)}. Start a new run with --from.",
         )
         return settings
 
@@ -127,11 +129,13 @@ def _recipe(decoder: type[Decoder], name: str) -> dict[str, Any]:
     recipes = {"default": {}, **decoder.recipes}
     if name in recipes:
         return dict(recipes[name])
-    require(name.lower().endswith(".toml"), f"--recipe {name}: unknown. Choose from {some(recipes)}, or a .toml file.")
+    require(
+        name.lower().endswith(".toml"), f"--recipe {name}: unknown. Choose from {short_list(recipes)}, or a .toml file."
+    )
     try:
         values = {key.replace("-", "_"): value for key, value in tomllib.loads(read_text(Path(name))).items()}
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise CapError(f"{name}: not valid TOML ({error}). Write one `setting = value` on each line.") from error
     base = values.pop("recipe", "default")
-    require(isinstance(base, str) and base in recipes, f"{name}: recipe = {base!r}: choose from {some(recipes)}.")
+    require(isinstance(base, str) and base in recipes, f"{name}: recipe = {base!r}: choose from {short_list(recipes)}.")
     return {**recipes[base], **values}

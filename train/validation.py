@@ -8,14 +8,14 @@ import torch
 
 from ..core.ranks import Ranks
 from ..core.store.loader import Loader
-from ..core.text.tokenizers import Tokenizer
 from ..evaluate import score
 from ..evaluate.runs import references_of, scoring_tokenizer
 from ..evaluate.statistics import bad_endings
 from ..models.decoder import Decoder
 from ..models.fast.session import precision_scope
-from ..models.pyramid import SHOWN_AS
-from ..trained.decoding import DecodeSettings, Ensemble, Trained
+from ..models.light.pyramid import SHOWN_AS
+from ..text.tokenizers import Tokenizer
+from ..trained.decoding import DecodeSettings, Ensemble, TrainedModel
 from ..trained.log import EpochRecord, Log
 from ..trained.settings import TrainSettings
 from .data import Corpus
@@ -37,7 +37,9 @@ class Validation:
             return {}
         model.eval()
         settings, decoding = self.settings, DecodeSettings.for_run(self.settings, {})
-        ensemble = Ensemble([Trained(model)], self.tokenizer, self.loader.device, settings.precision, settings.fast)
+        ensemble = Ensemble(
+            [TrainedModel(model)], self.tokenizer, self.loader.device, settings.precision, settings.fast
+        )
         texts = [found[0].text for found in ensemble.decode_rows([self.loader], self.corpus.rows, decoding, self.ranks)]
         predictions, tokenizer = dict(zip(self.references, texts, strict=True)), scoring_tokenizer(self.references)
         scores = score(predictions, self.references, metrics="cider", tokenizer=tokenizer)
@@ -88,7 +90,7 @@ def trimmed_mean(values: list[float]) -> float:
     return statistics.fmean(sorted(values)[left_out : len(values) - left_out])
 
 
-def judged(record: EpochRecord, log: Log, stop_on: str) -> EpochRecord:
+def judge_epoch(record: EpochRecord, log: Log, stop_on: str) -> EpochRecord:
     """The record, with whether its epoch is the best of its phase and whether it becomes the run's model."""
     not_worse = log.untuned is None or (record.val_cider or 0) >= (log.untuned.val_cider or 0)
     if record.phase == "xe":

@@ -17,9 +17,6 @@ from ..core.limits import MAX_BEAM, MAX_TOKENS
 from ..core.ranks import Ranks
 from ..core.settings import Settings, setting
 from ..core.store.loader import Features, Loader
-from ..core.text.cider import Cider
-from ..core.text.tokenizers import Tokenizer
-from ..core.text.vocabulary import Encoded
 from ..models.decoder import Decoder
 from ..models.derived import DerivedInput
 from ..models.fast.graphs import Graphs, Stages, finish, has_fixed_shapes
@@ -30,12 +27,15 @@ from ..models.search import (
     Rules,
     Sampler,
     SearchState,
-    Spelling,
+    WordBoundaries,
     beam_stages,
     best_of_beams,
     hypotheses,
     sampling_stages,
 )
+from ..text.cider import Cider
+from ..text.tokenizers import Tokenizer
+from ..text.vocabulary import Encoded
 from .settings import TrainSettings
 
 _CONSENSUS_TEMPERATURE = 0.7  # label smoothing spreads the plain distribution over every word
@@ -127,7 +127,7 @@ def _quoted(value: object) -> object:
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainedModel:
     """A decoder with the derived inputs that it was trained with."""
 
     decoder: Decoder
@@ -148,7 +148,7 @@ class Caption:
 class Ensemble:
     """One or more trained models that share a vocabulary."""
 
-    members: Sequence[Trained]
+    members: Sequence[TrainedModel]
     tokenizer: Tokenizer
     device: torch.device
     precision: str
@@ -157,8 +157,8 @@ class Ensemble:
     _rules: dict[tuple[Any, ...], Rules] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
-    def _spelling(self) -> Spelling:
-        return Spelling(self.tokenizer)
+    def _spelling(self) -> WordBoundaries:
+        return WordBoundaries(self.tokenizer)
 
     @cached_property
     def _graphs(self) -> Graphs:

@@ -10,18 +10,18 @@ from torch import nn
 
 from ..core.device import DTYPES, precision_here, seeded
 from ..core.errors import CapError, require
-from ..core.int8 import INFERENCE_PRECISIONS, Int8Linear, choose_inference_precision
 from ..core.settings import setting
 from ..core.store import FeatureStore
 from ..core.store.loader import Loader
-from ..core.text.cider import Cider
-from ..core.text.tokenizers import Tokenizer
-from ..models.decoder import Decoder, Published, Shapes
+from ..models.decoder import Decoder, PretrainedSource, Shapes
 from ..models.derived import DERIVED, DerivedInput
+from ..native.int8 import INFERENCE_PRECISIONS, Int8Linear, choose_inference_precision
+from ..text.cider import Cider
+from ..text.tokenizers import Tokenizer
 from ..vision.backbones import Backbone
 from ..vision.tuned_backbone import StoreBackbone
 from .config import FeatureRecord
-from .decoding import DecodeSettings, Ensemble, Trained
+from .decoding import DecodeSettings, Ensemble, TrainedModel
 from .log import PHASES
 from .run import CONFIG, Run, derived_file
 from .tensors import load_tensors
@@ -58,7 +58,7 @@ def build_decoder(
     tokenizer: Tokenizer,
     derived: Mapping[str, DerivedInput],
     *,
-    published: Published | None = None,
+    published: PretrainedSource | None = None,
     tuned: Backbone | None = None,
     seed: int = 0,
 ) -> Decoder:
@@ -78,7 +78,9 @@ def build_decoder(
     return decoder
 
 
-def load_trained(run: Run, settings: RunSettings, device: torch.device, backbone: Backbone | None = None) -> Trained:
+def load_trained(
+    run: Run, settings: RunSettings, device: torch.device, backbone: Backbone | None = None
+) -> TrainedModel:
     """A run whose backbone was tuned needs the published one as `backbone`."""
     config, kind, path = run.config, run.decoder_class(settings.decoder), run.weights_path(settings.phase)
     run.check_fitted()
@@ -90,7 +92,7 @@ def load_trained(run: Run, settings: RunSettings, device: torch.device, backbone
     options = kind.Options.pick(config.options)
     if "grid" in config.networks:
         dtype = DTYPES.get(settings.precision_for(run, device), torch.float32)
-        published = Published(config.networks["grid"], settings.weights or run.origin("grid"), dtype)
+        published = PretrainedSource(config.networks["grid"], settings.weights or run.origin("grid"), dtype)
     decoder = build_decoder(kind, options, config.features, run.tokenizer, derived, published=published, tuned=tuned)
     require(decoder.frozen == config.frozen, f"{run.folder}: was trained beside other frozen weights. Restore those.")
     try:
@@ -99,7 +101,7 @@ def load_trained(run: Run, settings: RunSettings, device: torch.device, backbone
         raise CapError(f"{path}: does not fit the model that {CONFIG} describes. {error}") from error
     if settings.precision == "int8":
         quantise(decoder)
-    return Trained(decoder.to(device).eval(), {name: each.to(device) for name, each in derived.items()})
+    return TrainedModel(decoder.to(device).eval(), {name: each.to(device) for name, each in derived.items()})
 
 
 def quantise(decoder: Decoder) -> None:
@@ -113,7 +115,7 @@ def quantise(decoder: Decoder) -> None:
 
 def load_for_store(
     run: Run, store: FeatureStore, settings: RunSettings, device: torch.device, images: Path | None = None
-) -> tuple[Trained, Loader]:
+) -> tuple[TrainedModel, Loader]:
     """The model, and a loader of what it reads. A tuned backbone reads the photographs, from `images` if given."""
     networks, tuned = run.config.networks, None
     if run.config.training.finetune:
@@ -124,7 +126,7 @@ def load_for_store(
 
 
 def ensemble_of(
-    runs: Sequence[Run], members: Sequence[Trained], settings: RunSettings, device: torch.device
+    runs: Sequence[Run], members: Sequence[TrainedModel], settings: RunSettings, device: torch.device
 ) -> Ensemble:
     first = runs[0]
     for run in runs[1:]:

@@ -6,12 +6,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import CapError, require, require_choice, some
+from ..core.errors import CapError, require, require_choice, short_list
 from ..core.files import checksum
-from ..core.text.tokenizers import Tokenizer, tokenizer_from_json
 from ..models.decoder import Decoder
 from ..models.derived import DERIVED
 from ..models.registry import DECODERS, DecoderName, find_decoder
+from ..text.tokenizers import Tokenizer, tokenizer_from_json
 from .config import FORMAT_VERSION, RunConfig
 from .log import PHASES, EpochRecord, Log
 from .tensors import load_tensors
@@ -99,7 +99,7 @@ class Run:
         require(own, f"{self.folder}: its decoder is not part of cap. Name it with --decoder FILE.py:{name}.")
         given = list(dict.fromkeys(map(find_decoder, own)))
         found = [each for each in given if each.__name__ == name]
-        require(found, f"{self.folder}: was trained with {name}, not {some(each.__name__ for each in given)}.")
+        require(found, f"{self.folder}: was trained with {name}, not {short_list(each.__name__ for each in given)}.")
         require(len(found) == 1, f"{self.folder}: several of the given decoders are called {name}. Rename all but one.")
         return found[0]
 

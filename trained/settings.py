@@ -6,8 +6,8 @@ from ..core.device import PRECISIONS
 from ..core.errors import require
 from ..core.limits import MAX_BEAM, MAX_TOKENS
 from ..core.settings import Settings, setting
-from ..core.text.tokenizers import TOKENIZERS
 from ..models.fast.session import FAST_PATHS
+from ..text.tokenizers import TOKENIZERS
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,7 +18,7 @@ BATCHES_WAITING = 4
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedImage:
     """A photograph, resized for each network."""
 
     name: str
@@ -26,12 +26,12 @@ class Prepared:
     pixels: list[Tensor]
 
 
-def prepare(name: str, source: Photograph, networks: Sequence[Network]) -> Prepared | UnreadableImage:
+def prepare(name: str, source: Photograph, networks: Sequence[Network]) -> PreparedImage | UnreadableImage:
     try:
         image = load_image(source)
     except UnreadableImage as error:
         return error
-    return Prepared(name, image.size, [network.prepare(image) for network in networks])
+    return PreparedImage(name, image.size, [network.prepare(image) for network in networks])
 
 
 def decoding_threads(networks: Sequence[Network]) -> tuple[int, int]:
@@ -62,9 +62,9 @@ class Batcher:
     ) -> None:
         """`which` is the network's place in `Prepared.pixels`; `deliver` takes rows and their arrays."""
         self.network, self.which, self.deliver = network, which, deliver
-        self._waiting: dict[torch.Size, dict[int, Prepared]] = {}
+        self._waiting: dict[torch.Size, dict[int, PreparedImage]] = {}
 
-    def add(self, row: int, photograph: Prepared) -> None:
+    def add(self, row: int, photograph: PreparedImage) -> None:
         self._waiting.setdefault(photograph.pixels[self.which].shape, {})[row] = photograph
         fullest = max(self._waiting, key=lambda shape: len(self._waiting[shape]))
         crowded = sum(map(len, self._waiting.values())) > BATCHES_WAITING * self.network.batch_size
@@ -75,7 +75,7 @@ class Batcher:
         while self._waiting:
             self._run(self._waiting.popitem()[1])
 
-    def _run(self, batch: dict[int, Prepared]) -> None:
+    def _run(self, batch: dict[int, PreparedImage]) -> None:
         rows = list(batch)
         while rows:
             taken = rows[: self.network.batch_size]
@@ -83,7 +83,7 @@ class Batcher:
                 self.deliver(taken, arrays)
                 rows = rows[len(taken) :]
 
-    def _extract(self, photographs: list[Prepared]) -> dict[str, np.ndarray] | None:
+    def _extract(self, photographs: list[PreparedImage]) -> dict[str, np.ndarray] | None:
         """If the memory runs out, halves the network's batches for good and returns None."""
         try:
             pixels = torch.stack([photograph.pixels[self.which] for photograph in photographs])

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from ..core.errors import CapError, require, some
+from ..core.errors import CapError, require, short_list
 from ..core.limits import MAX_IMAGE_SIZE
 from ..core.store.provenance import Provenance
 
@@ -43,7 +43,7 @@ class Network(ABC):
 
 
 @dataclass(frozen=True)
-class Estimate:
+class NetworkCost:
     """What one photograph will cost. Unless `exact`, the bytes are a guess; the arithmetic is always approximate."""
 
     bytes_per_image: int
@@ -80,7 +80,7 @@ def find_family(flag: str, model: str, families: dict[str, str]) -> tuple[str, s
     for form, module in families.items():
         if form.partition(":")[:2] == (prefix, colon) and (name or not colon):
             return module, name or model
-    raise CapError(f"{flag} {model}: unknown. Choose from {some(families, len(families))}.")
+    raise CapError(f"{flag} {model}: unknown. Choose from {short_list(families, len(families))}.")
 
 
 def check_size(flag: str, size: int | None) -> None:

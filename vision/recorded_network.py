@@ -12,8 +12,8 @@ import torch
 
 from ..core.device import precision_here
 from ..core.errors import CapError, require
-from ..core.int8 import FLOAT_TYPES, has_native_int8
 from ..core.store.provenance import Provenance
+from ..native.int8 import FLOAT_TYPES, has_native_int8
 from .backbones import load_backbone
 from .detectors import load_detector
 from .networks import Network

@@ -13,7 +13,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from ..core.errors import CapError, require, some
+from ..core.errors import CapError, require, short_list
 from ..core.files import digest, write_bytes, writing
 
 WEIGHTS_FILE = "model.safetensors"
@@ -62,7 +62,7 @@ class WeightsSource:
             return self.path
         for pattern in (WEIGHTS_FILE, "*.safetensors", "*.pth", "*.pt", "*.bin", "*.pkl"):
             if found := sorted(self.path.glob(pattern)):
-                names = some(file.name for file in found)
+                names = short_list(file.name for file in found)
                 require(len(found) == 1, f"{self.path}: holds {names}. Name one of them with {self.flag}.")
                 return found[0]
         raise self.unfit("the folder holds no .safetensors, .pth, .pt or .bin file")
@@ -87,13 +87,13 @@ class WeightsSource:
         """Loads every tensor of `network`. Spare ones must start with an `unused` prefix, such as a classifier's."""
         wanted = network.state_dict()
         if wrong := [key for key in wanted if key in tensors and tensors[key].shape != wanted[key].shape]:
-            raise self.unfit(f"other shapes for {some(wrong, 3)}")
+            raise self.unfit(f"other shapes for {short_list(wrong, 3)}")
         unbuilt = any(value.is_meta for value in wanted.values())
         missing, spare = network.load_state_dict(dict(tensors), strict=False, assign=unbuilt)
         if missing:
-            raise self.unfit(f"it lacks {some(missing, 3)}")
+            raise self.unfit(f"it lacks {short_list(missing, 3)}")
         if spare := [key for key in spare if not key.startswith(unused)]:
-            raise self.unfit(f"that model has no {some(spare, 3)}")
+            raise self.unfit(f"that model has no {short_list(spare, 3)}")
 
     def torchvision_tensors(self, url: str) -> dict[str, Tensor]:
         """The user's tensors, or those at `url` by way of torch's cache."""
@@ -148,7 +148,7 @@ def load_transformer(source: WeightsSource, repository: str, class_name: str) ->
                 raise
             network, report = load(offline=False)
     if lacking := sorted([*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]):
-        raise source.unfit(f"it lacks {some(lacking, 3)}")
+        raise source.unfit(f"it lacks {short_list(lacking, 3)}")
     return network.eval()
 
 

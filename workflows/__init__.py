@@ -1,1 +1,1 @@
-"""Jobs that join the stages: the demo, ablations and the report."""
+"""Jobs that run both stages: the demo and the ablations."""

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from ..core.console import notice
-from ..core.errors import require, require_choice, some
+from ..core.errors import require, require_choice, short_list
 from ..core.settings import flag
 from ..core.store import FeatureStore
-from ..evaluate.comparison import SHOWN, Compared, compare
+from ..evaluate.comparison import SHOWN, ScoredRun, compare
 from ..evaluate.score_tables import p_value, with_interval
 from ..models.registry import DECODERS
 from ..train import train
-from ..train.settings import Request
+from ..train.settings import TrainRequest
 from ..trained.run import CONFIG, Run
 
 
@@ -94,22 +94,22 @@ def ablate(
     split: str,
     recipe: str | None,
     options: Mapping[str, Any],
-) -> list[Compared]:
+) -> list[ScoredRun]:
     """Trains each row by cross-entropy into `out`, going on from whatever is there. `options` are `train`'s."""
     model, runs = TABLES[table][0], []
     varied = [flag(name) for name in rows[0].flags if name in options]
-    require(not varied, f"{some(varied)}: the table {table} sets this for each row. Leave it out.")
+    require(not varied, f"{short_list(varied)}: the table {table} sets this for each row. Leave it out.")
     for number, row in enumerate(rows, 1):
         notice(f"Row {number} of {len(rows)}: {row.name}.")
         settings = {"scst_epochs": 0, **options, **row.flags}
-        request = Request.of(DECODERS[model], recipe, settings)
+        request = TrainRequest.of(DECODERS[model], recipe, settings)
         folder = _row_folder(out / f"{model}-{row.name}", request, FeatureStore(features))
         runs.append(Run(train(model, features, out=folder, recipe=recipe, resume=True, **settings)))
     shared = {name: options[name] for name in ("device",) if name in options}
     return compare(runs, split, {"features": features, **shared})
 
 
-def _row_folder(first: Path, request: Request, store: FeatureStore) -> Path:
+def _row_folder(first: Path, request: TrainRequest, store: FeatureStore) -> Path:
     """Tables share a row only where it has the same settings, so that all rows of a table have one budget."""
     folder, number = first, 1
     while (folder / CONFIG).exists() and not request.describes(Run(folder), store):
@@ -118,7 +118,7 @@ def _row_folder(first: Path, request: Request, store: FeatureStore) -> Path:
     return folder
 
 
-def table_cells(rows: Sequence[Row], compared: Sequence[Compared]) -> list[list[str]]:
+def table_cells(rows: Sequence[Row], compared: Sequence[ScoredRun]) -> list[list[str]]:
     cells = [["row", "parameters", *SHOWN[:-1], "CIDEr (95%)", "p", *(f"paper {name}" for name in SHOWN)]]
     for row, each in zip(rows, compared, strict=True):
         ours = [f"{100 * each.estimate.scores[name]:.1f}" for name in SHOWN[:-1]]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..console import Progress
-from ..errors import CapError, require, some
+from ..errors import CapError, require, short_list
 from .index import SPLITS, FeatureSet, Index, StoreFile, read_index, shard_folder
 from .provenance import Provenance
 from .shards import ShardReader, damaged, is_intact
@@ -75,9 +75,11 @@ class FeatureStore:
 
     def read(self, feature_set: str, array: str, rows: Rows) -> np.ndarray:
         """The values of `/features/<feature_set>/<array>` at `rows`, in their order."""
-        require(feature_set in self.sets, f"{self.path}: no feature set {feature_set}. It has {some(self.sets, 20)}.")
+        require(
+            feature_set in self.sets, f"{self.path}: no feature set {feature_set}. It has {short_list(self.sets, 20)}."
+        )
         arrays = self.sets[feature_set].arrays
-        require(array in arrays, f"{self.path}: {feature_set} has no array {array}. It has {some(arrays)}.")
+        require(array in arrays, f"{self.path}: {feature_set} has no array {array}. It has {short_list(arrays)}.")
         shape, dtype = arrays[array]
         out = np.empty((len(rows), *shape), dtype)
         self.read_into(feature_set, {array: out}, rows)

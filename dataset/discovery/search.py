@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from ...core.errors import CapError, require, some
+from ...core.errors import CapError, require, short_list
 from ..entries import Part, counted
 from ..folders import Folder
 from ..formats import karpathy
@@ -73,7 +73,7 @@ class _Search:
             if each.path not in used:
                 reason = _reason(each, self.parts.get(each.path), self.errors.get(each.path), kept)
                 unused[reason].append(each.path.relative_to(self.folder.root).as_posix())
-        notices = [f"Passed over {some(names, 10)}: {reason}" for reason, names in unused.items()]
+        notices = [f"Passed over {short_list(names, 10)}: {reason}" for reason, names in unused.items()]
         return notices + _unread_companions(self.pictured, self.pictured.root in used)
 
     def _read(self, candidates: Iterable[Candidate]) -> list[Part]:
@@ -109,7 +109,7 @@ def _belonging(parts: list[Part], photographs: Folder | None, folder: Folder) ->
             parts = [max(parts, key=photographs.count)]
         else:
             named = [part for part in parts if part.path.stem.removeprefix("dataset_") in folder.root.name.lower()]
-            problem = f"{folder.root}: holds several data sets ({some(part.path.name for part in parts)})."
+            problem = f"{folder.root}: holds several data sets ({short_list(part.path.name for part in parts)})."
             require(len(named) == 1, f"{problem} Name one with --annotations.")
             parts = named
     if photographs is None:
@@ -155,7 +155,7 @@ def _refuse_rivals(parts: list[Part]) -> None:
         if len(differing) > len(shared) / 1000:  # published copies of one data set differ in a few captions
             raise CapError(
                 f"{first[differing[0]][0].path} and {part.path.name} give different captions for "
-                f"{some(differing, 3)}. Name the file to use with --annotations, or both to merge them."
+                f"{short_list(differing, 3)}. Name the file to use with --annotations, or both to merge them."
             )
         for file, given in captions.items():
             first.setdefault(file, (part, given))
@@ -182,7 +182,7 @@ def _unread_companions(photographs: Folder, sidecars_used: bool) -> list[str]:
     if len(files) < 2:
         return []
     why = "only text files with words are read so, and only where no other file has the captions."
-    return [f"Passed over {counted(len(files), 'file')} named after photographs ({some(files, 2)}): {why}"]
+    return [f"Passed over {counted(len(files), 'file')} named after photographs ({short_list(files, 2)}): {why}"]
 
 
 def not_named(folder: Folder, named: Iterable[Path]) -> list[str]:
@@ -190,4 +190,4 @@ def not_named(folder: Folder, named: Iterable[Path]) -> list[str]:
     subjects, named = set(map(subject, folder.photographs)), set(named)
     usual = [file for file in folder.files if file.lower().endswith(tuple(USUAL_SUFFIXES))]
     others = [file for file in usual if subject(file) not in subjects and folder.root / file not in named]
-    return [f"Passed over {some(others, 10)}: --annotations does not name them."] if others else []
+    return [f"Passed over {short_list(others, 10)}: --annotations does not name them."] if others else []

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from ...core.text.files import TextFile
+from ...core.text_files import TextFile
 from ..entries import Note, Record
 from ..names import folded, is_photograph, without_suffix
 from ..parsing.file import AnnotationFile

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from ...core.console import notice, size
-from ...core.errors import CapError, require, require_choice, some
+from ...core.errors import CapError, require, require_choice, short_list
 from ...core.files import PARTIAL, locked, write_json
 from ...core.limits import require_space
 from .archives import DamagedArchive, unpack
@@ -110,7 +110,9 @@ def _fetch(archive: _Archive, folder: Path, base: str) -> None:
         raise CapError(f"{url}: what arrived is no whole zip archive. Try again, or use another --mirror.") from error
     names = [file.relative_to(folder).as_posix() for file in files]
     absent = [kind for kind in archive.members if not any(fnmatchcase(name, kind) for name in names)]
-    require(not absent, f"{path}: holds no {some(absent)}. Delete it and fetch the original, or use another --mirror.")
+    require(
+        not absent, f"{path}: holds no {short_list(absent)}. Delete it and fetch the original, or use another --mirror."
+    )
     write_json(_receipt(archive, folder), names)
     try:
         path.unlink()

@@ -1,6 +1,6 @@
-"""One file for each annotation format. Each has what `Format` asks for, and a place in `FORMATS`."""
+"""One file for each annotation format. Each has what `AnnotationFormat` asks for, and a place in `FORMATS`."""
 
-from ..parsing.file import Format
+from ..parsing.file import AnnotationFormat
 from . import (
     coco,
     json_records,
@@ -17,7 +17,7 @@ from . import (
 )
 
 # The format that fits a file best reads it. Of equal ones, the first.
-FORMATS: list[Format] = [
+FORMATS: list[AnnotationFormat] = [
     parquet,
     webdataset,
     workbook,

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from ...core.errors import require, some
+from ...core.errors import require, short_list
 from ..entries import Item, Note, Record, counted
 from ..names import id_key
 from ..parsing.columns import caption_columns, choose_columns
@@ -59,7 +59,7 @@ def read(file: AnnotationFile) -> Iterator[Item]:
         yield Note(f"dropped {counted(refused, 'rejected or canned caption')}.")
     if captions:
         lost = counted(sum(map(len, captions.values())), "caption")
-        yield Note(f'dropped {lost} whose image_id is not under "images": {some(captions)}.')
+        yield Note(f'dropped {lost} whose image_id is not under "images": {short_list(captions)}.')
 
 
 def _captions_key(file: AnnotationFile) -> str | None:

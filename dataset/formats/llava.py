@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from ...core.errors import some
+from ...core.errors import short_list
 from ..entries import Item, Note, counted
 from ..parsing.cells import names_in
 from ..parsing.columns import choose_columns, records_of
@@ -51,7 +51,7 @@ def read(file: AnnotationFile) -> Iterator[Item]:
     if later:
         yield Note(f"took each conversation's first answer, and passed over {counted(later, 'later one')}.")
     if len(prompts) > 1:
-        usual = some((f"{prompt!r:.60}" for prompt, _ in prompts.most_common()), 2)
+        usual = short_list((f"{prompt!r:.60}" for prompt, _ in prompts.most_common()), 2)
         yield Note(f"the answers are to {len(prompts):,} different prompts: {usual}. Check that all are captions.")
 
 

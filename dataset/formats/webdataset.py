@@ -6,7 +6,7 @@ from itertools import chain, islice
 from pathlib import PurePosixPath
 from typing import Any
 
-from ...core.text.files import parse_json
+from ...core.text_files import parse_json
 from ..entries import Item
 from ..names import without_suffix
 from ..packed import list_packed, tar_index, tar_member

@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from ...core import limits
-from ...core.errors import CapError, some
+from ...core.errors import CapError, short_list
 from ..entries import Columns, Entry, Item, Note, Part, Record, counted
 from ..names import LONGEST_NAME, coco_id, id_key, split_named, tidy, whole_number
 
@@ -42,7 +42,7 @@ def collect(path: Path, format: str, items: Iterable[Item], home: str = "") -> P
                 else:
                     wordless.append(item.where)
     if wordless:
-        notes.append(f"dropped {counted(len(wordless), 'caption')} without words ({some(wordless, 3)}).")
+        notes.append(f"dropped {counted(len(wordless), 'caption')} without words ({short_list(wordless, 3)}).")
     # Hugging Face's names start from the metadata's own folder: `train/` and `test/` may each have a `1.jpg`.
     is_metadata = path.stem.lower() == "metadata"
     entries = []

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ...core.errors import CapError, some
+from ...core.errors import CapError, short_list
 from ...core.settings import flag
 from ..entries import Columns, Record
 from ..names import is_photograph, split_named
@@ -35,7 +35,7 @@ class MissingColumn(CapError):
 
     def __init__(self, place: object, header: Sequence[str], setting: str, name: str | None = None) -> None:
         self.setting, self.name = setting, name
-        names = some([each[:40] for each in header], 20) or "none"
+        names = short_list([each[:40] for each in header], 20) or "none"
         role = "file names" if setting == "image_column" else "captions"
         lacking = f"no column {name!r} for {flag(setting)}. The columns are"
         unclear = f"cannot tell which column holds the {role}. Name one with {flag(setting)}"

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
-from ...core.text.files import TextFile, detect_encoding, parse_json
+from ...core.text_files import TextFile, detect_encoding, parse_json
 from ..entries import Item
 from ..settings import ReadSettings
 
@@ -24,7 +24,7 @@ class Fit(IntEnum):
     YES = 3
 
 
-class Format(Protocol):
+class AnnotationFormat(Protocol):
     """A module of `dataset/formats/`."""
 
     NAME: str

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
-from ...core.errors import CapError, some
-from ...core.text.files import parse_json
+from ...core.errors import CapError, short_list
+from ...core.text_files import parse_json
 from ..entries import Columns, Note, Record
 from ..names import is_photograph, split_in, split_named
 from ..settings import DEFAULTS, ReadSettings
@@ -37,7 +37,7 @@ def json_rows(file: AnnotationFile, notes: list[Note]) -> Iterator[Placed]:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(value := dict(pairs)) < len(pairs):  # `json` would keep the last one silently
             twice = [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]
-            raise CapError(f"{file.path}: has the key {some(twice)} twice in one object. Keep one, with a list.")
+            raise CapError(f"{file.path}: has the key {short_list(twice)} twice in one object. Keep one, with a list.")
         return value
 
     if re.match(r"\{.*\}[ \t]*\n\s*\{", file.sample):
@@ -84,7 +84,9 @@ def _rows(value: Any, settings: ReadSettings, notes: list[Note]) -> list[Any]:
     else:
         return _by_name(value, settings)
     if left := [key for key in groups if key not in used]:
-        notes.append(Note(f"passed over the keys {some(left)}, which are neither captions nor train, val or test."))
+        notes.append(
+            Note(f"passed over the keys {short_list(left)}, which are neither captions nor train, val or test.")
+        )
     return rows
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ...core.errors import require, require_choice, some
+from ...core.errors import require, require_choice, short_list
 
 if TYPE_CHECKING:
     from .base import Metric
@@ -30,7 +30,7 @@ def choose_metrics(metrics: str | Sequence[str] | None) -> list[str]:
     elif isinstance(metrics, str):
         metrics = metrics.split(",")
     names = [name.strip().lower() for name in metrics if name.strip()]
-    require(names, f"--metrics: none given. Choose from {some(METRICS, len(METRICS))}.")
+    require(names, f"--metrics: none given. Choose from {short_list(METRICS, len(METRICS))}.")
     for name in names:
         require_choice("--metrics", name, METRICS)
     return [name for name in METRICS if name in names]

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ...core.errors import CapError, require, some
+from ...core.errors import CapError, require, short_list
 from ...core.files import digest
-from ...core.text import ptb
-from ...core.text.files import parse_json, read_text
+from ...core.text_files import parse_json, read_text
+from ...text import ptb
 from ..corpus import Candidates, Image, MetricSettings, ReferenceSet
 from ..references import find_images
 from .base import Measurement, Metric, Score
@@ -97,7 +97,9 @@ def _read_instances(path: Path, images: Sequence[Image]) -> tuple[set[str], list
     by_name = all(image.file for image in listed)
     found = find_images([image.file if by_name and image.file else image.id for image in images], listed)
     lacking = [image.id for image, rows in zip(images, found, strict=True) if len(rows) != 1]
-    require(not lacking, f"{path}: does not list {some(lacking)}. Give --instances the file of the scored images.")
+    require(
+        not lacking, f"{path}: does not list {short_list(lacking)}. Give --instances the file of the scored images."
+    )
     return set(classes.values()), [objects[listed[rows[0]].id] for rows in found]
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...core.text.cider import Cider
+from ...text.cider import Cider
 from ..corpus import Candidates, ReferenceSet
 from .base import Measurement, Metric, Score
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...core.errors import CapError, require, some
+from ...core.errors import CapError, require, short_list
 from ...dataset import match_names
 from ...dataset.folders import list_photographs
 from ..corpus import CLIP, Candidates, Image, MetricSettings, ReferenceSet
@@ -83,5 +83,7 @@ def _find_photographs(images: Sequence[Image], folder: Path) -> list[Path]:
     files = list_photographs(folder)
     found = match_names([image.file or image.id for image in images], files)
     lacking = [image.file or image.id for image, rows in zip(images, found, strict=True) if len(rows) != 1]
-    require(not lacking, f"{folder}: no photograph, or several, for {some(lacking)}. Name their folder with --images.")
+    require(
+        not lacking, f"{folder}: no photograph, or several, for {short_list(lacking)}. Name their folder with --images."
+    )
     return [folder / files[rows[0]] for rows in found]

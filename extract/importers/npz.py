@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from ...core.console import Progress
-from ...core.errors import require, some
+from ...core.errors import require, short_list
 from ...core.files import digest
 from .source import REMEDY, FeatureSource, check_table, floats, reading
 
@@ -72,7 +72,9 @@ class NpzSource(FeatureSource):
 
 def _array_name(path: Path, names: list[str]) -> str:
     found = [name for name in _ARRAYS if name in names]
-    require(found, f"{path}: has no array `feat` (it has {some(names) or 'none'}). Save the features under that key.")
+    require(
+        found, f"{path}: has no array `feat` (it has {short_list(names) or 'none'}). Save the features under that key."
+    )
     return found[0]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...core.errors import CapError, require, some
+from ...core.errors import CapError, require, short_list
 from ...core.files import locked
 from ...core.limits import too_many_failures
 from ...core.outputs import remove_drafts
@@ -22,7 +22,7 @@ from ...core.store.index import (
     write_index,
 )
 from .integrity import trust_new
-from .plan import STORE_FILE, Plan
+from .plan import STORE_FILE, ShardPlan
 
 
 def index_lock(path: Path) -> AbstractContextManager[None]:
@@ -42,7 +42,7 @@ def existing_index(path: Path, overwrite: bool) -> Index | None:
 
 
 @contextmanager
-def claimed(path: Path, job: str, part: int = 0, *, overwrite: bool = False) -> Generator[Index | None]:
+def lock_for_writing(path: Path, job: str, part: int = 0, *, overwrite: bool = False) -> Generator[Index | None]:
     """Yields the index, if there is one. Only other parts of the same `job` may write to the store meanwhile."""
     require(path.suffix != ".shards" and not path.is_dir(), f"{path}: name the store's index, such as data/mine.h5.")
     existing_index(path, overwrite)  # before anything is made beside a file that is no store
@@ -66,22 +66,22 @@ def claimed(path: Path, job: str, part: int = 0, *, overwrite: bool = False) -> 
                 own.unlink()
 
 
-def check_failures(plan: Plan, unreadable: Sequence[SkippedImage]) -> None:
+def check_failures(plan: ShardPlan, unreadable: Sequence[SkippedImage]) -> None:
     total = len(plan.dataset.images)
     require(
         len(unreadable) < total and not too_many_failures(len(unreadable), total),
         f"{plan.dataset.root}: {len(unreadable):,} of {total:,} photographs cannot be read, such as "
-        f"{some((f'{image.file} ({image.reason})' for image in unreadable), 3)}. "
+        f"{short_list((f'{image.file} ({image.reason})' for image in unreadable), 3)}. "
         "Is it the right folder, and did the download finish?",
     )
 
 
-def unreadable_in(plan: Plan, number: int, reasons: Mapping[int, str]) -> list[SkippedImage]:
+def unreadable_in(plan: ShardPlan, number: int, reasons: Mapping[int, str]) -> list[SkippedImage]:
     images = plan.shards[number]
     return [SkippedImage(images[place].file, reason, images[place].split, number) for place, reason in reasons.items()]
 
 
-def build_index(plan: Plan, unreadable: Sequence[SkippedImage], *, folder: Path | None) -> Index:
+def build_index(plan: ShardPlan, unreadable: Sequence[SkippedImage], *, folder: Path | None) -> Index:
     """An index, as yet without sets, of the plan's images. `folder` is the data set's, if it has photographs."""
     dataset, lost = plan.dataset, {image.file for image in unreadable}
     kept = [(number, image) for number, images in plan.shards.items() for image in images if image.file not in lost]
@@ -130,7 +130,7 @@ def drop(store: str | Path, name: str) -> int:
     """Removes a feature set, by its name or its model's, with the concepts fitted on it. Returns the bytes freed."""
     path = Path(store)
     read_index(path)
-    with claimed(path, "drop") as index, index_lock(path):
+    with lock_for_writing(path, "drop") as index, index_lock(path):
         assert index is not None
         files = {file: match["set"] for file in shard_folder(path).iterdir() if (match := STORE_FILE.match(file.name))}
         known = sorted({*index.sets, *files.values()})
@@ -138,7 +138,9 @@ def drop(store: str | Path, name: str) -> int:
             key for key, each in index.sets.items() if each.kind != "concepts" and each.provenance.model == name
         ]
         matches = [name] if name in known else by_model
-        require(len(matches) == 1, f"{path}: {name} is not one feature set. Give one of {some(matches or known, 20)}.")
+        require(
+            len(matches) == 1, f"{path}: {name} is not one feature set. Give one of {short_list(matches or known, 20)}."
+        )
         doomed = {matches[0], f"concepts-{matches[0]}"}
         commit(path, index, [features for key, features in index.sets.items() if key not in doomed])
         freed, spared = 0, files_of_neighbours(path)

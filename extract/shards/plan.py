@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import require, some
+from ...core.errors import require, short_list
 from ...core.files import digest
 from ...core.limits import too_many_failures
 from ...core.store.index import Index, shard_folder
@@ -27,7 +27,7 @@ STORE_FILE = re.compile(r"(?P<id>[0-9a-f]{8})-(?P<set>.+)-(\d{4,}|predictor)-[0-
 
 
 @dataclass(frozen=True)
-class Plan:
+class ShardPlan:
     path: Path
     id: str
     dataset: Dataset
@@ -56,7 +56,7 @@ def finished(stem: Path) -> Path | None:
 
 def make_plan(
     path: Path, dataset: Dataset, checksums: Mapping[str, str], index: Index | None, *, shard_size: int | None
-) -> Plan:
+) -> ShardPlan:
     """Images stay in the shard that they had, and new ones get new shards."""
     homes = _homes(index)
     shards: dict[int, list[Entry]] = defaultdict(list)
@@ -68,7 +68,7 @@ def make_plan(
     for number, start in enumerate(range(0, len(new), size), max(shards, default=-1) + 1):
         shards[number] = new[start : start + size]
     store_id = index.id if index else _id_of_begun_store(path) or digest(sorted(checksums.items()), _ID_LENGTH)
-    return Plan(path, store_id, dataset, checksums, dict(sorted(shards.items())))
+    return ShardPlan(path, store_id, dataset, checksums, dict(sorted(shards.items())))
 
 
 def refuse_losses(path: Path, dataset: Dataset, index: Index | None, *, limited: bool) -> None:
@@ -79,7 +79,7 @@ def refuse_losses(path: Path, dataset: Dataset, index: Index | None, *, limited:
     lost = [file for file, key in zip(index.files, index.ids, strict=True) if present.isdisjoint((file, key))]
     require(
         not lost or not (limited or len(lost) > len(index.files) / 2 or too_many_failures(len(lost), len(index.files))),
-        f"{path}: {len(lost):,} of the store's {len(index.files):,} images would be removed ({some(lost, 3)}). "
+        f"{path}: {len(lost):,} of the store's {len(index.files):,} images would be removed ({short_list(lost, 3)}). "
         "Name another store, or give --prune if that is meant.",
     )
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ...core.store import FeatureStore
 from ...core.store.index import FeatureSet
-from ...core.text.tokenizers import Tokenizer
+from ...text.tokenizers import Tokenizer
 
 
 class DerivedInput(nn.Module, ABC):

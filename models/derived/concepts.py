@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from ...core.errors import CapError
 from ...core.store import FeatureStore
 from ...core.store.index import FeatureSet
-from ...core.text.tokenizers import END, Tokenizer
+from ...text.tokenizers import END, Tokenizer
 from .base import DerivedInput
 
 HIDDEN, EMBEDDING = 1024, 512

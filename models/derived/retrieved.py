@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from ...core.errors import CapError
 from ...core.store import FeatureStore
 from ...core.store.index import FeatureSet
-from ...core.text.tokenizers import END, Tokenizer
+from ...text.tokenizers import END, Tokenizer
 from .base import DerivedInput
 
 NEIGHBOURS, LONGEST = 4, 16  # captions for an image, and the tokens kept of each

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from ...core.compiler import Kernels, compile_kernels
+from ...native.compiler import Kernels, compile_kernels
 
 _DEFINITIONS = {torch.float32: [], torch.bfloat16: ["-DBF16"]}
 MOST_ON_STACK = 1 << 17  # the kernels keep a row's values, or an image's rows, on the stack

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...core.compiler import Kernels
+from ...native.compiler import Kernels
 from .kernels import MOST_ON_STACK
 from .session import Session, apply
 

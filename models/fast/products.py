@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ...core.compiler import Kernels, compile_kernels
+from ...native.compiler import Kernels, compile_kernels
 
 _ONEDNN: Any = getattr(torch.ops.mkldnn, "_linear_pointwise", None) if torch.backends.mkldnn.is_available() else None
 _VECTORS = torch.backends.cpu.get_cpu_capability()

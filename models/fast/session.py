@@ -10,9 +10,9 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 from torch import Tensor
 
-from ...core.compiler import Kernels
 from ...core.device import DTYPES, autocast
 from ...core.errors import require
+from ...native.compiler import Kernels
 from .kernels import load_kernels
 
 P = ParamSpec("P")

@@ -3,8 +3,8 @@
 from .beam import Beams, beam_search, beam_stages, best_of_beams
 from .rules import Rules
 from .sampling import Sampler, hypotheses, sample, sampling_stages
-from .spelling import Spelling
 from .state import Hypothesis, RecordedSearch, SearchState
+from .word_boundaries import WordBoundaries
 
 __all__ = [
     "Beams",
@@ -13,7 +13,7 @@ __all__ = [
     "Rules",
     "Sampler",
     "SearchState",
-    "Spelling",
+    "WordBoundaries",
     "beam_search",
     "beam_stages",
     "best_of_beams",

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ...core.limits import MAX_TOKENS
-from ...core.text.tokenizers import Words
-from .spelling import Spelling, joins, spaced
+from ...text.tokenizers import Words
+from .word_boundaries import WordBoundaries, joins, spaced
 
 _SHORTEST_RUN, _SHARE_KEPT = 3, 0.98
 _NO_WORD, _CODES = -1, 1 << 24
@@ -38,7 +38,7 @@ def _longest_repeat(words: list[str]) -> int:
 class Loops:
     """Lets no run of `run` words come twice, and no shorter run twice in a row. Nothing here waits for the device."""
 
-    def __init__(self, spelling: Spelling, run: int, device: torch.device) -> None:
+    def __init__(self, spelling: WordBoundaries, run: int, device: torch.device) -> None:
         self.run = run
         self.words = None if isinstance(spelling.tokenizer, Words) else _WordFinder(spelling, device)
 
@@ -71,7 +71,7 @@ def _echoes(words: Tensor, most: int) -> Tensor:
 class _WordFinder:
     """Joins tokens into words, each known by a hash that ignores case. A punctuation mark is a word too."""
 
-    def __init__(self, spelling: Spelling, device: torch.device) -> None:
+    def __init__(self, spelling: WordBoundaries, device: torch.device) -> None:
         texts = [piece.strip().casefold() for piece in spelling.pieces]
         random = np.random.default_rng(0)
         codes = dict(zip(texts, random.integers(1, _CODES, len(texts)).tolist(), strict=True)) | {"": 0}

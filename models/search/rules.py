@@ -7,11 +7,11 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from ...core.errors import require, some
-from ...core.text.tokenizers import SpecialTokens
+from ...core.errors import require, short_list
+from ...text.tokenizers import SpecialTokens
 from .loops import Loops
-from .spelling import Spelling
 from .steering import Ban, Shortest, banned_words, lengthening, prefix_tokens
+from .word_boundaries import WordBoundaries
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +25,7 @@ class Rules:
     @classmethod
     def of(
         cls,
-        spelling: Spelling,
+        spelling: WordBoundaries,
         device: torch.device,
         *,
         no_repeat: int = 0,
@@ -40,7 +40,7 @@ class Rules:
         if words := banned_words(ban):
             on_text.append(banning := Ban(spelling, words, device))
             both = banning.found_in(tokens)
-            require(not both, f"--prefix holds {some(both)}, which --ban forbids. Take it out of one of them.")
+            require(not both, f"--prefix holds {short_list(both)}, which --ban forbids. Take it out of one of them.")
         return cls(
             no_repeat=no_repeat,
             loops=Loops(spelling, no_loop, device) if no_loop else None,

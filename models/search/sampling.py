@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ...core.text.tokenizers import END
+from ...text.tokenizers import END
 from ..fast.graphs import Stages, finish
 from .rules import NO_RULES, Rules
 from .state import STEPS_IN_A_STAGE, Hypothesis, SearchState

@@ -8,7 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from ...core.text.tokenizers import SpecialTokens
+from ...text.tokenizers import SpecialTokens
 from ..decoder import Decoder, State
 from ..memory import Memory
 

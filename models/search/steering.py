@@ -9,17 +9,18 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ...core.errors import require, some
-from .spelling import Spelling, count_words, joins, spaced
+from ...core.errors import require, short_list
+from .word_boundaries import WordBoundaries, count_words, joins, spaced
 
 
-def prefix_tokens(spelling: Spelling, text: str) -> list[int]:
+def prefix_tokens(spelling: WordBoundaries, text: str) -> list[int]:
     encode = spelling.tokenizer.encode
     tokens = encode(text)
     unknown = [word for word in text.split() if not all(map(spelling.is_written, encode(word)))]
     require(
         all(map(spelling.is_written, tokens)),
-        f"--prefix: this run cannot write {some(unknown or [text])}, which its vocabulary lacks. Use other words.",
+        f"--prefix: this run cannot write {short_list(unknown or [text])}, which its vocabulary lacks. "
+        "Use other words.",
     )
     if tokens and spelling.pieces[tokens[-1]] == "." and not text.rstrip().endswith(tuple(".!?")):
         tokens.pop()  # with --sentences, every text is encoded as a whole sentence
@@ -30,7 +31,7 @@ def prefix_tokens(spelling: Spelling, text: str) -> list[int]:
 def banned_words(text: str) -> list[str]:
     words = re.findall(r"[^\s,，、;]+", unicodedata.normalize("NFC", text))
     marks = [word for word in words if not spaced(word).strip()]
-    require(not marks, f"--ban: {some(marks)} is no word, and only words can be banned. Take it out.")
+    require(not marks, f"--ban: {short_list(marks)} is no word, and only words can be banned. Take it out.")
     return words
 
 
@@ -41,7 +42,7 @@ class Ban:
     single characters may spell it on the way to a longer word, or banning "a" would ban "and".
     """
 
-    def __init__(self, spelling: Spelling, words: list[str], device: torch.device) -> None:
+    def __init__(self, spelling: WordBoundaries, words: list[str], device: torch.device) -> None:
         self.spelling, self.device = spelling, device
         texts = {spaced(word) for word in words} | {text for word in words for text in self._as_encoded(word)}
         phrases = {" " + " ".join(text.split()) + " " for text in texts if text.strip()}
@@ -87,7 +88,7 @@ class Ban:
 class Shortest:
     """Lets no caption end before it has so many words."""
 
-    def __init__(self, spelling: Spelling, words: int) -> None:
+    def __init__(self, spelling: WordBoundaries, words: int) -> None:
         self.tokenizer, self.words = spelling.tokenizer, words
 
     def forbid(self, logs: Tensor, history: Tensor) -> None:
@@ -95,6 +96,6 @@ class Shortest:
         logs[:, self.tokenizer.special.end].masked_fill_(torch.tensor(short, device=logs.device), -math.inf)
 
 
-def lengthening(spelling: Spelling, prefix: list[int], device: torch.device) -> Tensor | None:
+def lengthening(spelling: WordBoundaries, prefix: list[int], device: torch.device) -> Tensor | None:
     """[vocabulary]: the tokens that would turn the prefix's last word into another."""
     return torch.tensor(spelling.continues, device=device) if joins(spelling.pieces[prefix[-1]][-1]) else None

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pycocoevalcap.cider.cider import Cider as Reference
 
-from cap.core.text import cider as module
-from cap.core.text.cider import Cider
+from cap.text import cider as module
+from cap.text.cider import Cider
 
 
 def expected(references, candidates):

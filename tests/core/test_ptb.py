@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pycocoevalcap.tokenizer.ptbtokenizer import PUNCTUATIONS
 
-from cap.core.text import ptb, ptb_rules
-from cap.core.text.ptb import has_words, tokenize
+from cap.text import ptb, ptb_rules
+from cap.text.ptb import has_words, tokenize
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="needs Java")
 

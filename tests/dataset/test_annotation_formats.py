@@ -11,7 +11,7 @@ import pytest
 
 from cap.core import limits
 from cap.core.errors import CapError
-from cap.core.text.files import parse_json, read_text
+from cap.core.text_files import parse_json, read_text
 from cap.dataset import Entry, ReadSettings, read_annotations
 
 RED, CAFE, GREY = "A red ball, next to a post.", "A ball by a café.", "A grey ball on a lawn."

@@ -64,7 +64,7 @@ def test_a_code_page_leaves_unicode_files_alone(make):
 
 
 def test_the_encoding_is_told_where_the_first_accent_is(make, monkeypatch):
-    monkeypatch.setattr("cap.core.text.files._BLOCK", 256)
+    monkeypatch.setattr("cap.core.text_files._BLOCK", 256)
     for encoding in ("utf-8", "cp1252", "utf-16-le"):
         content = (table(range(40)) + "a.jpg,A café\n").encode(encoding)
         assert Reader().predictions(make({"p": content}) / "p")[-1] == ("a.jpg", "A café")

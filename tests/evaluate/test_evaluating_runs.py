@@ -8,7 +8,7 @@ import toys
 from cap.evaluate import score
 from cap.evaluate.statistics import caption_statistics
 from cap.train import train
-from cap.trained.decoding import Trained
+from cap.trained.decoding import TrainedModel
 from cap.trained.run import Run
 
 QUICK = ["--metrics", "bleu,rouge,cider", "--json"]
@@ -124,14 +124,14 @@ def test_eval_gives_intervals_each_images_scores_and_diversity(tiny_run, cap):
 @pytest.mark.parametrize("room", [2, 0])
 def test_out_of_memory_tries_smaller_batches(room, tiny_run, cap, monkeypatch):
     command = ["eval", "--run", tiny_run, "--split", "val", *QUICK]
-    expected, complete = cap(*command).json, Trained.complete
+    expected, complete = cap(*command).json, TrainedModel.complete
 
     def cramped(self, features):
         if len(features) > room:
             raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
         return complete(self, features)
 
-    monkeypatch.setattr(Trained, "complete", cramped)
+    monkeypatch.setattr(TrainedModel, "complete", cramped)
     if room:
         assert cap(*command).json == expected
     else:

@@ -52,7 +52,7 @@ def test_an_earlier_store_without_the_suffix_keeps_its_folder(tiny_scenes, store
 def test_a_store_stays_whole_until_its_replacement_is(scenes, store_copy, monkeypatch):
     before = toys.contents(store_copy)
     repaint(scenes)
-    monkeypatch.setattr("cap.extract.job.concept_set", lambda *arguments: 1 / 0)
+    monkeypatch.setattr("cap.extract.extraction.concept_set", lambda *arguments: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         toys.make_store(scenes, store_copy, overwrite=True)
     assert_whole(store_copy)

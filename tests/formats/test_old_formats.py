@@ -16,7 +16,7 @@ import toys
 from cap.core.store import FeatureStore, index
 from cap.extract import concepts
 from cap.infer import Captioner
-from cap.models.han.model import Han
+from cap.models.light.han.model import Han
 from cap.train import train
 from cap.trained import config
 from cap.trained import run as runs

@@ -10,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from cap.core.text.tokenizers import END, UNKNOWN
 from cap.models import Decoder, Memory, Shapes
 from cap.models.captions import Captions
 from cap.models.fast.graphs import finish
@@ -26,6 +25,7 @@ from cap.models.search import (
     sample,
     sampling_stages,
 )
+from cap.text.tokenizers import END, UNKNOWN
 
 WORDS, LONGEST = 5, 4
 seeds = st.integers(0, 10_000)

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import torch
 
-from cap.core.text.tokenizers import END
 from cap.models import Shapes, check_decoder
 from cap.models.captions import Captions
 from cap.models.checks import random_inputs
-from cap.models.recipes import CNN_PAPER, CNN_PARAGRAPHS, HAN_PAPER, NIC_PAPER
+from cap.models.light.recipes import CNN_PAPER, CNN_PARAGRAPHS, HAN_PAPER, NIC_PAPER
 from cap.models.registry import DECODERS
+from cap.text.tokenizers import END
 
 
 def sigmoid(x):

@@ -6,11 +6,11 @@ import torch
 import toys
 
 from cap.core.store import FeatureStore
-from cap.core.text.tokenizers import END, Words
 from cap.models import check_decoder
 from cap.models.checks import random_inputs
 from cap.models.derived.retrieved import NEIGHBOURS, Retrieved
 from cap.models.registry import DECODERS
+from cap.text.tokenizers import END, Words
 from cap.train import train
 from cap.trained.run import Run
 

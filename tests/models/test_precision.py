@@ -7,12 +7,12 @@ import pytest
 import torch
 import toys
 
-from cap.core.int8 import has_native_int8
 from cap.evaluate.runs import EvalSettings, decode_split
 from cap.models import Captions
 from cap.models.checks import random_inputs
 from cap.models.fast.session import precision_scope
 from cap.models.registry import DECODERS
+from cap.native.int8 import has_native_int8
 from cap.train import train
 from cap.trained.run import Run
 

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from torch import nn
 
 from cap.core.errors import CapError
-from cap.core.text.cider import Cider
-from cap.core.text.tokenizers import END, TOKENIZERS, SpecialTokens, Subwords
 from cap.models import Decoder, Features, Memory, Shapes
-from cap.models.search import Beams, Rules, SearchState, Spelling, beam_search
+from cap.models.search import Beams, Rules, SearchState, WordBoundaries, beam_search
 from cap.models.search.loops import unrepeated_run
-from cap.trained.decoding import DecodeSettings, Ensemble, Trained
+from cap.text.cider import Cider
+from cap.text.tokenizers import END, TOKENIZERS, SpecialTokens, Subwords
+from cap.trained.decoding import DecodeSettings, Ensemble, TrainedModel
 from cap.trained.settings import TrainSettings
 
 CPU = torch.device("cpu")
@@ -79,7 +79,7 @@ def reciting(tokenizer, text):
 
 def written(tokenizer, logits, **flags):
     frequencies = Cider([[[2, 3]], [[3, 4]]])
-    ensemble = Ensemble([Trained(Scripted(tokenizer, logits))], tokenizer, CPU, "fp32", "none", frequencies)
+    ensemble = Ensemble([TrainedModel(Scripted(tokenizer, logits))], tokenizer, CPU, "fp32", "none", frequencies)
     return ensemble.decode([Features(mean=torch.zeros(1, 1))], DecodeSettings(**{"max_words": 45} | flags))[0]
 
 
@@ -116,7 +116,7 @@ def obeys(tokenizer, tokens, prefix, ban, min_words, no_loop):
 def test_a_wide_beam_finds_exactly_the_captions_that_obey(kind, text, longest, seed, prefix, ban, min_words, no_loop):
     flags = {"prefix": prefix, "ban": ban, "min_words": min_words, "no_loop": no_loop}
     tokenizer = TOKENIZERS[kind].fit([text])
-    logits, rules = at_random(tokenizer, seed), Rules.of(Spelling(tokenizer), CPU, **flags)
+    logits, rules = at_random(tokenizer, seed), Rules.of(WordBoundaries(tokenizer), CPU, **flags)
     start = SearchState.of([Scripted(tokenizer, logits)], [Memory.of({"mean": torch.zeros(1)}, 1)])
     (found,) = beam_search(start, longest, Beams(width=999, count=999), rules)
 
@@ -198,7 +198,7 @@ def test_what_only_looks_like_a_loop_is_written(kind):
 def test_the_rule_against_loops_reads_no_value_back():
     meta, tokenizer = torch.device("meta"), KINDS["subword"]
     rules, logs = (
-        Rules.of(Spelling(tokenizer), meta, no_loop=3, prefix="a"),
+        Rules.of(WordBoundaries(tokenizer), meta, no_loop=3, prefix="a"),
         torch.zeros(2, len(tokenizer), device=meta),
     )
     rules.forbid(logs, torch.zeros(2, 5, dtype=torch.long, device=meta), tokenizer.special)

@@ -5,8 +5,8 @@ import pytest
 import toys
 from PIL import Image
 
-from cap.core.text.ptb import tokenize
 from cap.infer import Captioner
+from cap.text.ptb import tokenize
 from cap.train import train
 
 

@@ -7,9 +7,9 @@ import toys
 from cap.core.errors import CapError
 from cap.core.own_code import import_file
 from cap.core.store import FeatureStore
-from cap.core.text.tokenizers import END, TOKENIZERS
 from cap.evaluate import score
 from cap.evaluate.runs import evaluate
+from cap.text.tokenizers import END, TOKENIZERS
 from cap.train.data import Corpus
 from cap.train.rewards import Samples, make_reward
 from cap.trained.run import Run

@@ -5,12 +5,12 @@ import toys
 from safetensors.torch import load_file
 
 from cap.core.store.loader import Features
-from cap.core.text.tokenizers import END, UNKNOWN
 from cap.models.captions import Captions
 from cap.models.decoder import Shapes
 from cap.models.fast.session import precision_scope
-from cap.models.han.model import Han
-from cap.models.nic import Nic
+from cap.models.light.han.model import Han
+from cap.models.light.nic import Nic
+from cap.text.tokenizers import END, UNKNOWN
 from cap.train import objectives, train
 from cap.train.optimiser import Optimiser
 from cap.train.validation import Validation

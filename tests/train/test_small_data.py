@@ -2,7 +2,7 @@ import re
 
 import toys
 
-from cap.train.validation import judged, trimmed_mean
+from cap.train.validation import judge_epoch, trimmed_mean
 from cap.trained.log import EpochRecord, Log
 from cap.trained.run import Run
 
@@ -14,10 +14,10 @@ def record(phase, epoch, loss, ciders):
 
 def test_one_lucky_caption_chooses_no_epoch():
     usual, lucky = [0.3] * 18, [0.1] * 17 + [6.7]
-    log = Log([judged(record("xe", 1, 30, usual), Log(), "loss")])
-    assert not judged(record("xe", 2, 31, lucky), log, "loss").best
-    assert not judged(record("scst", 1, 31, lucky), log, "loss").kept
-    assert judged(record("scst", 1, 31, [0.35] * 18), log, "loss").kept
+    log = Log([judge_epoch(record("xe", 1, 30, usual), Log(), "loss")])
+    assert not judge_epoch(record("xe", 2, 31, lucky), log, "loss").best
+    assert not judge_epoch(record("scst", 1, 31, lucky), log, "loss").kept
+    assert judge_epoch(record("scst", 1, 31, [0.35] * 18), log, "loss").kept
 
 
 def test_few_images_get_the_loss_an_interval_and_a_pointer_to_vlm(tiny_store, cap):

@@ -14,10 +14,10 @@ from cap.core.errors import CapError
 from cap.core.files import locked
 from cap.core.ranks import Ranks
 from cap.core.store import FeatureStore
-from cap.core.text.tokenizers import END, Words
 from cap.evaluate.runs import evaluate
 from cap.extract import tunable
 from cap.infer import Captioner
+from cap.text.tokenizers import END, Words
 from cap.train import objectives, train
 from cap.train.data import Batch, Corpus
 from cap.train.optimiser import rate_factor

@@ -204,7 +204,7 @@ def test_a_precision_follows_its_run_only_to_hardware_that_has_it(recorded, flag
     provenance = replace(expected.provenance, precision=recorded)
     with (
         mock.patch("cap.core.device.processor_flags", lambda: frozenset(flags)),
-        mock.patch("cap.core.int8.processor_flags", lambda: frozenset(flags)),
+        mock.patch("cap.native.int8.processor_flags", lambda: frozenset(flags)),
     ):
         network = load_network(provenance, weights=tmp_path, device=CPU["device"])
     assert network.provenance == provenance

@@ -8,8 +8,8 @@ from network_checks import assert_near
 from seeded_weights import vary_norms
 from torch import nn
 
-from cap.core import int8
-from cap.core.int8 import FLOAT_TYPES
+from cap.native import int8
+from cap.native.int8 import FLOAT_TYPES
 from cap.vision.fast import attention, folding, winograd
 
 CPU = torch.device("cpu")

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from ...core.errors import require
-from ..networks import Estimate, check_size, find_family
+from ..networks import NetworkCost, check_size, find_family
 from ..weights import WeightsSource
 from .base import Backbone, choose_grid
 
@@ -49,12 +49,12 @@ def load_backbone(
     return Backbone(model, pretrained, grid=grid, pooled=pooled, device=device, precision=precision)
 
 
-def estimate_backbone(model: str, size: int | None = None, grid: int | None = None) -> Estimate:
+def estimate_backbone(model: str, size: int | None = None, grid: int | None = None) -> NetworkCost:
     """Checks the settings and gives their cost, with no weights and no download."""
     family, name = _check(model, size, grid)
     shape = import_module(family, __name__).measure(name, size)
     side = choose_grid(model, grid, shape.side) if shape.exact else grid or shape.side
-    return Estimate(2 * (side * side + 1) * shape.channels, shape.gflop, shape.exact)
+    return NetworkCost(2 * (side * side + 1) * shape.channels, shape.gflop, shape.exact)
 
 
 def _check(model: str, size: int | None, grid: int | None) -> tuple[str, str]:

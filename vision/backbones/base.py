@@ -13,9 +13,9 @@ from PIL import Image
 from torch import Tensor, nn
 
 from ...core.errors import require
-from ...core.int8 import FLOAT_TYPES
 from ...core.store.loader import to_device
 from ...core.store.provenance import Provenance
+from ...native.int8 import FLOAT_TYPES
 from ..fast.attention import fast_attention
 from ..fast.folding import accelerate
 from ..networks import Network, Normalise, choose_batch_size, resize

@@ -7,7 +7,7 @@ from typing import Any
 from PIL import Image
 from torch import Tensor, nn
 
-from ...core.errors import require, some
+from ...core.errors import require, short_list
 from ...core.files import write_json
 from ..weights import WeightsSource, hash_weights, load_transformer, read_json, save_transformer
 from .base import Pretrained, Shape, check_patches, tokens_to_maps
@@ -57,7 +57,8 @@ def load(name: str, source: WeightsSource, size: int | None) -> Pretrained:
     kind = settings.get("model_type")
     require(
         kind in _TOWERS,
-        f"--backbone hf:{name}: a model of type {kind}, but hf: takes {some(_TOWERS, 6)}. Look for it under timm:.",
+        f"--backbone hf:{name}: a model of type {kind}, but hf: takes {short_list(_TOWERS, 6)}. "
+        "Look for it under timm:.",
     )
     preprocessing = read_json(source, name, _PREPROCESSING)
     if not all(isinstance(preprocessing.get(key), list) for key in ("image_mean", "image_std")):

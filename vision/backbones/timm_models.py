@@ -10,7 +10,7 @@ import timm
 import torch
 from torch import Tensor, nn
 
-from ...core.errors import CapError, require, some
+from ...core.errors import CapError, require, short_list
 from ..weights import WEIGHTS_FILE, WeightsSource, hash_weights, hub_file, save_tensors
 from .base import Pretrained, Shape, check_patches, tokens_to_maps
 
@@ -82,7 +82,7 @@ def _settings(name: str) -> Any:
         settings = None
     if settings is None:
         close = difflib.get_close_matches(name, timm.list_pretrained())
-        remedy = f"Did you mean {some(close)}?" if close else "https://huggingface.co/timm lists them."
+        remedy = f"Did you mean {short_list(close)}?" if close else "https://huggingface.co/timm lists them."
         raise CapError(f"--backbone timm:{name}: timm has no such model. {remedy}")
     return settings
 

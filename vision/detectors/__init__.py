@@ -11,9 +11,9 @@ import torch
 
 from ...core.errors import require
 from ...core.limits import MAX_BOXES
-from ..networks import Estimate, check_size, find_family
+from ..networks import NetworkCost, check_size, find_family
 from ..weights import WeightsSource
-from .base import Detector, Request
+from .base import Detector, DetectorRequest
 
 __all__ = ["Detector", "estimate_detector", "load_detector"]
 
@@ -36,16 +36,16 @@ def load_detector(
     """Loads `model` with its published weights, or with those in `weights`. `size` is the shorter side."""
     family, name = _check(model, size, objects)
     source = WeightsSource(model, weights, "--detector-weights (--weights is for the backbone)")
-    request = Request(name=name, source=source, size=size, objects=objects, device=device, precision=precision)
+    request = DetectorRequest(name=name, source=source, size=size, objects=objects, device=device, precision=precision)
     return import_module(family, __name__).load(request)
 
 
-def estimate_detector(model: str, size: int | None = None, objects: int = 15) -> Estimate:
+def estimate_detector(model: str, size: int | None = None, objects: int = 15) -> NetworkCost:
     """Checks the settings and gives their cost, with no weights and no download."""
     family, name = _check(model, size, objects)
     channels, gflop, exact = import_module(family, __name__).measure(name, size)
     # A region is a float16 feature and 24 bytes of box, score and label; an image also has its count.
-    return Estimate(objects * (2 * channels + 24) + 4, gflop, exact)
+    return NetworkCost(objects * (2 * channels + 24) + 4, gflop, exact)
 
 
 def _check(model: str, size: int | None, objects: int) -> tuple[str, str]:

@@ -20,7 +20,7 @@ USUAL_SIZE = 800
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class DetectorRequest:
     """What the user asked for; a size of None leaves it to the family."""
 
     name: str
@@ -36,7 +36,7 @@ class Detector(Network):
 
     stride = 1  # a network that pads its input to a multiple of this shares a batch among all that pad alike
 
-    def __init__(self, request: Request, *, weights: str, size: int, channels: int, **details: Any) -> None:
+    def __init__(self, request: DetectorRequest, *, weights: str, size: int, channels: int, **details: Any) -> None:
         self.device, self._precision = request.device, request.precision
         self.batch_size = choose_batch_size(request.device, size * size * 4 // 3)
         resizing = {"longest": size * 1333 // USUAL_SIZE, "resize": "shorter side", "interpolation": "bilinear"}

@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...core.errors import CapError, require, some
+from ...core.errors import CapError, require, short_list
 from ...core.files import write_bytes
-from ...core.int8 import FLOAT_TYPES
+from ...native.int8 import FLOAT_TYPES
 from ..fast.folding import Lowered, accelerate
 from ..regions import Regions
 from ..weights import WeightsSource, hash_weights, save_tensors
-from .base import USUAL_SIZE, Detector, Request
+from .base import USUAL_SIZE, Detector, DetectorRequest
 from .proposals import best_regions
 
 _CONFIG_FILE = "config.yaml"
@@ -25,7 +25,7 @@ _UNUSED = ("pixel_", "proposal_generator.anchor_generator.", "roi_heads.mask_hea
 
 
 class Detectron(Detector):
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: DetectorRequest) -> None:
         source, device, precision = request.source, request.device, request.precision
         self._config = config = _read_config(request.name, source.path)
         require(
@@ -36,7 +36,7 @@ class Detectron(Detector):
         tensors = _read_tensors(source, config.MODEL.WEIGHTS)
         # detectron2's frozen batch norm would make up missing statistics without a word.
         if missing := [key for key in plain.state_dict() if key not in tensors and "num_batches" not in key]:
-            raise source.unfit(f"it lacks {some(missing, 3)}")
+            raise source.unfit(f"it lacks {short_list(missing, 3)}")
         source.fill(plain, tensors, unused=_UNUSED)
         size = request.size or config.INPUT.MIN_SIZE_TEST or USUAL_SIZE
         super().__init__(

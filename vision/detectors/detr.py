@@ -12,7 +12,7 @@ from ..fast.folding import Lowered, accelerate, lower_linears
 from ..networks import IMAGENET_MEAN, IMAGENET_STD, Normalise
 from ..regions import Regions
 from ..weights import hash_weights, load_transformer, read_json, save_transformer
-from .base import USUAL_SIZE, Detector, Request
+from .base import USUAL_SIZE, Detector, DetectorRequest
 
 _REPOSITORY = "facebook/detr-resnet-50"
 
@@ -41,7 +41,7 @@ class _PlainDetr(nn.Module):
 
 
 class Detr(Detector):
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: DetectorRequest) -> None:
         source, device, precision = request.source, request.device, request.precision
         if read_json(source, _REPOSITORY, "config.json").get("model_type") != "detr":
             raise source.unfit("config.json describes another kind of model")

@@ -12,7 +12,7 @@ from ..fast.folding import Lowered, accelerate
 from ..networks import IMAGENET_MEAN, IMAGENET_STD, Normalise
 from ..regions import Regions
 from ..weights import TORCHVISION_LICENCE, hash_weights, save_tensors
-from .base import USUAL_SIZE, Detector, Request
+from .base import USUAL_SIZE, Detector, DetectorRequest
 from .proposals import best_regions
 
 _PUBLISHED = FasterRCNN_ResNet50_FPN_V2_Weights.COCO_V1
@@ -22,7 +22,7 @@ _CHANNELS = 1024
 class FasterRcnn(Detector):
     stride = 32
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: DetectorRequest) -> None:
         source, device, precision = request.source, request.device, request.precision
         tensors = source.torchvision_tensors(_PUBLISHED.url)
         names = list(_PUBLISHED.meta["categories"])

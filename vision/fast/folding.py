@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
-from ...core.int8 import FLOAT_TYPES, Int8Linear
+from ...native.int8 import FLOAT_TYPES, Int8Linear
 from .winograd import Winograd
 
 _onednn: Any = torch.ops.mkldnn

@@ -11,7 +11,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from ...core.compiler import Kernels, compile_kernels
+from ...native.compiler import Kernels, compile_kernels
 
 _TILE, _POINTS = 4, 36  # the side of a tile of the output, and the values that it is computed from
 _BLOCK = 64  # channels, as in winograd.c

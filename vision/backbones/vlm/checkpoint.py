@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ....core.errors import require, some
+from ....core.errors import require, short_list
 from ....core.files import writing
 from ...weights import WeightsSource, hub_file, load_transformer, read_json
 from .smolvlm import SMOLVLM
@@ -23,7 +23,7 @@ class VlmCheckpoint:
         self.source, self.repository = source, source.model.removeprefix(PREFIX)
         kind = read_json(source, self.repository, "config.json").get("model_type")
         families = {name: family for family in FAMILIES for name in family.model_types}
-        require(kind in families, f"{source.model}: a model of type {kind}, but {PREFIX} takes {some(families)}.")
+        require(kind in families, f"{source.model}: a model of type {kind}, but {PREFIX} takes {short_list(families)}.")
         self.family = families[str(kind)]
 
     @cached_property

@@ -1,1 +1,0 @@
-"""Text: reading files, tokenizing, vocabularies and n-gram scores."""

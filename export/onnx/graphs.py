@@ -1,0 +1,108 @@
+"""Networks and decoders as ONNX graphs, each for one photograph."""
+
+import logging
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.export import Dim
+
+from ...core.store.loader import Features
+from ...models.memory import Memory
+from ...trained.decoding import TrainedModel
+
+
+class _Network(nn.Module):
+    def __init__(self, network: nn.Module, outputs: Sequence[str]) -> None:
+        super().__init__()
+        self.network, self.outputs = network, outputs
+
+    def forward(self, pixels: Tensor) -> list[Tensor]:
+        arrays = self.network(pixels)
+        return [arrays[name] for name in self.outputs]
+
+
+class _Encoder(nn.Module):
+    """From features to the memory, then the first state of each beam."""
+
+    def __init__(self, trained: TrainedModel, fields: Sequence[str], beam: int) -> None:
+        super().__init__()
+        self.trained, self.fields, self.beam = trained, fields, beam
+        self.weights = nn.ModuleList([trained.decoder, *trained.derived.values()])
+
+    def memory(self, *features: Tensor) -> Memory:
+        given = Features(**dict(zip(self.fields, features, strict=True)))
+        return self.trained.decoder.encode_images(self.trained.complete(given), self.beam)
+
+    def forward(self, *features: Tensor) -> list[Tensor]:
+        memory = self.memory(*features)
+        # Copies, since one tensor may serve twice and a graph's outputs must be distinct.
+        return [each.clone() for each in (*memory.tensors.values(), *self.trained.decoder.start(memory))]
+
+
+class _Step(nn.Module):
+    """From each beam's last word, the memory and the state to log-probabilities, then the next state."""
+
+    def __init__(self, trained: TrainedModel, names: Sequence[str], beam: int) -> None:
+        super().__init__()
+        self.decoder, self.names, self.beam = trained.decoder, names, beam
+
+    def forward(self, words: Tensor, tensors: list[Tensor], state: list[Tensor]) -> list[Tensor]:
+        memory = Memory.of(dict(zip(self.names, tensors, strict=True)), self.beam)
+        hidden, following = self.decoder.step(memory, tuple(state), words)
+        return [self.decoder.output(hidden).log_softmax(dim=-1), *(each.clone() for each in following)]
+
+
+@torch.no_grad()
+def write_network(
+    network: nn.Module, pixels: Tensor, outputs: Sequence[str], path: Path, *, any_size: bool
+) -> dict[str, Tensor]:
+    """Returns the graph's outputs for `pixels`."""
+    module, pixels = _Network(network, outputs), pixels.contiguous()
+    sides = {2: Dim.DYNAMIC, 3: Dim.DYNAMIC} if any_size else None
+    _write(module, (pixels,), ["pixels"], outputs, path, [sides])
+    return dict(zip(outputs, module(pixels), strict=True))
+
+
+@torch.no_grad()
+def write_decoder(trained: TrainedModel, features: Mapping[str, Tensor], beam: int, folder: Path) -> None:
+    """Writes `encoder.onnx` and `step.onnx`."""
+    encoder = _Encoder(trained, list(features), beam)
+    memory = encoder.memory(*features.values())
+    step, tensors = _Step(trained, list(memory.tensors), beam), [each.clone() for each in memory.tensors.values()]
+    words = torch.full((beam,), trained.decoder.shapes.special.start)
+    # A cache grows with each word. The example is two words in, as torch.export takes sizes of 0 and 1 for constants.
+    first = state = list(trained.decoder.start(memory))
+    for _ in range(2):
+        state = step(words, tensors, state)[1:]
+    growing = [
+        {axis: Dim.DYNAMIC for axis in range(now.ndim) if now.shape[axis] != before.shape[axis]}
+        for before, now in zip(first, state, strict=True)
+    ]
+    shared = [f"memory{number}" for number in range(len(tensors))]
+    states = [f"state{number}" for number in range(len(state))]
+    _write(encoder, tuple(features.values()), list(features), [*shared, *states], folder / "encoder.onnx")
+    inputs, outputs = ["words", *shared, *states], ["log_probabilities", *(f"next_{name}" for name in states)]
+    _write(step, (words, tensors, state), inputs, outputs, folder / "step.onnx", [None, [None] * len(tensors), growing])
+
+
+def _write(
+    module: nn.Module,
+    example: tuple[Any, ...],
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    path: Path,
+    dynamic: list[Any] | None = None,
+) -> None:
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            module.eval(), example, input_names=inputs, output_names=outputs, dynamic_shapes=dynamic, verbose=False
+        )
+    assert program
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, which name the user's folders
+    program.save(path, external_data=True)  # which onnxruntime maps into memory instead of parsing

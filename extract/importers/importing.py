@@ -1,0 +1,162 @@
+"""`cap import`: object features that were computed elsewhere, into a store."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from ...core.console import Progress, notice
+from ...core.errors import require, short_list
+from ...core.limits import MAX_BOXES, require_space, too_many_failures
+from ...core.settings import refuse_unknown, setting
+from ...core.store import FeatureStore
+from ...core.store.index import FeatureSet, Index, shard_folder
+from ...core.store.provenance import Provenance
+from ...core.store.shards import writing_shard
+from ...dataset import Entry, Skipped
+from ...dataset.dataset import Dataset, find_dataset
+from ...dataset.names import match_names
+from ...vision.batching import to_float16
+from ...vision.regions import pad_regions
+from ..settings import StoreSettings
+from ..shards.index_update import build_index, commit, existing_index, index_lock, lock_for_writing
+from ..shards.integrity import remove_damaged
+from ..shards.plan import ShardPlan, finished, make_plan, refuse_losses, set_name
+from . import FeatureSource, open_source
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportSettings(StoreSettings):
+    objects: int | None = setting(None, "Keep each image's best N boxes. Default: all.", low=1, high=MAX_BOXES)
+    name: str = setting("imported", "What `cap train --detector` calls these features.")
+
+
+def import_features(
+    source: str | Path, store: str | Path, *, annotations: Sequence[str | Path] = (), **options: Any
+) -> FeatureStore:
+    """Adds the features in `source` to `store`, which is made from `annotations` if it does not exist.
+
+    `options` are the flags of `cap import`.
+    """
+    refuse_unknown(options, ImportSettings.names(), "import_features")
+    settings, path = ImportSettings(**options), Path(store)
+    there = existing_index(path, settings.overwrite) if path.is_file() else None
+    require(there or annotations, f"{path}: a new store needs captions. Name them with --annotations.")
+    if annotations and there and there.photographs:
+        notice(f"{path} keeps the captions that it has; `cap extract` changes them.")
+        annotations = ()
+    files = [Path(file) for file in annotations]
+    dataset = None
+    if files:
+        dataset = find_dataset(files[0].parent, settings, annotations=files, need_photographs=False)
+    with (
+        open_source(Path(source)) as opened,
+        lock_for_writing(path, "import", overwrite=settings.overwrite) as old,
+        index_lock(path),
+    ):
+        remove_damaged(shard_folder(path), verify=settings.verify)
+        index = _index_of(path, dataset, opened, old, settings) if dataset else old
+        assert index is not None
+        provenance = Provenance(
+            kind="objects",
+            model=settings.name,
+            imported=opened.layout,
+            source=opened.fingerprint(),
+            objects=settings.objects or max(opened.counts.values()),
+            channels=opened.channels,
+        )
+        name = set_name(provenance, old)
+        others = [features for features in (old.sets.values() if old else ()) if features.name != name]
+        if dataset:
+            others = [imported_set(path, index, features) for features in others]
+        wanted = FeatureSet(
+            name=name, provenance=provenance, compression=settings.compress, origin=str(Path(source).resolve())
+        )
+        return commit(path, index, [*others, imported_set(path, index, wanted, opened)])
+
+
+def imported_set(path: Path, index: Index, features: FeatureSet, source: FeatureSource | None = None) -> FeatureSet:
+    """`features` for the index's images: the shards that are missing or out of date are read from the source."""
+    plan = _plan_of(path, index)
+    stems = {number: plan.stem(features.name, features.provenance, number) for number in plan.shards}
+    missing = {stem: plan.shards[number] for number, stem in stems.items() if not finished(stem)}
+    if missing and source:
+        _fill(missing, source, features, len(index.files))
+    elif missing:
+        origin = Path(features.origin or "")
+        lost = (
+            f"{origin}: the store's images changed, and {features.name} must be imported from here again. "
+            f"Put the same features back, or run `cap drop {path} {features.name}`."
+        )
+        require(origin.exists(), lost)
+        with open_source(origin) as reopened:
+            require(reopened.fingerprint() == features.provenance.source, lost)
+            _fill(missing, reopened, features, len(index.files))
+    return features.over(found for stem in stems.values() if (found := finished(stem)))
+
+
+def _index_of(
+    path: Path, dataset: Dataset, source: FeatureSource, old: Index | None, settings: ImportSettings
+) -> Index:
+    """An index of the annotated images that have features."""
+    keys = _keys(dataset.images, source, len(dataset.images))
+    images = [image for image in dataset.images if image.file in keys]
+    lacking = [
+        Skipped(each.file, "no imported features", each.split) for each in dataset.images if each.file not in keys
+    ]
+    dataset = replace(dataset, images=images, skipped=dataset.skipped + lacking)
+    for text in dataset.notices:
+        notice(text)
+    if not settings.prune:
+        refuse_losses(path, dataset, old, limited=False)
+    plan = make_plan(path, dataset, {image.file: "" for image in images}, old, shard_size=settings.shard_size)
+    return build_index(plan, [], folder=None)
+
+
+def _plan_of(path: Path, index: Index) -> ShardPlan:
+    images = [
+        Entry(file, key if isinstance(key, int) else None) for file, key in zip(index.files, index.ids, strict=True)
+    ]
+    rows = groupby(range(len(images)), lambda row: int(index.shard_numbers[row]))
+    shards = {number: [images[row] for row in members] for number, members in rows}
+    return ShardPlan(
+        path, index.id, Dataset(path.parent, images), dict(zip(index.files, index.checksums, strict=True)), shards
+    )
+
+
+def _keys(images: Sequence[Entry], source: FeatureSource, total: int) -> dict[str, str]:
+    """The source's key for each file that has one. The others are named."""
+    names, files = list(source.counts), [image.file for image in images]
+
+    def matched(ids: Sequence[int | str | None]) -> dict[str, str]:
+        found = zip(names, match_names(names, files, ids), strict=True)
+        return {files[rows[0]]: name for name, rows in found if len(rows) == 1}
+
+    # A source names all its images by id, or all by file: Flickr30k's are numbered like its files, not like its ids.
+    keys = max(matched([image.id for image in images]), matched(()), key=len)
+    lacking = [file for file in files if file not in keys]
+    problem = f"{source.path}: has no features for {len(lacking):,} of {total:,} images: {short_list(lacking)}."
+    require(
+        len(lacking) < total and not too_many_failures(len(lacking), total),
+        f"{problem} Its ids look like {short_list(names, 2)}. Give all its parts in one folder.",
+    )
+    if lacking:
+        notice(problem)
+    return keys
+
+
+def _fill(missing: dict[Path, list[Entry]], source: FeatureSource, features: FeatureSet, total: int) -> None:
+    images, most = [image for members in missing.values() for image in members], features.provenance.objects
+    keys = _keys(images, source, total)
+    boxes = sum(min(source.counts[key], most) for key in keys.values())
+    require_space(
+        next(iter(missing)).parent, 2 * source.channels * boxes, "importing", "Make room, or lower --objects."
+    )
+    with Progress("importing", len(images)) as progress:
+        for stem, members in missing.items():
+            with writing_shard(stem, len(members), features.compression) as writer:
+                for row, image in enumerate(members):
+                    arrays = pad_regions([source.read(keys.get(image.file)).best(most)], most)
+                    writer.put([row], to_float16(arrays, [f"{source.path}, image {image.file}"]))
+                    progress.advance()

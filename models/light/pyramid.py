@@ -1,0 +1,164 @@
+"""HAN's pyramid of features: patches, objects and concepts, each brought to the decoder's width."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ...core.errors import require
+from ...core.settings import Settings, setting
+from ...core.store.loader import Features
+from ...text.tokenizers import END
+from ..decoder import Decoder, Shapes
+from ..layers import Dropout, Linear
+from ..memory import Memory
+
+LEVELS = {"patch": {"grid"}, "object": {"objects", "count"}, "text": {"concepts"}}  # the features that each reads
+SHOWN_AS = {"patch": "patches", "object": "objects", "text": "concepts"}
+LARGE = 20_000  # training images from which the papers' widths pay
+
+
+@dataclass(frozen=True, kw_only=True)
+class WidthOptions(Settings):
+    width: int = setting(512, "Of embeddings, projected features and states.", low=2, high=8192)
+    dropout: float = setting(0.5, "The share of values dropped in training.", high=0.95)
+    normalise: bool = setting(True, "Layer-normalise projected features and the output, and scale the embeddings.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PyramidOptions(WidthOptions):
+    levels: str = setting("patch,object,text", "What to attend to: any of patch, object and text, with commas.")
+    concept_vectors: str = setting(
+        "words", "Embed concepts as the decoder's words, or take the store's vectors.", choices=("words", "cached")
+    )
+    positions: bool = setting(True, "Add a learned vector for each patch's place.")
+    spare_slots: bool = setting(
+        True, "Let objects' attention turn to the global feature, and text's to the state. Default: only in `paper`."
+    )
+    retrieval: bool = setting(False, "Add the captions of the most similar training images to the text level.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        named = [level.strip() for level in self.levels.split(",")]
+        require(LEVELS.keys() >= set(named), f"--levels {self.levels}: choose from patch, object and text.")
+        object.__setattr__(self, "levels", ",".join(level for level in LEVELS if level in named))
+
+    @property
+    def level_names(self) -> list[str]:
+        return self.levels.split(",")
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeadOptions(PyramidOptions):
+    heads: int = setting(8, "Attention heads.", low=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.width % (2 * self.heads) == 0, f"--width {self.width}: must be a multiple of twice --heads.")
+
+
+class PyramidDecoder(Decoder):
+    """A decoder that attends to the levels which its `PyramidOptions` name."""
+
+    @classmethod
+    def reads(cls, options: PyramidOptions) -> set[str]:
+        fields = {"mean"}.union(*(LEVELS[level] for level in options.level_names))
+        return fields | {"retrieved"} if options.retrieval and "concepts" in fields else fields
+
+    @classmethod
+    def for_features(cls, kinds: set[str]) -> Mapping[str, Any]:
+        return {} if "grid" in kinds else {"levels": "object"}
+
+
+class Projection(nn.Module):
+    def __init__(self, channels: int, options: WidthOptions) -> None:
+        super().__init__()
+        self.linear = Linear(channels, options.width)
+        self.norm = nn.LayerNorm(options.width) if options.normalise else nn.Identity()
+        self.dropout = Dropout(options.dropout)
+
+    def forward(self, features: Tensor) -> Tensor:
+        projected = self.linear(features)
+        normalised = self.norm(projected).to(projected.dtype)  # CUDA's autocast would leave it in float32
+        return self.dropout(normalised.relu())
+
+
+class Pyramid(nn.Module):
+    concept_table: Tensor
+
+    def __init__(self, shapes: Shapes, options: PyramidOptions) -> None:
+        super().__init__()
+        self.levels, self.dropout = options.level_names, Dropout(options.dropout)
+        self.whole = Projection(shapes.mean_channels, options)
+        self.patch = Projection(shapes.channels, options) if "patch" in self.levels else None
+        self.object = Projection(shapes.object_channels, options) if "object" in self.levels else None
+        self.text, self.positions, self.retrieved, self.spare_slots = None, None, None, options.spare_slots
+        if self.patch and options.positions:
+            self.positions = nn.Parameter(0.1 * torch.randn(shapes.cells, options.width))
+        if "text" in self.levels:
+            cached = options.concept_vectors == "cached"
+            table = shapes.concept_embeddings if cached else shapes.concept_tokens
+            assert table is not None
+            self.register_buffer("concept_table", table, persistent=False)
+            self.text = Projection(table.shape[1], options) if cached else None
+            self.retrieved = Projection(2 * options.width, options) if options.retrieval else None
+
+    def forward(self, features: Features, embedding: nn.Embedding) -> dict[str, Tensor]:
+        """`global` [images, width], and [images, slots, width] for each level.
+
+        `<level> missing`, [images, slots], marks empty slots. The first object slot is the global feature: without
+        `spare_slots`, it stands in only where nothing was detected.
+        """
+        out = {"global": self.whole(features.mean)}
+        if self.patch:
+            patches = self.patch(features.grid)
+            out["patch"] = patches if self.positions is None else patches + self.positions.to(patches.dtype)
+        if self.object:
+            assert features.count is not None
+            out["object"] = torch.cat([out["global"][:, None], self.object(features.objects)], dim=1)
+            slots, count = torch.arange(out["object"].shape[1], device=features.count.device), features.count[:, None]
+            out["object missing"] = (
+                slots > count if self.spare_slots else (slots > count) | ((slots == 0) & (count > 0))
+            )
+        if self.text:
+            out["text"] = self.text(self.concept_table[features.concepts])
+        elif "text" in self.levels:
+            tokens = self.concept_table[features.concepts]  # several for a word, unless the tokens are words
+            real = (tokens != END)[..., None]
+            out["text"] = self.dropout((embedding(tokens) * real).sum(dim=2) / real.sum(dim=2).clamp(min=1))
+        if self.retrieved:
+            assert features.retrieved is not None
+            # A word is embedded with the one before it, so that attention can follow a retrieved phrase.
+            tokens = features.retrieved
+            pairs = torch.stack([F.pad(tokens, (1, -1), value=END), tokens], dim=-1).flatten(1, 2)
+            out["text missing"] = F.pad(tokens.flatten(1) == END, (out["text"].shape[1], 0))
+            out["text"] = torch.cat([out["text"], self.retrieved(embedding(pairs).flatten(2))], dim=1)
+        return {name: each.to(out["global"].dtype) if each.is_floating_point() else each for name, each in out.items()}
+
+    def show(self, memory: Memory, weights: Tensor) -> None:
+        """Offers [images, per_image, slots] of attention, which ends with the levels' slots, to `--explain`."""
+        sizes = [memory[level].shape[1] for level in self.levels]
+        shares = memory.ungroup(weights)[:, -sum(sizes) :].split(sizes, dim=-1)
+        for level, share in zip(self.levels, shares, strict=True):
+            memory.show(SHOWN_AS[level], share[:, 1:] if level == "object" else share)
+
+
+class Slots(Pyramid):
+    """The levels as one set of vectors, for multi-head attention. The global feature is among them."""
+
+    def forward(self, features: Features, embedding: nn.Embedding) -> dict[str, Tensor]:
+        """Adds `slots`, [images, slots, width], and `visible`, [images, 1, 1, slots], which is False for empty ones."""
+        out = super().forward(features, embedding)
+        parts = {} if self.object else {"global": out["global"][:, None]}
+        parts |= {level: out[level] for level in self.levels}
+        visible = {level: torch.ones_like(part[..., 0], dtype=torch.bool) for level, part in parts.items()}
+        if self.object:
+            assert features.count is not None
+            visible["object"] = visible["object"].cumsum(dim=1) <= features.count[:, None] + 1
+        if "text missing" in out:
+            visible["text"] = ~out["text missing"]
+        slots = torch.cat(list(parts.values()), dim=1)
+        return out | {"slots": slots, "visible": torch.cat(list(visible.values()), dim=1)[:, None, None]}

@@ -1,0 +1,1 @@
+"""The offline HTML pages: the report and the review page."""

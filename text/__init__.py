@@ -1,0 +1,1 @@
+"""Tokenizers, the Penn Treebank rules, CIDEr and text tables."""

@@ -1,0 +1,43 @@
+"""Tables of text, for the terminal, Markdown, CSV and LaTeX."""
+
+import csv
+import io
+import re
+from collections.abc import Collection, Sequence
+
+import tabulate
+
+from ..core.console import printable
+from ..core.errors import require_choice
+
+FORMATS = ("text", "markdown", "csv", "latex")
+
+_SIGNS = {"|": r"\textbar{}", "±": r"$\pm$", "×": r"$\times$", "†": r"$^\dagger$", "–": "--"}
+# At the start of a row, LaTeX would take a bracket or a star for part of the line break before it.
+_LATEX = str.maketrans(tabulate.LATEX_ESCAPE_RULES | _SIGNS | {"[": "{[}", "*": "{*}"})
+_MARKDOWN = re.compile(r"[\\`*\[<|~$&]|(?<![^\W_])_|_(?![^\W_])")  # an underscore inside a word is no markup
+
+
+def spreadsheet_text(text: str) -> str:
+    """Keeps a spreadsheet from running text as a formula."""
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
+
+
+def render(rows: Sequence[Sequence[str]], format: str = "text", bold: Collection[tuple[int, int]] = ()) -> str:
+    """The first row is the header. LaTeX sets the cells at `bold`, each a row and a column, in bold."""
+    require_choice("--format", format, FORMATS)
+    cells = [[printable(cell).replace("\n", " ") for cell in row] for row in rows]
+    if format == "csv":
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows([map(spreadsheet_text, row) for row in cells])
+        return text.getvalue().rstrip("\n")
+    if format == "markdown":
+        cells = [[_MARKDOWN.sub(r"\\\g<0>", cell) for cell in row] for row in cells]
+        return tabulate.tabulate(cells, "firstrow", "github", disable_numparse=True, stralign=None)
+    if format == "latex":
+        cells = [[cell.translate(_LATEX) for cell in row] for row in cells]
+        for row, column in bold:
+            cells[row][column] = rf"\textbf{{{cells[row][column]}}}"
+        columns = ["left"] + ["right"] * (len(cells[0]) - 1)
+        return tabulate.tabulate(cells, "firstrow", "latex_raw", disable_numparse=True, colalign=columns)
+    return tabulate.tabulate(cells, tablefmt="plain", disable_numparse=True)
