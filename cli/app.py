@@ -1,42 +1,82 @@
 """The table of commands, and what becomes of errors."""
 
-import inspect
+import difflib
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Sequence
 from importlib import import_module
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NamedTuple, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
 from ..core.console import printable, show_notices
-from ..core.errors import CapError, is_out_of_memory
-from ..core.settings import flag
-from .flags import add_command, new_app
+from ..core.errors import CapError
+from .command import build_command, new_app
 from .process import tune_process
 
-# A command's module, and its line in `cap --help`. Only the one that runs is imported, since torch takes seconds.
+
+class CommandEntry(NamedTuple):
+    module: str  # has `<name>_command`: a function, or a Typer with subcommands
+    panel: str
+    summary: str
+
+
+_LOOP = "From images to a model"
+_SCORES = "Scores"
+_DATA = "Data sets and stores"
+
 COMMANDS = {
-    "demo": ("workflows", "Try the whole pipeline on drawn scenes."),
-    "download": ("stores", "Fetch COCO or Flickr8k with its split."),
-    "extract": ("extracting", "Compute features for a data set, once."),
-    "import": ("extracting", "Add object features computed elsewhere."),
-    "info": ("stores", "Describe a store or a run."),
-    "drop": ("extracting", "Remove a feature set and free its disk."),
-    "train": ("training", "Train a decoder from a store."),
-    "eval": ("evaluating", "Caption a split and score it."),
-    "score": ("scoring", "Score anyone's captions."),
-    "caption": ("captioning", "Caption photographs or folders."),
-    "review": ("reviewing", "Make one HTML page to check and correct captions."),
-    "export": ("captioning", "Pack a run with all its weights, for use offline."),
-    "compare": ("evaluating", "Set runs side by side, with significance."),
-    "ablate": ("training", "Redo a table from the papers on your data."),
-    "report": ("workflows", "Make one HTML page of curves, scores and captions."),
+    "demo": CommandEntry("workflows", _LOOP, "Try the whole pipeline on drawn scenes."),
+    "extract": CommandEntry("extracting", _LOOP, "Compute a data set's image features, once, into a store."),
+    "train": CommandEntry("training", _LOOP, "Train a decoder from a store."),
+    "caption": CommandEntry("captioning", _LOOP, "Caption images or folders."),
+    "review": CommandEntry("reviewing", _LOOP, "Make one HTML page to check and correct captions."),
+    "export": CommandEntry("exporting", _LOOP, "Pack a run with all its weights, for use elsewhere."),
+    "eval": CommandEntry("evaluating", _SCORES, "Caption a split and score it."),
+    "compare": CommandEntry("evaluating", _SCORES, "Set runs side by side, with significance tests."),
+    "report": CommandEntry("workflows", _SCORES, "Make one HTML page of curves, scores and captions."),
+    "score": CommandEntry("scoring", _SCORES, "Score anyone's captions."),
+    "ablate": CommandEntry("training", _SCORES, "Redo a table from the papers on your data."),
+    "download": CommandEntry("stores", _DATA, "Fetch COCO or Flickr8k with its split."),
+    "import": CommandEntry("extracting", _DATA, "Add object features computed elsewhere."),
+    "info": CommandEntry("stores", _DATA, "Describe a store or a run."),
+    "drop": CommandEntry("extracting", _DATA, "Remove a feature set and free its disk space."),
 }
-_WITH_MODEL_FLAGS = ("train", "ablate")  # their flags depend on their first argument
-_COSTLY = ("batch_size", "beam", "image_size", "detector_size")  # settings that take memory
 
 
-def _version(asked: bool) -> None:
+def load_command(name: str) -> Any:
+    entry = COMMANDS[name]
+    definition = getattr(import_module(f".{entry.module}", __package__), f"{name}_command")
+    if isinstance(definition, typer.Typer):
+        return typer.main.get_group(definition)
+    if name in ("train", "ablate"):
+        definition = definition(_ARGUMENTS[1:])
+    return build_command(name, definition, entry.summary)
+
+
+_ARGUMENTS: list[str] = []
+
+
+class _LazyGroup(TyperGroup):
+    """Imports only the command that runs, since importing torch takes seconds."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name in COMMANDS:
+            return load_command(cmd_name)
+        if close := difflib.get_close_matches(cmd_name, COMMANDS, n=1):
+            ctx.fail(f"No such command {cmd_name!r}. Did you mean {close[0]!r}?")
+        return None
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for panel in (_LOOP, _SCORES, _DATA):
+            with formatter.section(panel):
+                formatter.write_dl([(name, entry.summary) for name, entry in COMMANDS.items() if entry.panel == panel])
+
+
+def _show_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
 
@@ -44,48 +84,23 @@ def _version(asked: bool) -> None:
         raise typer.Exit
 
 
+app = new_app(cls=_LazyGroup)
+
+
+@app.callback()
 def _root(
     version: Annotated[
-        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
     """Train image captioners from cached features.
 
     \b
     Example:
-      cap extract data/flickr8k --preset laptop
-      cap train han --features data/flickr8k.h5
-      cap eval --split test
+      cap extract my-photos --preset vlm
+      cap train vlm --features data/my-photos.h5
+      cap caption cat.jpg
     """
-
-
-def load_command(name: str, arguments: list[str]) -> Callable[..., None]:
-    command = getattr(import_module(f".{COMMANDS[name][0]}", __package__), f"{name}_command")
-    return command(arguments) if name in _WITH_MODEL_FLAGS else command
-
-
-def _run(arguments: list[str]) -> None:
-    app, asked = new_app(), arguments[0] if arguments else ""
-    app.callback()(_root)
-    command = load_command(asked, arguments[1:]) if asked in COMMANDS else None
-    for name, (_, summary) in COMMANDS.items():
-        add_command(app, name, command if command and name == asked else lambda: None, summary)
-    try:
-        app(arguments, prog_name="cap")
-    except (MemoryError, RuntimeError) as error:
-        if not (command and is_out_of_memory(error)):
-            raise
-        raise CapError(_memory_advice(inspect.signature(command).parameters)) from error
-
-
-def _memory_advice(own: Collection[str]) -> str:
-    """Names only flags that the command has."""
-    remedies = ["Close other programs"]
-    if costly := [flag(name) for name in _COSTLY if name in own]:
-        remedies.append(f"lower {' or '.join(costly)}")
-    if "device" in own:
-        remedies.append("use another --device")
-    return f"Out of memory. {', or '.join(remedies)}."
 
 
 def _fail(message: str) -> NoReturn:
@@ -94,12 +109,14 @@ def _fail(message: str) -> NoReturn:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Without `arguments`, Typer reads the process's own, and on Windows expands their wildcards."""
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")  # a Windows pipe cannot spell every script
     tune_process()
     show_notices()
+    _ARGUMENTS[:] = sys.argv[1:] if arguments is None else arguments
     try:
-        _run(list(sys.argv[1:] if arguments is None else arguments))
+        app(arguments, prog_name="cap")
     except CapError as error:
         _fail(str(error))
     except OSError as error:

@@ -4,13 +4,13 @@ import dataclasses
 import inspect
 import json
 import typing
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any, TypeVar
 
 import typer
 
 from ..core.console import printable
-from ..core.settings import Settings, flag
+from ..core.settings import Settings, flag, is_repeatable, types_of
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -20,51 +20,52 @@ Overwrite = Annotated[
 ]
 
 
-def new_app() -> typer.Typer:
-    return typer.Typer(
-        add_completion=False,
-        no_args_is_help=True,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
-    )
+def flags_of(
+    *classes: type[Settings], without: Collection[str] = (), defaults: Mapping[str, Any] | None = None
+) -> Callable[[Command], Command]:
+    """Gives a command a flag for each setting. Its `**options` then hold them all, None where not given.
 
-
-def add_command(app: typer.Typer, name: str, command: Callable[..., None], summary: str) -> None:
-    app.command(name, short_help=summary, help=f"{summary}\n\n{inspect.getdoc(command) or ''}")(command)
-
-
-def flags_of(*classes: type[Settings], without: Collection[str] = ()) -> Callable[[Command], Command]:
-    """Gives a command a flag for each setting. Its `**options` then hold them all, None where not given."""
+    `defaults` are values, or descriptions of them, that the help shows in place of the dataclass's.
+    """
 
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)
-        parameters = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
-        taken = {*without, *signature.parameters}
+        parameters = {name: own for name, own in signature.parameters.items() if own.kind != own.VAR_KEYWORD}
         for settings in classes:
             hints = typing.get_type_hints(settings)
-            fields = [field for field in dataclasses.fields(settings) if field.name not in taken]
-            parameters += [_parameter(field, hints[field.name]) for field in fields]
-            taken.update(field.name for field in fields)
-        command.__signature__ = signature.replace(parameters=parameters)  # pyright: ignore[reportFunctionMemberAccess]
-        command.__annotations__ = {each.name: each.annotation for each in parameters}
+            for field in dataclasses.fields(settings):
+                if field.name in parameters or field.name in without or field.metadata.get("hidden"):
+                    continue
+                default = (defaults or {}).get(field.name, field.default)
+                parameters[field.name] = _parameter(field, hints[field.name], default)
+        vars(command)["__signature__"] = signature.replace(parameters=list(parameters.values()))
+        command.__annotations__ = {name: parameter.annotation for name, parameter in parameters.items()}
         return command
 
     return decorate
 
 
-def _parameter(field: dataclasses.Field[Any], hint: Any) -> inspect.Parameter:
-    kind, name = (typing.get_args(hint) or (hint,))[0], flag(field.name)
-    text, choices = field.metadata.get("help", ""), field.metadata.get("choices")
-    if field.default not in (None, ()) and "Default:" not in text:
-        text += f" Default: {('on' if field.default else 'off') if kind is bool else field.default}."
-    if typing.get_origin(hint) is Sequence:
-        kind = list[str]
-    names = f"{name}/--no-{name[2:]}" if kind is bool else name
-    option = typer.Option(names, help=text, metavar="|".join(choices) if choices else None, show_default=False)
-    return inspect.Parameter(
-        field.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
+def _parameter(field: dataclasses.Field[Any], hint: Any, default: Any) -> inspect.Parameter:
+    value_type = list[str] if is_repeatable(hint) else types_of(hint)[0]
+    name = flag(field.name)
+    choices = field.metadata.get("choices")
+    option = typer.Option(
+        f"{name}/--no-{name[2:]}" if value_type is bool else name,
+        help=_help_with_default(field.metadata.get("help", ""), default),
+        metavar="|".join(choices) if choices else None,
+        rich_help_panel=field.metadata.get("panel"),
+        show_default=False,
     )
+    annotation = Annotated[value_type | None, option]
+    return inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def _help_with_default(text: str, default: Any) -> str:
+    if default in (None, (), "") or "Default:" in text:
+        return text
+    if isinstance(default, bool):
+        default = "on" if default else "off"
+    return f"{text} Default: {default}".removesuffix(".") + "."
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:

@@ -104,4 +104,10 @@ class Progress:
         task = self._task
         count = f"{self.done:,}" if task.total is None else f"{self.done:,}/{task.total:,}"
         left = "" if task.time_remaining is None else f", {duration(task.time_remaining)} left"
-        return f"{count} {self._unit}, {task.speed or 0:,.1f}/s{left}"
+        return f"{count} {self._unit}{_rate(task.speed)}{left}"
+
+
+def _rate(per_second: float | None) -> str:
+    if not per_second:
+        return ""
+    return f", {per_second:,.1f}/s" if per_second >= 1 else f", {1 / per_second:,.1f} s each"

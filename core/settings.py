@@ -15,14 +15,23 @@ from .errors import CapError, require, require_choice
 
 
 def setting(
-    default: Any, help: str, *, choices: Sequence[str] = (), low: float = 0, high: float = math.inf, follows: str = ""
+    default: Any,
+    help: str,
+    *,
+    choices: Sequence[str] = (),
+    low: float = 0,
+    high: float = math.inf,
+    follows: str = "",
+    panel: str | None = None,
+    hidden: bool = False,
 ) -> Any:
     """A field of a `Settings` dataclass. Numbers must lie between `low` and `high`.
 
     `follows` names a setting on which this one's default depends: an inherited value lapses when that one changes.
+    `panel` is the heading under which `--help` lists the flag. A `hidden` setting has no flag, and is for recipe files.
     """
-    rules = {"help": help, "choices": choices, "low": low, "high": high, "follows": follows}
-    return dataclasses.field(default=default, metadata=rules)
+    rules = {"choices": choices, "low": low, "high": high, "follows": follows}
+    return dataclasses.field(default=default, metadata=rules | {"help": help, "panel": panel, "hidden": hidden})
 
 
 def flag(name: str) -> str:
@@ -61,26 +70,47 @@ class Settings:
     def __post_init__(self) -> None:
         hints = typing.get_type_hints(type(self))
         for field in dataclasses.fields(self):
-            name, value, rules = flag(field.name), getattr(self, field.name), field.metadata
-            kinds = typing.get_args(hints[field.name]) or (hints[field.name],)
-            if (Path in kinds and isinstance(value, str)) or (float in kinds and type(value) is int):
-                value = kinds[0](value)
-                object.__setattr__(self, field.name, value)
-            if typing.get_origin(hints[field.name]) is Sequence:  # a repeatable flag; one value needs no list
-                several = value if isinstance(value, list | tuple) else [value]
-                object.__setattr__(self, field.name, tuple(each for each in several if each is not None))
-                continue
-            if value is None and type(None) in kinds:
-                continue
-            if kinds[0] in (bool, int, float, str):
-                fits = isinstance(value, kinds[0]) and isinstance(value, bool) == (kinds[0] is bool)
-                require(fits, f"{name} {value!r}: expected a value of type {kinds[0].__name__}.")
-            if rules.get("choices"):
-                require_choice(name, value, rules["choices"])
-            if rules and type(value) in (int, float):
-                low, high = rules["low"], rules["high"]
-                allowed = f"at least {low:,}" if high == math.inf else f"between {low:,} and {high:,}"
-                require(low <= value <= high and value != math.inf, f"{name} {value}: must be {allowed}.")
+            value = _converted(getattr(self, field.name), hints[field.name])
+            _check(field, value, hints[field.name])
+            object.__setattr__(self, field.name, value)
+
+
+def types_of(hint: Any) -> tuple[Any, ...]:
+    """`(int, NoneType)` for `int | None`, and `(int,)` for `int`."""
+    return typing.get_args(hint) or (hint,)
+
+
+def is_repeatable(hint: Any) -> bool:
+    return typing.get_origin(hint) is Sequence
+
+
+def _converted(value: Any, hint: Any) -> Any:
+    """A string serves for a path, an integer for a float, and one value for a list of them."""
+    if is_repeatable(hint):
+        items = value if isinstance(value, list | tuple) else [value]
+        return tuple(item for item in items if item is not None)
+    if Path in types_of(hint) and isinstance(value, str):
+        return Path(value)
+    if float in types_of(hint) and type(value) is int:
+        return float(value)
+    return value
+
+
+def _check(field: dataclasses.Field[Any], value: Any, hint: Any) -> None:
+    if is_repeatable(hint) or (value is None and type(None) in types_of(hint)):
+        return
+    name = flag(field.name)
+    expected = types_of(hint)[0]
+    if expected in (bool, int, float, str):
+        fits = isinstance(value, expected) and isinstance(value, bool) == (expected is bool)
+        require(fits, f"{name} {value!r}: expected a value of type {expected.__name__}.")
+    if choices := field.metadata.get("choices"):
+        require_choice(name, value, choices)
+    if field.metadata and type(value) in (int, float):
+        low = field.metadata["low"]
+        high = field.metadata["high"]
+        allowed = f"at least {low:,}" if high == math.inf else f"between {low:,} and {high:,}"
+        require(low <= value <= high and value != math.inf, f"{name} {value}: must be {allowed}.")
 
 
 class Origin(enum.IntEnum):
@@ -97,7 +127,7 @@ class Choices:
     """Values for some classes of settings, each with its origin."""
 
     def __init__(self, *classes: type[Settings]) -> None:
-        fields = [field for each in classes for field in dataclasses.fields(each)]
+        fields = [field for settings in classes for field in dataclasses.fields(settings)]
         self._follows = {field.name: field.metadata.get("follows") for field in fields}
         self.values: dict[str, Any] = {}
         self.origins: dict[str, Origin] = {}

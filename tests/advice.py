@@ -1,12 +1,13 @@
 """Checks the flags that a message advises against those that the commands have."""
 
-import inspect
 import re
 from functools import cache
-from typing import get_args
 
+import typer
+
+from cap.cli import app
 from cap.cli.app import COMMANDS, load_command
-from cap.core.settings import flag
+from cap.models.registry import DECODERS
 
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z0-9-]*[a-z0-9]")
 # Another command, up to the end of its quotation or sentence; or anything else in backticks.
@@ -15,22 +16,33 @@ _FIRST_ARGUMENTS = {"train": "han", "ablate": "han-levels"}
 
 
 @cache
+def command_of(name, first=None):
+    """The flags of `train` and `ablate` depend on their first argument."""
+    app._ARGUMENTS[:] = [name, first or _FIRST_ARGUMENTS.get(name, "")]
+    command = load_command(name)
+    if hasattr(command, "list_commands"):
+        context = typer.Context(command)
+        known = first in command.list_commands(context)
+        return command.get_command(context, first if known else _FIRST_ARGUMENTS[name])
+    return command
+
+
 def options_of(name, first=None):
-    """Each flag of a command, with its type. Those of `train` and `ablate` depend on their first argument."""
-    found = {"--help": bool}
-    command = load_command(name, [first or _FIRST_ARGUMENTS.get(name, "")])
-    for parameter in inspect.signature(command).parameters.values():
-        kind, option = get_args(parameter.annotation)
-        if type(option).__name__ == "OptionInfo":
-            names = option.default if isinstance(option.default, str) else flag(parameter.name)
-            found |= dict.fromkeys(names.split("/"), kind)
-    return found
+    """Each flag of a command, with its parameter."""
+    options = [parameter for parameter in command_of(name, first).params if parameter.param_type_name == "option"]
+    return {"--help": None} | {flag: option for option in options for flag in (*option.opts, *option.secondary_opts)}
+
+
+def _model_in(arguments):
+    return next((word for word in arguments.split()[:1] if word in DECODERS), None)
 
 
 def flags_of_other_commands(text):
     """The flags that `text` gives to a command that it names, and that this command lacks."""
-    quoted = [(name, FLAG.findall(rest)) for name, rest in _QUOTED.findall(text) if name]
-    return [f"cap {name} {each}" for name, flags in quoted for each in flags if each not in options_of(name)]
+    quoted = [(name, _model_in(rest), FLAG.findall(rest)) for name, rest in _QUOTED.findall(text) if name]
+    return [
+        f"cap {name} {flag}" for name, model, flags in quoted for flag in flags if flag not in options_of(name, model)
+    ]
 
 
 def absent_flags(arguments, said):
@@ -39,6 +51,6 @@ def absent_flags(arguments, said):
     if name not in COMMANDS:
         return []
     absent = advised - options_of(name).keys() if advised else set()
-    if absent and name in _FIRST_ARGUMENTS and arguments[1:]:
-        absent -= options_of(name, arguments[1]).keys()
+    if absent and name == "train":
+        absent = absent.difference(*(options_of(name, model) for model in DECODERS))
     return sorted(absent) + flags_of_other_commands(said)

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from advice import FLAG, absent_flags, flags_of_other_commands, options_of
+import typer
+from advice import FLAG, absent_flags, command_of, flags_of_other_commands, options_of
 
 from cap.cli import app
+from cap.core.errors import CapError
 from cap.models.registry import DECODERS
 
 ROOT = Path(__file__).parents[2]
@@ -43,12 +45,15 @@ def test_every_flag_in_the_source_belongs_to_a_command():
 
 
 @pytest.mark.parametrize("name", app.COMMANDS)
-def test_out_of_memory_advises_the_commands_own_flags(name, cap, monkeypatch):
+def test_out_of_memory_advises_the_commands_own_flags(name, monkeypatch):
     def exhausted(*arguments, **options):
         raise torch.OutOfMemoryError("CUDA out of memory")
 
-    monkeypatch.setattr(app.typer.Typer, "__call__", exhausted)
-    said = cap(name, fails=True).err
+    command = command_of(name)
+    monkeypatch.setattr(command, "callback", exhausted)
+    with pytest.raises(CapError) as raised:
+        command.invoke(typer.Context(command))
+    said = str(raised.value)
     assert "Out of memory" in said
     assert ("--batch-size" in said) == ("--batch-size" in options_of(name))
     assert flags_of_other_commands(said) == []
