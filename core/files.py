@@ -1,8 +1,14 @@
-"""Writing files so that a crash leaves either the old one or the new one."""
+"""Writing files so that a crash leaves either the old one or the new one.
 
+Everything is written under a draft's name (`scratch_file`) and renamed when it is whole (`replacing`).
+"""
+
+import glob
 import hashlib
 import json
 import os
+import secrets
+import shutil
 import sys
 import time
 from collections.abc import Generator
@@ -10,7 +16,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import platformdirs
 from filelock import FileLock, Timeout
 
 from .errors import CapError
@@ -41,33 +46,55 @@ def writing(path: Path) -> Generator[None]:
         yield
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else str(error)
-        raise CapError(f"{path}: cannot be written ({cause}). Mend that and run the command again.") from error
+        raise CapError(f"{path}: cannot be written ({cause}). Fix that and run the command again.") from error
 
 
 @contextmanager
-def scratch_file(path: Path) -> Generator[Path]:
-    """Yields a temporary name beside `path`, and removes whatever is left under it."""
-    partial = path.with_name(path.name + PARTIAL)
+def scratch_file(path: Path, *, unique: bool = False) -> Generator[Path]:
+    """Yields a draft's name beside `path`, and removes the file or folder that is left under it.
+
+    In cap's own folders the name is fixed, so the next attempt reuses what a kill left. Among the user's files it must
+    be `unique`: neither a file of theirs nor another command's draft.
+    """
+    name = _draft_prefix(path) + secrets.token_hex(4) if unique else path.name
+    draft = path.with_name(name + PARTIAL)
     try:
         with writing(path):
-            yield partial
+            yield draft
     finally:
-        with suppress(OSError):
-            partial.unlink()
+        _discard(draft)
 
 
 @contextmanager
-def replacing(path: Path) -> Generator[Path]:
-    """Yields a temporary name to write; when the block ends, that file is synced and becomes `path`."""
-    with scratch_file(path) as partial:
-        yield partial
-        sync(partial)
-        rename(partial, path)
+def replacing(path: Path, *, unique: bool = False) -> Generator[Path]:
+    """Yields a draft's name to write. When the block ends, that file is synced and becomes `path`."""
+    with scratch_file(path, unique=unique) as draft:
+        yield draft
+        sync(draft)
+        rename(draft, path)
+
+
+def find_drafts(path: Path) -> list[Path]:
+    """The unique drafts of `path`, of running commands and of killed ones."""
+    return list(path.resolve().parent.glob(f"{glob.escape(_draft_prefix(path))}????????{PARTIAL}"))
+
+
+def _draft_prefix(path: Path) -> str:
+    resolved = path.resolve()
+    return f"{resolved.name[:50]}.cap-{digest(str(resolved), 4)}"  # short, as a name has at most 255 bytes
+
+
+def _discard(draft: Path) -> None:
+    with suppress(OSError):
+        if draft.is_dir():
+            shutil.rmtree(draft)
+        else:
+            draft.unlink()
 
 
 def write_bytes(path: Path, content: bytes) -> None:
-    with replacing(path) as partial:
-        partial.write_bytes(content)
+    with replacing(path) as draft:
+        draft.write_bytes(content)
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -104,4 +131,8 @@ def locked(path: Path, refusal: str | None = None) -> Generator[None]:
 
 def cache_folder() -> Path:
     """Where compiled kernels and downloaded tools are kept: `$CAP_CACHE`, else the system's place for caches."""
-    return Path(os.environ.get("CAP_CACHE") or platformdirs.user_cache_dir("cap", appauthor=False))
+    if folder := os.environ.get("CAP_CACHE"):
+        return Path(folder)
+    import platformdirs
+
+    return platformdirs.user_cache_path("cap", appauthor=False)
