@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import threading
 from collections.abc import Generator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
@@ -117,19 +118,50 @@ def autocast(device: torch.device, precision: str) -> AbstractContextManager[obj
     )
 
 
+_streams: dict[tuple[int, str], torch.cuda.Stream] = {}
+
+
+def stream_for(device: torch.device, role: str) -> torch.cuda.Stream:
+    """The one CUDA stream of this device and role, such as "copying".
+
+    `torch.cuda.Stream()` hands out 32 streams in turn, so a caller that made one for each epoch would come to share
+    another role's.
+    """
+    key = (device.index or 0, role)
+    if key not in _streams:
+        _streams.setdefault(key, torch.cuda.Stream(device))
+    return _streams[key]
+
+
+def _seed_of(keys: tuple[int, ...]) -> int:
+    return int(np.random.SeedSequence(keys).generate_state(1, np.uint64)[0])
+
+
+def random_generator(device: torch.device, *keys: int) -> torch.Generator:
+    """A generator of the caller's own, with the numbers that `seeded` gives for these keys. No thread shares it."""
+    return torch.Generator(device).manual_seed(_seed_of(keys))
+
+
+_global_generators = threading.RLock()
+
+
 @contextmanager
 def seeded(device: torch.device, *keys: int) -> Generator[None]:
-    """Random numbers that depend on `keys` alone. Afterwards the caller's own go on from where they were."""
-    seed = int(np.random.SeedSequence(keys).generate_state(1, np.uint64)[0])
+    """Makes PyTorch's global random numbers depend on `keys` alone, and afterwards puts them back as they were.
+
+    Threads take turns in these blocks. Code that can pass a generator should take a `random_generator` instead.
+    """
+    seed = _seed_of(keys)
     generators = [torch.default_generator]
     if device.type == "cuda":
         generators.append(torch.cuda.default_generators[device.index or 0])
-    states = [generator.get_state() for generator in generators]
-    with torch.random.fork_rng([device], device_type="mps") if device.type == "mps" else nullcontext():
+    on_mps = device.type == "mps"
+    with _global_generators, torch.random.fork_rng([device], device_type="mps") if on_mps else nullcontext():
+        states = [generator.get_state() for generator in generators]
         try:
             for generator in generators:
                 generator.manual_seed(seed)
-            if device.type == "mps":
+            if on_mps:
                 torch.mps.manual_seed(seed)
             yield
         finally:

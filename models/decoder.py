@@ -56,13 +56,14 @@ class Decoder(nn.Module):
     Options: ClassVar[Any] = Settings
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     preferred_backbone: ClassVar[str | None] = None
+    pretrained: ClassVar[bool] = False  # whether it starts from published weights, and brings its own tokenizer
     required_backbone: ClassVar[str] = ""  # what the grid's model must start with
     capturable: ClassVar[bool] = False  # whether training never reads a value back from the GPU, as CUDA graphs need
     recurrent: ClassVar[bool] = False  # whether `step` has gradients, and is about as quick a way to them as `forward`
 
     output: nn.Module  # from what `step` returns to a logit for each word
     backbone: nn.Module | None  # set by the trainer for fine-tuning
-    frozen: str = ""  # a hash of the pretrained parameters that do not learn. With it, a run leaves them out
+    frozen: str = ""  # a hash of the pretrained parameters that do not learn, which a run leaves out
 
     def __init__(self, shapes: Shapes, options: Any) -> None:
         super().__init__()
@@ -116,7 +117,7 @@ class Decoder(nn.Module):
         """The tensors that a run keeps."""
         left_out = {name for name, each in self.named_parameters(remove_duplicate=False) if not each.requires_grad}
         tensors = self.state_dict(keep_vars=True)
-        return {name: each for name, each in tensors.items() if not (self.frozen and name in left_out)}
+        return {name: each for name, each in tensors.items() if not (self.pretrained and name in left_out)}
 
     def load_weights(self, tensors: Mapping[str, Tensor]) -> None:
         """Takes what `saved_weights` gave."""

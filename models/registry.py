@@ -1,9 +1,12 @@
 """Decoders by name, ours or the user's own."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from ..core.errors import CapError, require, short_list
 from ..core.own_code import import_file
+from ..text.tokenizers import TOKENIZERS, PretrainedTokens, Tokenizer
 from .decoder import Decoder
 from .light.aoa import Aoa
 from .light.cnn import Cnn
@@ -45,4 +48,10 @@ def find_decoder(name: DecoderName) -> type[Decoder]:
 
 
 def name_of(decoder: type[Decoder]) -> str:
-    return next((name for name, each in DECODERS.items() if each is decoder), decoder.__name__)
+    return next((name for name, known in DECODERS.items() if known is decoder), decoder.__name__)
+
+
+def tokenizer_from_json(value: Mapping[str, Any]) -> Tokenizer:
+    """Rebuilds the tokenizer that a run saved: one that cap fitted, or a pretrained decoder's own."""
+    kinds = TOKENIZERS | {PretrainedTokens.name: PretrainedTokens}
+    return kinds[value["tokenizer"]].from_json(value)

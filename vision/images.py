@@ -3,23 +3,20 @@
 import io
 import os
 from collections.abc import Generator
-from contextlib import contextmanager, suppress
-from functools import cache
-from importlib import import_module
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from ..core import limits
 from ..core.errors import CapError
 from ..dataset.packed import open_photograph, stat_photograph
+from .pixels import readable_formats, upright_rgb
 
 Photograph = str | Path | bytes | IO[bytes] | np.ndarray | Image.Image
 
-# Named one by one, since Pillow would also hand EPS to Ghostscript.
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM")
 _END_MARKS = {"JPEG": b"\xff\xd9", "PNG": b"IEND"}
 
 
@@ -44,12 +41,7 @@ class _Refused(Exception):
 def load_image(source: Photograph) -> Image.Image:
     """The whole first frame at full size, turned upright, with anything transparent laid on white."""
     with _opened(source) as image:
-        picture = _rgb(image)
-        picture.info = dict(image.info)
-    with suppress(Exception):  # broken EXIF says nothing about the pixels
-        ImageOps.exif_transpose(picture, in_place=True)
-    picture.info = {}
-    return picture
+        return upright_rgb(image)
 
 
 def check_image(path: str | Path) -> str | None:
@@ -88,18 +80,10 @@ def _open(source: Photograph) -> Generator[Image.Image]:
         if not stat_photograph(source).st_size:  # which pipes and devices lack too
             raise _Refused("the file is empty")
         with open_photograph(source) as file:
-            yield Image.open(file, formats=_formats())
+            yield Image.open(file, formats=readable_formats())
     else:
         file = io.BytesIO(source) if isinstance(source, bytes | bytearray | memoryview) else source
-        yield Image.open(file, formats=_formats())
-
-
-@cache
-def _formats() -> list[str]:
-    Image.init()
-    with suppress(ImportError):
-        import_module("pillow_heif").register_heif_opener()
-    return [format for format in _FORMATS if format in Image.OPEN]
+        yield Image.open(file, formats=readable_formats())
 
 
 def _reason(error: Exception) -> str:
@@ -117,30 +101,3 @@ def _reason(error: Exception) -> str:
         case MemoryError():
             return "too large for the memory"
     return "the file is cut short" if "truncated" in str(error).lower() else "the file is damaged"
-
-
-def _rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        image = _eight_bits(image)
-    if not image.has_transparency_data:
-        return image.convert("RGB")
-    layer = (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
-    picture = Image.new("RGB", image.size, "white")
-    picture.paste(layer, mask=layer)
-    return picture
-
-
-def _eight_bits(image: Image.Image) -> Image.Image:
-    """Rescales deep grey, which Pillow would clip. 32-bit modes state no range, so the values have to show it."""
-    stored = np.asarray(image)
-    values = np.nan_to_num(stored.astype(np.float32), copy=False, posinf=0, neginf=0)
-    low, high = min(float(values.min()), 0), float(values.max())
-    if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
-        high = 65535
-    elif low == 0:
-        high = next((top for top in (1, 255, 65535)[image.mode == "I" :] if high <= top), high)
-    values = values / (high - low or 1) - low / (high - low or 1)
-    grey = Image.fromarray((values * 255).round().astype(np.uint8))
-    if isinstance(clear := image.info.get("transparency"), int):
-        grey.putalpha(Image.fromarray(stored != clear).convert("L"))
-    return grey

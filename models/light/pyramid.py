@@ -17,6 +17,7 @@ from ..layers import Dropout, Linear
 from ..memory import Memory
 
 LEVELS = {"patch": {"grid"}, "object": {"objects", "count"}, "text": {"concepts"}}  # the features that each reads
+LEVEL_KINDS = {"patch": "grid", "object": "objects", "text": "concepts"}  # the kind of feature set that each needs
 SHOWN_AS = {"patch": "patches", "object": "objects", "text": "concepts"}
 LARGE = 20_000  # training images from which the papers' widths pay
 
@@ -70,7 +71,11 @@ class PyramidDecoder(Decoder):
 
     @classmethod
     def for_features(cls, kinds: set[str]) -> Mapping[str, Any]:
-        return {} if "grid" in kinds else {"levels": "object"}
+        """Of the default levels, those that the store has features for."""
+        available = [level for level, kind in LEVEL_KINDS.items() if kind in kinds]
+        wanted = cls.Options().level_names
+        usable = [level for level in wanted if level in available] or available[:1]
+        return {"levels": ",".join(usable)} if usable and usable != wanted else {}
 
 
 class Projection(nn.Module):

@@ -15,9 +15,10 @@ from ...vision.backbones.vlm.checkpoint import PREFIX, VlmCheckpoint
 from ...vision.weights import WeightsSource, hash_weights
 from ..captions import Captions
 from ..decoder import Decoder, PretrainedSource, Shapes, State
-from ..light.recipes import VLM_BEST, vlm_defaults
 from ..memory import Memory
 from .attention import Attend, after_prefix, delegate_attention, within_prefix
+from .defaults import RECIPES, training_defaults
+from .template import ChatTemplate
 
 _LORA_SCALE = 2
 
@@ -42,7 +43,8 @@ class Vlm(Decoder):
     """Reads the chat template, the image's tokens and the prompt once for an image, and each caption after them."""
 
     Options = VlmOptions
-    recipes = {"best": VLM_BEST}  # noqa: RUF012
+    recipes = RECIPES
+    pretrained = True
     required_backbone = PREFIX
 
     before_image: Tensor
@@ -59,11 +61,12 @@ class Vlm(Decoder):
         self.frozen = hash_weights(whole)
         if self.frozen != made.weights:
             raise checkpoint.source.unfit("the image tokens came from other weights")
-        before, after = checkpoint.prompt_ids(options.prompt)
+        template = ChatTemplate(checkpoint)
+        before, after = template.prompt_ids(options.prompt)
         # The template's last token starts each caption.
         self.register_buffer("before_image", torch.tensor(before), persistent=False)
         self.register_buffer("after_image", torch.tensor(after[:-1]), persistent=False)
-        self.language: Any = whole.get_submodule(checkpoint.family.language)
+        self.language: Any = whole.get_submodule(template.family.module)
         self.output = whole.get_output_embeddings()
         delegate_attention(self.language)
         linear = {name: each for name, each in self.language.named_modules() if isinstance(each, nn.Linear)}
@@ -76,7 +79,7 @@ class Vlm(Decoder):
 
     @classmethod
     def defaults(cls, images: int) -> Mapping[str, Any]:
-        return vlm_defaults(images)
+        return training_defaults(images)
 
     @classmethod
     def reads(cls, options: VlmOptions) -> set[str]:
@@ -88,7 +91,9 @@ class Vlm(Decoder):
 
         checkpoint = _checkpoint(published)
         size = AutoConfig.from_pretrained(checkpoint.folder).get_text_config().vocab_size
-        (lead, end), start = checkpoint.answer_markup(), checkpoint.prompt_ids("")[1][-1]
+        template = ChatTemplate(checkpoint)
+        lead, end = template.answer_markup()
+        start = template.prompt_ids("")[1][-1]
         return PretrainedTokens.of(
             checkpoint.tokenizer.backend_tokenizer.to_str(), size, start=start, end=end, lead=lead
         )

@@ -15,7 +15,6 @@ PREFIX = "vlm:"
 
 _FILES = ["*.json", "*.txt", "*.jinja", "*.safetensors"]
 _NEEDED = ["model.safetensors", "tokenizer.json", "tokenizer_config.json", "preprocessor_config.json"]
-_PROMPT = "\0"  # holds the prompt's place in the template
 
 
 class VlmCheckpoint:
@@ -24,7 +23,8 @@ class VlmCheckpoint:
         kind = read_json(source, self.repository, "config.json").get("model_type")
         families = {name: family for family in FAMILIES for name in family.model_types}
         require(kind in families, f"{source.model}: a model of type {kind}, but {PREFIX} takes {short_list(families)}.")
-        self.family = families[str(kind)]
+        self.model_type = str(kind)
+        self.family = families[self.model_type]
 
     @cached_property
     def folder(self) -> Path:
@@ -57,36 +57,15 @@ class VlmCheckpoint:
         with self.source.reading(str(self.folder)):
             return AutoTokenizer.from_pretrained(self.folder)
 
-    def prompt_ids(self, prompt: str) -> tuple[list[int], list[int]]:
-        """The tokens before the image's, and those from there to the caption. Markup in `prompt` stays text."""
-        before_image, _, after_image = self._conversation().partition(self.family.placeholder)
-        before_prompt, _, after_prompt = after_image.partition(_PROMPT)
-        opening, closing = self.family.around_image
-        text = self.tokenizer.encode(prompt, add_special_tokens=False, split_special_tokens=True)
-        return self._ids(before_image + opening), self._ids(closing + before_prompt) + text + self._ids(after_prompt)
+    @cached_property
+    def chat_template(self) -> str | None:
+        """The processor's, which may differ from the tokenizer's."""
+        from transformers import ProcessorMixin
 
-    def answer_markup(self) -> tuple[str, int]:
-        """What the template puts in front of an answer, such as a space, and the token that ends one."""
-        answered = self._conversation(answer="\1").removeprefix(self._conversation())
-        lead, _, ending = answered.partition("\1")
-        return lead, self._ids(ending)[0]
+        with self.source.reading(str(self.folder)):
+            return ProcessorMixin.get_processor_dict(self.folder)[0].get("chat_template")
 
     def save(self, folder: Path) -> None:
         for file in {file for pattern in _FILES for file in self.folder.glob(pattern)}:
             with writing(folder / file.name):
                 shutil.copyfile(file, folder / file.name)
-
-    def _conversation(self, answer: str | None = None) -> str:
-        from transformers import ProcessorMixin
-
-        messages = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": _PROMPT}]}]
-        if answer:
-            messages.append({"role": "assistant", "content": [{"type": "text", "text": answer}]})
-        with self.source.reading(str(self.folder)):
-            template = ProcessorMixin.get_processor_dict(self.folder)[0].get("chat_template")
-            return self.tokenizer.apply_chat_template(
-                messages, chat_template=template, tokenize=False, add_generation_prompt=not answer
-            )
-
-    def _ids(self, markup: str) -> list[int]:
-        return self.tokenizer.encode(markup, add_special_tokens=False)
