@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 
 
 class Record(NamedTuple):
-    """What a format yields: values as the file gives them, unchecked. One photograph may have several records."""
+    """What a format yields: values as the file gives them, unchecked. One image may have several records."""
 
     where: str  # its place in the file, for messages: `line 3`
     name: Any  # a file name or id as written; a `PurePath` is a real path from the file's own folder
-    captions: Sequence[Any] | None  # None in a split list, which only says where a photograph belongs
+    captions: Sequence[Any] | None  # None in a split list, which only says where an image belongs
     id: Any = None
     split: Any = None
     group: Any = None
     alias: Any = None  # another id that the file gives, such as Karpathy's `imgid`; stores do not keep it
     row: Mapping[str, Any] | None = None  # every column, where the format has columns
+    status: str = ""  # accepted, edited, unchecked or removed in a review file; unchecked in a model's sidecar
 
 
 class Note(NamedTuple):
@@ -34,32 +35,56 @@ class Columns(NamedTuple):
     alias: str = ""
     split: str = ""
     group: str = ""
-    unused: tuple[str, ...] = ()  # other columns of text
+    unused: tuple[str, ...] = ()  # other columns of sentences
     like_split: str = ""  # a column that holds only train, val and test, whatever its name
+    review: Mapping[str, str] | None = None  # in a review file: `status` and the like, each with its name as written
 
 
 Item = Record | Note | Columns
 
 
+class Review(NamedTuple):
+    """What a review file says of an image's checked rows, besides their captions."""
+
+    checked_at: float  # of the newest, in seconds since 1970; 0 if the file does not say
+    shown: tuple[str, ...]  # the captions that the reviewer was given
+
+
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """One photograph with its captions as written."""
+    """One image with its captions."""
 
     file: str
     id: int | None = None
     split: str | None = None
-    captions: tuple[str, ...] = ()
+    captions: tuple[str, ...] = ()  # only those that a person wrote or checked
     group: str | None = None
     written: str = field(default="", compare=False)  # the name as annotated: no move of a folder changes it
     alias: int | str | None = field(default=None, compare=False)
+    machine_captions: tuple[str, ...] = ()  # a model's, which nobody has checked
+    removed: bool = False  # whether a reviewer emptied the image's caption
+    columns: Mapping[str, str] = field(default_factory=dict, compare=False)  # the other columns of its row
+    review: Review | None = field(default=None, compare=False)
 
     def placed(self, file: str, split: str | None) -> "Entry":
         """A copy. `dataclasses.replace` is too slow for a million entries."""
-        return Entry(file, self.id, split, self.captions, self.group, self.written, self.alias)
+        return Entry(
+            file,
+            self.id,
+            split,
+            self.captions,
+            self.group,
+            self.written,
+            self.alias,
+            self.machine_captions,
+            self.removed,
+            self.columns,
+            self.review,
+        )
 
     @property
     def key(self) -> int | str | None:
-        """The id by which predictions and split lists may name the photograph."""
+        """The id by which predictions and split lists may name the image."""
         return self.alias if self.id is None else self.id
 
 
@@ -76,10 +101,19 @@ class Part:
     columns: Columns | None = None
     encoding: str | None = None
 
+    @property
+    def is_review(self) -> bool:
+        return bool(self.columns and self.columns.review)
+
+    @property
+    def has_text(self) -> bool:
+        """Whether it says anything about captions: a person's, a model's, or that one was removed."""
+        return any(entry.captions or entry.machine_captions or entry.removed for entry in self.entries)
+
 
 @dataclass(frozen=True)
 class Skipped:
-    """An annotated photograph that cannot be used."""
+    """An annotated image that cannot be used."""
 
     file: str
     reason: str

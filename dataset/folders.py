@@ -1,4 +1,4 @@
-"""Lists the files under a folder, and finds among them the photographs that annotations mean."""
+"""Lists the files under a folder, and finds among them the images that annotations mean."""
 
 import os
 import posixpath
@@ -11,7 +11,7 @@ from pathlib import Path
 from ..core.console import Progress
 from ..core.errors import CapError, require, short_list
 from .entries import Entry, Part
-from .names import is_junk, is_photograph, match_names, split_of_folder, tidy
+from .names import is_image, is_junk, match_names, split_of_folder, tidy
 from .packed import is_packed, list_packed
 
 
@@ -31,23 +31,23 @@ def list_files(folder: Path) -> list[str]:
         starts += filter(os.path.islink, (os.path.join(place, name) for name in folders))
         prefix = f"{Path(place).relative_to(folder).as_posix()}/".removeprefix("./")
         names = [name for name in names if not is_junk(name)]
-        # Opening a pipe would wait for ever. `open_photograph` sees to those that are named like photographs.
-        files += [prefix + name for name in names if is_photograph(name) or not Path(place, name).is_fifo()]
+        # Opening a pipe would wait for ever. `open_image` sees to those that are named like images.
+        files += [prefix + name for name in names if is_image(name) or not Path(place, name).is_fifo()]
     return sorted(files)
 
 
-def list_photographs(source: Path) -> list[str]:
-    """The photographs under a folder, or in one tar or Parquet file, as sorted relative POSIX paths."""
+def list_images(source: Path) -> list[str]:
+    """The images under a folder, or in one tar or Parquet file, as sorted relative POSIX paths."""
     source = Path(source)
     if is_packed(source) and source.is_file():
         return list_packed(source)
-    return [file for file in with_packed(source, list_files(source)) if is_photograph(file)]
+    return [file for file in with_packed(source, list_files(source)) if is_image(file)]
 
 
 def with_packed(folder: Path, files: list[str]) -> list[str]:
-    """Adds the photographs in tar and Parquet files, except those of a file that lies there unpacked too."""
+    """Adds the images in tar and Parquet files, except those of a file that lies there unpacked too."""
     containers = list(filter(is_packed, files))
-    loose = {posixpath.basename(file) for file in files if is_photograph(file)} if containers else set()
+    loose = {posixpath.basename(file) for file in files if is_image(file)} if containers else set()
     packed = []
     with Progress("listing", len(containers), "files") as progress:
         for container in containers:
@@ -61,7 +61,7 @@ def with_packed(folder: Path, files: list[str]) -> list[str]:
 def without_nested_copies(files: list[str]) -> list[str]:
     """Drops `x/x/` where it only repeats the names in `x/`, as Kaggle's Flickr30k archive does."""
     names: dict[str, set[str]] = defaultdict(set)
-    for file in filter(is_photograph, files):
+    for file in filter(is_image, files):
         folder, _, name = file.rpartition("/")
         names[folder].add(name)
     copies = set()
@@ -84,23 +84,23 @@ class Folder:
     def __init__(self, root: Path, files: Iterable[str]) -> None:
         self.root = root
         self.files = dict.fromkeys(files)
-        self.photographs = list(filter(is_photograph, self.files))
+        self.images = self.photographs = list(filter(is_image, self.files))
 
     def count(self, part: Part) -> int:
         return sum(entry.file in self.files for entry in part.entries)
 
     def locate(self, part: Part) -> Part:
-        """The part with its photographs' paths for names, wherever the photograph is here."""
+        """The part with its images' paths for names, wherever the image is here."""
         if part.is_list:
             return part
         home = below(part.path.parent, self.root)
         home = "" if home in (None, ".") else f"{home}/"
         names, prefix = [entry.file for entry in part.entries], f"{tidy(str(self.root))}/"
         found = [self._exact(home + name, name, name.removeprefix(prefix)) for name in names]
-        # Annotations that lie among their photographs mean those, and not their namesakes elsewhere.
+        # Annotations that lie among their images mean those, and not their namesakes elsewhere.
         within = home if any(files and files[0].startswith(home) for files in found) else ""
-        # A photograph under a strange name still decodes.
-        for files in (self.photographs, [file for file in self.files if not is_photograph(file)]):
+        # An image under a strange name still decodes.
+        for files in (self.images, [file for file in self.files if not is_image(file)]):
             # With folders in them, names are judged together: `a/1.jpg` may rule out a reading of `b/1.jpg`.
             asked = [] if all(found) else [at for at, name in enumerate(names) if not found[at] or "/" in name]
             for at, rows in zip(asked, match_names([names[at] for at in asked], files if asked else []), strict=True):
@@ -124,3 +124,6 @@ def _located(part: Part, entry: Entry, files: list[str], home: str) -> Entry:
             "Write its folder and extension in the annotations, or narrow the search with --images."
         )
     return entry.placed(files[0], entry.split) if files else entry
+
+
+list_photographs = list_images

@@ -1,4 +1,4 @@
-"""What the names of photographs, splits and annotation files say, and which photograph a name means."""
+"""What the names of images, splits and annotation files say, and which image a name means."""
 
 import re
 import unicodedata
@@ -8,11 +8,11 @@ from functools import cached_property, lru_cache
 from typing import Any
 from urllib.parse import unquote
 
-PHOTOGRAPH_SUFFIXES = frozenset(
+IMAGE_SUFFIXES = frozenset(
     {"jpg", "jpeg", "jpe", "jfif", "mpo", "png", "webp", "gif", "bmp", "tif", "tiff"}
     | {"avif", "heic", "heif", "jp2", "ppm", "pgm", "pbm", "pnm"}
 )
-SUFFIX_PATTERN = rf"\.(?i:{'|'.join(sorted(PHOTOGRAPH_SUFFIXES))})"
+SUFFIX_PATTERN = rf"\.(?i:{'|'.join(sorted(IMAGE_SUFFIXES))})"
 _SPLITS = {
     **dict.fromkeys(("train", "training", "restval"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "development", "eval"), "val"),
@@ -46,9 +46,9 @@ def split_of_folder(file: str) -> str | None:
     return next(filter(None, map(split_named, file.split("/")[:-1])), None)
 
 
-def is_photograph(name: str) -> bool:
+def is_image(name: str) -> bool:
     stem, _, suffix = name.rpartition(".")
-    return bool(stem) and suffix.lower() in PHOTOGRAPH_SUFFIXES
+    return bool(stem) and suffix.lower() in IMAGE_SUFFIXES
 
 
 def is_junk(name: str) -> bool:
@@ -56,7 +56,7 @@ def is_junk(name: str) -> bool:
 
 
 def without_suffix(name: str) -> str:
-    return name.rpartition(".")[0] if is_photograph(name) else name
+    return name.rpartition(".")[0] if is_image(name) else name
 
 
 def folded(name: str) -> str:
@@ -125,13 +125,13 @@ class _Index:
                 return rows
         if rows := self._as_upload(name):
             return rows
-        # COCO 2017 renamed the photographs of 2014 after their ids.
+        # COCO 2017 renamed the images of 2014 after their ids.
         rows = self._by_number.get(int(match[1]), []) if (match := _COCO_NUMBER.search(name)) else []
         return [row for row in rows if _COCO_NUMBER.search(self.files[row])]
 
     def _ending_in(self, name: str) -> list[int]:
         rows = self._by_ending.get(folded(name))
-        if rows is None and is_photograph(name):  # `1.png` may be the file `1`, but not `1.jpg`
+        if rows is None and is_image(name):  # `1.png` may be the file `1`, but not `1.jpg`
             rows = self._by_ending.get(folded(without_suffix(name)))
         elif rows is None:
             rows = self._by_stem.get(folded(name))
@@ -142,7 +142,7 @@ class _Index:
     def _as_upload(self, name: str) -> list[int]:
         if not _is_upload(name):
             return self._uploads.get(_uploaded(name), [])
-        # Two uploads of one name may be two photographs.
+        # Two uploads of one name may be two images.
         return self._originals.get(_uploaded(name), []) if self._upload_uses[_uploaded(name)] == 1 else []
 
     @cached_property
@@ -212,3 +212,6 @@ def _grouped(pairs: Iterable[tuple[Any, int]]) -> dict[Any, list[int]]:
     for key, row in pairs:
         groups[key].append(row)
     return dict(groups)
+
+
+is_photograph = is_image

@@ -1,7 +1,7 @@
-"""Photographs inside tar and Parquet files, read in place.
+"""Images inside tar and Parquet files, read in place.
 
 Each has an ordinary path that goes on through its file: `00000.tar/12.jpg`, or in Parquet, with the column and the
-row, `train.parquet/image/000012/cat.jpg`. `open_photograph` opens these and plain files alike.
+row, `train.parquet/image/000012/cat.jpg`. `open_image` opens these and plain files alike.
 """
 
 import errno
@@ -23,7 +23,7 @@ from typing import Any
 from ..core import limits
 from ..core.console import size
 from ..core.errors import CapError, require
-from .names import is_junk, is_photograph, tidy
+from .names import is_image, is_junk, tidy
 
 _ROWS_A_BATCH = 16
 _WINDOW_BYTES = 32 << 20  # of rows that were read last, for threads that ask slightly out of order
@@ -35,24 +35,24 @@ def is_packed(path: str | Path) -> bool:
 
 
 def container_of(path: str | Path) -> Path | None:
-    """The tar or Parquet file that a photograph lies in, if any."""
+    """The tar or Parquet file that an image lies in, if any."""
     if not re.search(r"(?i)\.(tar|parquet)[/\\]", str(path)):
         return None
     return next((parent for parent in Path(path).parents if is_packed(parent) and parent.is_file()), None)
 
 
-def photograph_exists(path: str | Path) -> bool:
-    """Whether the file that holds a photograph is there."""
+def image_exists(path: str | Path) -> bool:
+    """Whether the file that holds an image is there."""
     return os.path.isfile(container_of(path) or path)
 
 
-def stat_photograph(path: str | Path) -> os.stat_result:
-    """The size and dates of the file that holds a photograph."""
+def stat_image(path: str | Path) -> os.stat_result:
+    """The size and dates of the file that holds an image."""
     return os.stat(container_of(path) or path)
 
 
-def open_photograph(path: str | Path) -> io.BufferedReader | io.BytesIO:
-    """Opens a photograph wherever it lies. Fails as `open` does. Parquet is cheapest in the order of its listing."""
+def open_image(path: str | Path) -> io.BufferedReader | io.BytesIO:
+    """Opens an image wherever it lies. Fails as `open` does. Parquet is cheapest in the order of its listing."""
     container = container_of(path)
     if container is None:
         if not stat.S_ISREG(os.stat(path).st_mode):  # opening a pipe would wait for ever
@@ -69,10 +69,10 @@ def open_photograph(path: str | Path) -> io.BufferedReader | io.BytesIO:
 
 
 def list_packed(path: Path) -> list[str]:
-    """The photographs in a tar or Parquet file."""
+    """The images in a tar or Parquet file."""
     if path.suffix.lower() == ".tar":
-        return sorted(filter(is_photograph, tar_index(path)))
-    return [name for column in photograph_columns(path) for name in dict.fromkeys(parquet_names(path, column)) if name]
+        return sorted(filter(is_image, tar_index(path)))
+    return [name for column in embedded_columns(path) for name in dict.fromkeys(parquet_names(path, column)) if name]
 
 
 @contextmanager
@@ -135,7 +135,7 @@ def parquet_rows(path: Path, columns: list[str], first_group: int = 0) -> Iterat
                 yield from batch.to_pylist()
 
 
-def photograph_columns(path: Path) -> list[str]:
+def embedded_columns(path: Path) -> list[str]:
     """The columns of Hugging Face's `Image` type, and those of bare bytes that are named like one."""
     with reading(path):
         schema = open_parquet(path).schema_arrow
@@ -150,7 +150,7 @@ def photograph_columns(path: Path) -> list[str]:
 
 
 def parquet_names(path: Path, column: str) -> list[str | None]:
-    """Each row's photograph, or None where the row holds none. Rows that repeat one have the name of its first."""
+    """Each row's image, or None where the row holds none. Rows that repeat one have the name of its first."""
     with reading(path):
         return _parquet_names(path, column, _version(path))
 
@@ -158,7 +158,7 @@ def parquet_names(path: Path, column: str) -> list[str | None]:
 @lru_cache(maxsize=256)  # listing a folder and reading its captions both ask
 def _parquet_names(path: Path, column: str, version: tuple[int, ...]) -> list[str | None]:
     def name(number: int, written: str) -> str:
-        return f"{column}/{number:06}/{written}" if is_photograph(written) else f"{column}/{number:06}.jpg"
+        return f"{column}/{number:06}/{written}" if is_image(written) else f"{column}/{number:06}.jpg"
 
     first = next(parquet_rows(path, [column]), {}).get(column)
     if _content(first) and _written(first):
@@ -191,7 +191,7 @@ def _parquet_member(path: Path, member: str) -> bytes:
 
 
 class _Cursor:
-    """Reads a column of photographs forwards. Parquet can only be entered at the start of a row group."""
+    """Reads a column of images forwards. Parquet can only be entered at the start of a row group."""
 
     def __init__(self, path: Path, column: str) -> None:
         self._path, self._column = path, column
@@ -229,3 +229,8 @@ _PARQUET_LOCK = threading.Lock()
 @lru_cache(maxsize=2)  # threads straddle the end of one file and the start of the next
 def _cursor(path: Path, column: str, version: tuple[int, ...]) -> _Cursor:
     return _Cursor(path, column)
+
+
+open_photograph = open_image
+stat_photograph = stat_image
+photograph_exists = image_exists

@@ -27,7 +27,7 @@ _PREDICTED = re.compile("pred|hyp|generat|candidate|output")
 
 
 def read_annotations(paths: Sequence[Path], settings: ReadSettings = DEFAULTS) -> Annotations:
-    """Reads caption files and split lists, in any mix of formats, into one entry a photograph."""
+    """Reads caption files and split lists, in any mix of formats, into one entry an image."""
     reader = Reader(settings)
     annotations = reader.annotations(paths)
     reader.finish()
@@ -113,7 +113,7 @@ class Reader:
             return part
         if part.is_list:
             return as_list(part, split_in(path.stem))
-        uncaptioned = not any(entry.captions for entry in part.entries)
+        uncaptioned = not part.has_text and not part.is_review
         return replace(part, hint=split_in(path.stem) or split_of_folder(place) or ("test" if uncaptioned else None))
 
     def finish(self) -> list[str]:

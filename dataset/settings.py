@@ -16,6 +16,9 @@ class ReadSettings(Settings):
     caption_column: str | None = setting(None, "The column or JSON key of captions; several with commas.")
     split_column: str | None = setting(None, "The column or JSON key of train, val and test.")
     group_column: str | None = setting(None, "Rows that agree in this column stay in one split.")
+    sidecar_captions: str | None = setting(
+        None, "Whether each of a text sidecar's lines is a caption, or the whole file.", choices=("lines", "whole")
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

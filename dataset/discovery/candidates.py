@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..folders import Folder
 from ..formats import karpathy, lists
-from ..names import folded, is_photograph, split_in
+from ..names import folded, is_image, split_in
 from ..packed import is_packed
 from ..parsing.cells import is_sentence
 from ..parsing.file import AnnotationFile, Fit
@@ -27,7 +27,7 @@ _FEW = 20
 
 
 class Rank(IntEnum):
-    """Annotations are looked for in this order. The first rank that names photographs that are here is used."""
+    """Annotations are looked for in this order. The first rank that names images that are here is used."""
 
     KARPATHY = 0
     SURE = 1
@@ -46,12 +46,12 @@ class Candidate:
 
 
 def find_candidates(folder: Folder, pictured: Folder, settings: ReadSettings) -> Iterator[Candidate]:
-    """Samples every file that might hold annotations, but not the thousands that each belong to one photograph."""
-    subjects = set(map(subject, pictured.photographs))
-    others = {file: posixpath.splitext(file)[1].lower() for file in folder.files if not is_photograph(file)}
+    """Samples every file that might hold annotations, but not the thousands that each belong to one image."""
+    subjects = set(map(subject, pictured.images))
+    others = {file: posixpath.splitext(file)[1].lower() for file in folder.files if not is_image(file)}
     companions = {file for file in others if subject(file) in subjects and not is_packed(file)}
     suffixes = Counter(others.values())
-    holders = {match[0] for file in pictured.photographs if (match := re.match(r"(?i).*?\.(tar|parquet)(?=/)", file))}
+    holders = {match[0] for file in pictured.images if (match := re.match(r"(?i).*?\.(tar|parquet)(?=/)", file))}
     for name, suffix in others.items():
         path, usual = folder.root / name, suffix in USUAL_SUFFIXES
         many = (name in companions and len(companions) > _FEW) or (not usual and suffixes[suffix] > _FEW)
@@ -83,7 +83,7 @@ def find_candidates(folder: Folder, pictured: Folder, settings: ReadSettings) ->
 
 
 def _mentions(file: AnnotationFile, subjects: set[str]) -> tuple[int, int]:
-    """How many photographs the file's start names, and how many sentences stand beside them."""
+    """How many images the file's start names, and how many sentences stand beside them."""
     if file.is_json:
         cells = set(re.findall(r'"((?:[^"\\]|\\.)*+)"', file.sample))
         names = {cell for cell in cells if not cell.isdecimal() and _is_subject(cell, subjects)}
@@ -91,8 +91,8 @@ def _mentions(file: AnnotationFile, subjects: set[str]) -> tuple[int, int]:
     rows = [[cell.strip(' "') for cell in re.split(r"[\t,;|]", line)] for line in file.first_lines]
     rows = [row for row in rows if any(_is_subject(cell, subjects) for cell in row)]
     texts = ([cell for cell in row if is_sentence(cell) or _OTHER_CODE_PAGE.search(cell)] for row in rows)
-    return len(rows), sum(not all(map(is_photograph, cells)) for cells in texts)
+    return len(rows), sum(not all(map(is_image, cells)) for cells in texts)
 
 
 def _is_subject(cell: str, subjects: set[str]) -> bool:
-    return folded(cell) in subjects or (is_photograph(cell) and subject(cell.replace("\\", "/")) in subjects)
+    return folded(cell) in subjects or (is_image(cell) and subject(cell.replace("\\", "/")) in subjects)

@@ -1,4 +1,4 @@
-"""Picks, among all the files under a folder, the annotations that belong to its photographs."""
+"""Picks, among all the files under a folder, the annotations that belong to its images."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -8,8 +8,8 @@ from ...core.errors import CapError, require, short_list
 from ..entries import Part, counted
 from ..folders import Folder
 from ..formats import karpathy
-from ..merging import words
-from ..names import coco_id, is_photograph, split_named
+from ..merging import caption_key
+from ..names import coco_id, is_image, split_named
 from ..packed import is_packed
 from ..parsing.checks import collect
 from ..parsing.columns import MissingColumn
@@ -18,9 +18,9 @@ from .candidates import USUAL_SUFFIXES, Candidate, Rank, find_candidates
 from .sidecars import read_sidecars, subject
 
 
-def discover(folder: Folder, photographs: Folder | None, reader: Reader) -> tuple[list[Part], list[str]]:
+def discover(folder: Folder, images: Folder | None, reader: Reader) -> tuple[list[Part], list[str]]:
     """The captions and split lists to use, none if the folder has no captions; and the files passed over, with why."""
-    search = _Search(folder, photographs, reader)
+    search = _Search(folder, images, reader)
     kept = search.captions()
     if kept and not (kept[0].format == karpathy.NAME and kept[0].entries[0].split):
         kept += search.splits(kept)
@@ -31,9 +31,9 @@ def discover(folder: Folder, photographs: Folder | None, reader: Reader) -> tupl
 class _Search:
     """Reads each candidate at most once, and remembers what came of it."""
 
-    def __init__(self, folder: Folder, photographs: Folder | None, reader: Reader) -> None:
-        self.folder, self.photographs, self.reader = folder, photographs, reader
-        self.pictured = photographs or folder
+    def __init__(self, folder: Folder, images: Folder | None, reader: Reader) -> None:
+        self.folder, self.images, self.reader = folder, images, reader
+        self.pictured = images or folder
         self.candidates = list(find_candidates(folder, self.pictured, reader.settings))
         self.parts: dict[Path, Part] = {}
         self.errors: dict[Path, CapError] = {}
@@ -43,15 +43,15 @@ class _Search:
         for rank in list(Rank)[: Rank.UNREAD]:
             found = self._read(each for each in self.candidates if each.rank == rank)
             found = _sidecars(self.pictured, self.reader) if rank == Rank.SIDECARS else found
-            if kept := _belonging([part for part in found if not part.is_list], self.photographs, self.folder):
+            if kept := _belonging([part for part in found if not part.is_list], self.images, self.folder):
                 break
         for each in self.candidates:
             one_of_several = is_packed(each.path) or split_named(each.path.stem)
             if each.path in self.errors and each.has_captions and (one_of_several or not kept):
                 raise self.errors[each.path]
-        if not kept:  # the caller says which photographs these lack
+        if not kept:  # the caller says which images these lack
             sure = {each.path for each in self.candidates if each.rank <= Rank.SURE}
-            kept = [part for part in self.parts.values() if _names_photographs(part, part.path in sure)]
+            kept = [part for part in self.parts.values() if _names_images(part, part.path in sure)]
         if not kept and self.reader.settings.column_flags:
             lacking = [error for error in self.errors.values() if isinstance(error, MissingColumn)]
             raise (
@@ -88,49 +88,49 @@ class _Search:
                         raise
                     self.errors[each.path] = error
                 else:
-                    self.parts[each.path] = self.photographs.locate(part) if self.photographs else part
+                    self.parts[each.path] = self.images.locate(part) if self.images else part
             if each.path in self.parts:
                 found.append(self.parts[each.path])
         return found
 
 
-def _sidecars(photographs: Folder, reader: Reader) -> list[Part]:
+def _sidecars(images: Folder, reader: Reader) -> list[Part]:
     if reader.settings.caption_column:
         return []
-    records = read_sidecars(photographs.root, list(photographs.files), reader.settings.encoding)
-    part = collect(photographs.root, "a text file for each photograph", records)
-    return [part] if any(entry.captions for entry in part.entries) else []
+    records = read_sidecars(images.root, list(images.files), reader.settings.encoding)
+    part = collect(images.root, "a text file for each image", records)
+    return [part] if part.has_text else []
 
 
-def _belonging(parts: list[Part], photographs: Folder | None, folder: Folder) -> list[Part]:
-    """Drops files about photographs that are not here, as COCO's archives have for other years and splits."""
+def _belonging(parts: list[Part], images: Folder | None, folder: Folder) -> list[Part]:
+    """Drops files about images that are not here, as COCO's archives have for other years and splits."""
     if len(parts) > 1 and parts[0].format == karpathy.NAME:  # his archive holds three data sets
-        if photographs:
-            parts = [max(parts, key=photographs.count)]
+        if images:
+            parts = [max(parts, key=images.count)]
         else:
             named = [part for part in parts if part.path.stem.removeprefix("dataset_") in folder.root.name.lower()]
             problem = f"{folder.root}: holds several data sets ({short_list(part.path.name for part in parts)})."
             require(len(named) == 1, f"{problem} Name one with --annotations.")
             parts = named
-    if photographs is None:
-        return [part for part in parts if any(entry.captions for entry in part.entries)]
+    if images is None:
+        return [part for part in parts if part.has_text]
 
     def belongs(part: Part) -> bool:
-        # In any prose, a line's first word may happen to be a photograph's name.
-        by_chance = 0 if part.columns or _names_photographs(part, False) else min(len(part.entries) // 2, 3)
-        return photographs.count(part) > by_chance
+        # In any prose, a line's first word may happen to be an image's name.
+        by_chance = 0 if part.columns or _names_images(part, False) else min(len(part.entries) // 2, 3)
+        return images.count(part) > by_chance
 
     def same_year(part: Part) -> bool:
-        return any(e.file in photographs.files and coco_id(e.file) == coco_id(e.written) for e in part.entries)
+        return any(e.file in images.files and coco_id(e.file) == coco_id(e.written) for e in part.entries)
 
     parts = list(filter(belongs, parts))
     return list(filter(same_year, parts)) or parts
 
 
-def _named_after_splits(parts: list[Part], kept: list[Part], photographs: Folder) -> list[Part]:
-    """`val.csv` beside the captions holds those of other photographs, or else lists a split, with labels perhaps."""
+def _named_after_splits(parts: list[Part], kept: list[Part], images: Folder) -> list[Part]:
+    """`val.csv` beside the captions holds those of other images, or else lists a split, with labels perhaps."""
     captioned = {entry.file for part in kept for entry in part.entries}
-    parts = [part for part in parts if not part.is_list and photographs.count(part)]
+    parts = [part for part in parts if not part.is_list and images.count(part)]
     further = [part for part in parts if captioned.isdisjoint(entry.file for entry in part.entries)]
     has_split = any(part.hint or part.entries[0].split for part in kept)
     if further or has_split or "train" not in {part.hint for part in parts}:
@@ -138,12 +138,12 @@ def _named_after_splits(parts: list[Part], kept: list[Part], photographs: Folder
     return [as_list(part, part.hint) for part in parts if part.hint]
 
 
-def _names_photographs(part: Part, sure: bool) -> bool:
-    return bool(part.entries) and not part.is_list and (sure or is_photograph(part.entries[0].written))
+def _names_images(part: Part, sure: bool) -> bool:
+    return bool(part.entries) and not part.is_list and (sure or is_image(part.entries[0].written))
 
 
 def _refuse_rivals(parts: list[Part]) -> None:
-    """Two files with different captions for the same photographs are versions, and merging them would hide that."""
+    """Two files with different captions for the same images are versions, and merging them would hide that."""
     first: dict[str, tuple[Part, list[str]]] = {}
     for part in parts if len(parts) > 1 else ():
         captions: dict[str, list[str]] = defaultdict(list)
@@ -151,7 +151,9 @@ def _refuse_rivals(parts: list[Part]) -> None:
             captions[entry.file] += entry.captions
         # Files of different splits are left to the check for one image in two splits.
         shared = [file for file in captions if file in first and first[file][0].hint in (None, part.hint)]
-        differing = [file for file in shared if set(map(words, captions[file])) != set(map(words, first[file][1]))]
+        differing = [
+            file for file in shared if set(map(caption_key, captions[file])) != set(map(caption_key, first[file][1]))
+        ]
         if len(differing) > len(shared) / 1000:  # published copies of one data set differ in a few captions
             raise CapError(
                 f"{first[differing[0]][0].path} and {part.path.name} give different captions for "
@@ -170,24 +172,24 @@ def _reason(candidate: Candidate, part: Part | None, error: CapError | None, kep
         return f"the captions in {kept[0].path.name} come first. --annotations chooses otherwise."
     if part.is_list:
         return "a split list, but there are no captions." if not kept else f"{kept[0].path.name} has its own split."
-    return "no captions of the photographs that are here." if part.entries else "no captions there."
+    return "no captions of the images that are here." if part.entries else "no captions there."
 
 
-def _unread_companions(photographs: Folder, sidecars_used: bool) -> list[str]:
-    """Files that each belong to one photograph, and may hold its caption."""
+def _unread_companions(images: Folder, sidecars_used: bool) -> list[str]:
+    """Files that each belong to one image, and may hold its caption."""
     endings = (".json", ".xml") if sidecars_used else (".json", ".xml", ".txt", ".caption")
-    files = [file for file in photographs.files if file.lower().endswith(endings)]
-    subjects = set(map(subject, photographs.photographs if files else ()))
+    files = [file for file in images.files if file.lower().endswith(endings)]
+    subjects = set(map(subject, images.images if files else ()))
     files = [file for file in files if subject(file) in subjects]
     if len(files) < 2:
         return []
     why = "only text files with words are read so, and only where no other file has the captions."
-    return [f"Passed over {counted(len(files), 'file')} named after photographs ({short_list(files, 2)}): {why}"]
+    return [f"Passed over {counted(len(files), 'file')} named after images ({short_list(files, 2)}): {why}"]
 
 
 def not_named(folder: Folder, named: Iterable[Path]) -> list[str]:
     """Tells of the files that a search would have looked at, where the user named others."""
-    subjects, named = set(map(subject, folder.photographs)), set(named)
+    subjects, named = set(map(subject, folder.images)), set(named)
     usual = [file for file in folder.files if file.lower().endswith(tuple(USUAL_SUFFIXES))]
     others = [file for file in usual if subject(file) not in subjects and folder.root / file not in named]
     return [f"Passed over {short_list(others, 10)}: --annotations does not name them."] if others else []

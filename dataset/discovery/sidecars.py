@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
+from ...core.model_captions import ModelCaptions
 from ...core.text_files import TextFile
 from ..entries import Note, Record
-from ..names import folded, is_photograph, without_suffix
+from ..names import folded, is_image, without_suffix
 from ..parsing.file import AnnotationFile
 
 _BOX = re.compile(r"\d+(?: +[\d.e-]+){4,}")  # YOLO keeps its labels in files of the same names
@@ -20,15 +21,15 @@ def subject(file: str) -> str:
 
 
 def _pairs(files: Sequence[str]) -> list[tuple[str, str]]:
-    """Pairs photographs with their text files: beside them or, where the name is unique, in a folder of their own."""
+    """Pairs images with their text files: beside them or, where the name is unique, in a folder of their own."""
     texts = [file for file in files if file.lower().endswith((".txt", ".caption"))]
-    photographs = list(filter(is_photograph, files)) if texts else []
+    images = list(filter(is_image, files)) if texts else []
     beside = {folded(text.rpartition(".")[0]): text for text in texts}
-    counts = Counter(map(subject, texts + photographs))
+    counts = Counter(map(subject, texts + images))
     apart = {subject(text): text for text in texts if counts[subject(text)] == 2}
-    pairs = [(file, beside.get(folded(file)) or beside.get(folded(without_suffix(file)))) for file in photographs]
+    pairs = [(file, beside.get(folded(file)) or beside.get(folded(without_suffix(file)))) for file in images]
     if not any(text for _, text in pairs):
-        pairs = [(file, apart.get(subject(file))) for file in photographs]
+        pairs = [(file, apart.get(subject(file))) for file in images]
         if 2 * sum(text is not None for _, text in pairs) <= len(pairs):
             return []  # a coincidence, such as `train.txt` and `images/train.jpg`
     return [(file, text) for file, text in pairs if text]
@@ -36,11 +37,16 @@ def _pairs(files: Sequence[str]) -> list[tuple[str, str]]:
 
 def read_sidecars(folder: Path, files: Sequence[str], encoding: str | None) -> Iterator[Record | Note]:
     warned = False
-    for photograph, name in _pairs(files):
+    recorded = ModelCaptions()
+    for image, name in _pairs(files):
         sidecar = TextFile(folder / name, encoding)
         sidecar.remedy = AnnotationFile.remedy
         lines = [line.strip() for _, line in sidecar.lines()]
-        yield Record(name, PurePosixPath(photograph), [line for line in lines if line and not _BOX.fullmatch(line)])
+        captions = [line for line in lines if line and not _BOX.fullmatch(line)]
+        yield Record(name, PurePosixPath(image), [])
+        for caption in captions:
+            status = "unchecked" if recorded.wrote(folder / name, caption) else ""
+            yield Record(name, PurePosixPath(image), [caption], status=status)
         if sidecar.warning and not warned:
             warned = True
             yield Note(f"{name} was {sidecar.warning}")

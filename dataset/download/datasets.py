@@ -24,7 +24,7 @@ class _Archive:
     members: tuple[str, ...]  # patterns, each of which must match something
 
     @property
-    def photographs(self) -> bool:
+    def images(self) -> bool:
         return self.members[0].endswith(".jpg")
 
 
@@ -59,7 +59,7 @@ def download_dataset(
     """Fetches and unpacks whatever `out` (by default `data/<name>`) still lacks, and returns that folder."""
     require_choice("cap download", name, _DATASETS)
     folder = out or Path("data") / name
-    wanted = [archive for archive in _DATASETS[name] if not (splits_only and archive.photographs)]
+    wanted = [archive for archive in _DATASETS[name] if not (splits_only and archive.images)]
     refusal = f"{folder}: another `cap download` is filling it. Wait for that one to end."
     if not all(_is_unpacked(archive, folder) for archive in wanted):
         with locked(folder / _RECEIPTS / "lock", refusal):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ..entries import Item, Note
-from ..names import SUFFIX_PATTERN, is_photograph, split_named
+from ..names import SUFFIX_PATTERN, is_image, split_named
 from ..parsing.columns import caption_columns, image_column, lists_splits, plain
 from ..parsing.file import AnnotationFile, Fit
 from ..parsing.json_rows import json_rows, read_placed
@@ -19,7 +19,7 @@ def fit(file: AnnotationFile) -> Fit:
     captions = caption_columns(keys, settings)
     if file.has("licenses", "categories") and file.has("images", "annotations"):
         return Fit.NEAR  # COCO's objects, where "description" is that of the data set
-    if keys and is_photograph(keys[0]):
+    if keys and is_image(keys[0]):
         return Fit.YES if captions or re.match(r'\{[^:]+:[\s\[]*"[^"]* ', file.sample) else Fit.NEAR
     if (keys and all(map(split_named, keys))) or lists_splits(keys, [], settings):
         return Fit.MAYBE

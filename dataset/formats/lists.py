@@ -12,7 +12,7 @@ from ..parsing.file import AnnotationFile, Fit
 from ..settings import DEFAULTS
 
 NAME: str = "a split list"
-_PHOTOGRAPH = re.compile(rf'(?:^|[\t,;|])\s*"?([^\t,;|"]{{1,1024}}?{SUFFIX_PATTERN})(?![^\s,;|"])')
+_IMAGE = re.compile(rf'(?:^|[\t,;|])\s*"?([^\t,;|"]{{1,1024}}?{SUFFIX_PATTERN})(?![^\s,;|"])')
 
 
 def fit(file: AnnotationFile) -> Fit:
@@ -20,7 +20,7 @@ def fit(file: AnnotationFile) -> Fit:
         is_list, only_names = bool(re.match(r'\[\s*[\d"]', file.sample)) and not file.keys, True
     else:
         lines = file.first_lines[1:] if _has_header(file) else file.first_lines
-        rests = [_PHOTOGRAPH.sub("", line, count=1) if _PHOTOGRAPH.search(line) else _rest(line) for line in lines]
+        rests = [_IMAGE.sub("", line, count=1) if _IMAGE.search(line) else _rest(line) for line in lines]
         is_list = lines and not any(map(is_prose, rests))
         is_list = is_list and not caption_columns(_words(file.first_lines[0]), file.settings)
         only_names = not any(map(_words, rests))
@@ -44,14 +44,14 @@ def read(file: AnnotationFile) -> Iterator[Record]:
         if words and line.strip() != header:
             own = split or words.pop()
             # A line may have a number or a label beside the name. The alias is tried where the names fit nothing.
-            match = _PHOTOGRAPH.search(line)
+            match = _IMAGE.search(line)
             name = match[1] if match else min(words, key=str.isdecimal, default="")
             alias = name.partition(" ")[2] if match else _words(line)[0]
             yield Record(f"line {number}", name, None, split=own, alias=alias)
 
 
 def _split(file: AnnotationFile) -> str | None:
-    # `train/classes.txt` is no list of photographs.
+    # `train/classes.txt` is no list of images.
     in_folder = split_named(file.path.parent.name) if re.search(SUFFIX_PATTERN, file.sample) else None
     return split_in(file.path.stem) or in_folder
 
@@ -64,7 +64,7 @@ def _ends_in_splits(file: AnnotationFile) -> bool:
 
 def _has_header(file: AnnotationFile) -> bool:
     first = "".join(file.first_lines[:1])
-    return bool(image_column(_words(first), [], DEFAULTS)) and not _PHOTOGRAPH.search(first)
+    return bool(image_column(_words(first), [], DEFAULTS)) and not _IMAGE.search(first)
 
 
 def _words(line: str) -> list[str]:

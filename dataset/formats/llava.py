@@ -47,7 +47,7 @@ def read(file: AnnotationFile) -> Iterator[Item]:
 
     yield from notes
     if unusable:
-        yield Note(f"passed over {counted(unusable, 'conversation')} about no photograph, or about several.")
+        yield Note(f"passed over {counted(unusable, 'conversation')} about no image, or about several.")
     if later:
         yield Note(f"took each conversation's first answer, and passed over {counted(later, 'later one')}.")
     if len(prompts) > 1:

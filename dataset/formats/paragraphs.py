@@ -1,4 +1,4 @@
-"""The paragraph set's `paragraphs_v1.json`. Its photographs are Visual Genome's, which are named after their ids."""
+"""The paragraph set's `paragraphs_v1.json`. Its images are Visual Genome's, which are named after their ids."""
 
 from collections.abc import Iterator
 

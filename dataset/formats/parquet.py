@@ -1,4 +1,4 @@
-"""Parquet: Hugging Face's data sets, with the photographs inside, or a table that names photographs."""
+"""Parquet: Hugging Face's data sets, with the images inside, or a table that names images."""
 
 import re
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from itertools import chain, islice
 from pathlib import PurePosixPath
 
 from ..entries import Item, Note, counted
-from ..packed import open_parquet, parquet_names, parquet_rows, photograph_columns, reading
+from ..packed import embedded_columns, open_parquet, parquet_names, parquet_rows, reading
 from ..parsing.columns import (
     MissingColumn,
     caption_columns,
@@ -31,10 +31,10 @@ def read(file: AnnotationFile) -> Iterator[Item]:
     path, settings = file.path, file.settings
     with reading(path):
         schema = open_parquet(path).schema_arrow
-    embedded = [name for name in photograph_columns(path) if any(parquet_names(path, name))]
+    embedded = [name for name in embedded_columns(path) if any(parquet_names(path, name))]
     header = [field.name for field in schema if not _BULKY.search(str(field.type))]
     if not embedded:
-        rows = parquet_rows(path, header + photograph_columns(path))
+        rows = parquet_rows(path, header + embedded_columns(path))
         yield from read_placed(file, ((f"row {number}", row) for number, row in enumerate(rows, 1)))
         return
 
@@ -54,4 +54,4 @@ def read(file: AnnotationFile) -> Iterator[Item]:
         if name:
             yield from records_of(columns, f"row {number}", row | {image: PurePosixPath(path.name, name)})
     if None in names:
-        yield Note(f"passed over {counted(names.count(None), 'row')} without a photograph.")
+        yield Note(f"passed over {counted(names.count(None), 'row')} without an image.")

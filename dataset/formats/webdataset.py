@@ -16,7 +16,7 @@ from ..parsing.file import AnnotationFile, Fit
 NAME: str = "WebDataset"
 _TEXTS = ("txt", "caption", "caption.txt", "text")
 _FIRST_SAMPLES = 100
-_PHOTOGRAPH = "(photograph)"
+_IMAGE = "(image)"
 
 
 def fit(file: AnnotationFile) -> Fit:
@@ -32,18 +32,18 @@ def read(file: AnnotationFile) -> Iterator[Item]:
     has_text = settings.caption_column or caption_columns(header, settings) or prose_columns(header[1:], first)
     if not first or not has_text:
         return
-    columns = choose_columns(file.path, header, first, settings.naming(image_column=_PHOTOGRAPH))
+    columns = choose_columns(file.path, header, first, settings.naming(image_column=_IMAGE))
     yield (columns := columns._replace(id="", alias=columns.id or columns.alias))
     for sample in chain(first, samples):
-        yield from records_of(columns, sample[_PHOTOGRAPH].name, sample)
+        yield from records_of(columns, sample[_IMAGE].name, sample)
 
 
 def _samples(file: AnnotationFile) -> Iterator[dict[str, Any]]:
-    """Each photograph that has text or JSON of the same name, as one row."""
-    members, photographs = tar_index(file.path), list_packed(file.path)
-    keys = Counter(map(_key, photographs))
-    for photograph in photographs:
-        stems = [without_suffix(photograph), photograph] + [_key(photograph)] * (keys[_key(photograph)] == 1)
+    """Each image that has text or JSON of the same name, as one row."""
+    members, images = tar_index(file.path), list_packed(file.path)
+    keys = Counter(map(_key, images))
+    for image in images:
+        stems = [without_suffix(image), image] + [_key(image)] * (keys[_key(image)] == 1)
         sample: dict[str, Any] = {}
         for ending in ("json", *_TEXTS):
             name = next((f"{stem}.{ending}" for stem in stems if f"{stem}.{ending}" in members), None)
@@ -53,7 +53,7 @@ def _samples(file: AnnotationFile) -> Iterator[dict[str, Any]]:
             elif name:
                 sample["txt"] = [line.strip() for line in _text(file, name).split("\n") if line.strip()]
         if sample:
-            yield {_PHOTOGRAPH: PurePosixPath(file.path.name, photograph)} | sample
+            yield {_IMAGE: PurePosixPath(file.path.name, image)} | sample
 
 
 def _key(name: str) -> str:

@@ -4,10 +4,13 @@ import ast
 import json
 import re
 import warnings
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from ...core import limits
+
+Row = Mapping[str, Any]
 
 _PROSE = re.compile(r"[^\W\d],?\s+[^\W\d]|[\u0e00-\ud7ff]{4}")  # two words, or four characters of an unspaced script
 _SENTENCE = re.compile(r"[^\W\d]\S{0,40}\s+\S{1,40}\s+[^\W\d]|[\u0e00-\ud7ff]{4}")
@@ -15,6 +18,21 @@ _TEXT_KEYS = ("raw", "caption", "text", "sentence")
 # A list as Python, NumPy or R print it.
 _PRINTED = re.compile(r"""(?s)(?:array\(|c(?=\())?([\[({][\s\[{]*(?:np\.str_\()?["'].*?[\])}])(?:,\s*dtype=.*\))?""")
 _LITERAL = re.compile(r"""(?s)('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")(\s+(?=["']))?|np\.str_""")
+
+
+def plain(name: str) -> str:
+    """A column's name without case, spaces or punctuation."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def cell_text(value: Any) -> str:
+    """A value as a table would show it. Objects and bytes show nothing."""
+    if isinstance(value, str):
+        return value.strip()
+    if isinstance(value, list):
+        return ", ".join(filter(None, map(cell_text, value)))
+    is_empty = value is None or value != value or isinstance(value, dict | bytes)  # pandas writes an empty cell as NaN
+    return "" if is_empty else str(value)
 
 
 def is_prose(text: str) -> bool:
@@ -40,7 +58,7 @@ def captions_in(value: Any) -> list[Any]:
 
 
 def names_in(value: Any) -> list[Any]:
-    """One photograph's name, or those of several views."""
+    """One image's name, or those of several views."""
     if isinstance(value, dict) and "path" in value:  # Hugging Face's `Image`
         return [value["path"]]
     if isinstance(value, str) and value.endswith("]"):

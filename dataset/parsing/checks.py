@@ -1,56 +1,42 @@
-"""Checks the records of every format in the same way, and gathers each photograph's."""
+"""Checks the records of every format in the same way, and gathers each image's into an entry."""
 
 import posixpath
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path, PurePath
 from typing import Any
 
 from ...core import limits
-from ...core.errors import CapError, short_list
-from ..entries import Columns, Entry, Item, Note, Part, Record, counted
+from ...core.errors import CapError, require, short_list
+from ...core.model_captions import ModelCaptions
+from ...text.markers import MarkerRemover
+from ..entries import Columns, Entry, Item, Note, Part, Record, Review, counted
 from ..names import LONGEST_NAME, coco_id, id_key, split_named, tidy, whole_number
+from .cells import cell_text
+from .reviews import checked_at, shown_caption
 
 _WORD = re.compile(r"[^\W_]")
 _BROKEN = re.compile(r"[\x00\ud800-\udfff]")  # JSON can spell these, but neither UTF-8 nor HDF5 can hold them
 
 
 def collect(path: Path, format: str, items: Iterable[Item], home: str = "") -> Part:
-    """`home` is the file's folder within the data set."""
-    # Keyed by what a record says of its photograph, with the place and the alias of the first such record.
-    gathered: dict[tuple[Any, ...], tuple[str, Any, list[str]]] = {}
-    notes, wordless, columns, is_list, numbers_rows = [], [], None, True, False
+    """Everything that one file says. `home` is the file's folder within the data set."""
+    collector = _Collector(path)
     for item in items:
         if isinstance(item, Note):
-            notes.append(item.text)
+            collector.notes.append(item.text)
         elif isinstance(item, Columns):
-            columns = columns or item
+            collector.use_columns(item)
         else:
-            try:
-                key = (item.name, item.id, item.split, item.group)
-                _, alias, captions = gathered.setdefault(key, (item.where, item.alias, []))
-            except TypeError:
-                problem = "a name, id, split or group is a list or an object. Give one value."
-                raise CapError(f"{path}, {item.where}: {problem}") from None
-            numbers_rows |= alias != item.alias
-            is_list &= item.captions is None
-            for caption in item.captions or ():
-                text = checked_caption(caption, path, item.where)
-                if _WORD.search(text):
-                    captions.append(_uniform(text))
-                else:
-                    wordless.append(item.where)
-    if wordless:
-        notes.append(f"dropped {counted(len(wordless), 'caption')} without words ({short_list(wordless, 3)}).")
-    # Hugging Face's names start from the metadata's own folder: `train/` and `test/` may each have a `1.jpg`.
-    is_metadata = path.stem.lower() == "metadata"
-    entries = []
-    for (name, id, split, group), (where, alias, captions) in gathered.items():
-        record = Record(where, name, captions, id, split, group, None if numbers_rows else alias)
-        entries.append(_entry(path, record, home if is_metadata or isinstance(name, PurePath) else ""))
-    notices = tuple(f"{path.name}: {note}" for note in notes)
-    return Part(path, format, tuple(entries), notices, is_list and bool(entries), columns=columns)
+            collector.add(item)
+    entries = collector.entries(home)
+    notices = tuple(f"{path.name}: {note}" for note in collector.all_notes())
+    is_list = collector.is_list and bool(entries)
+    return Part(path, format, entries, notices, is_list, columns=collector.first_columns)
 
 
 def checked_caption(caption: Any, path: Path, where: str) -> str:
@@ -66,34 +52,157 @@ def checked_caption(caption: Any, path: Path, where: str) -> str:
     return caption if caption.isprintable() else _BROKEN.sub("\ufffd", caption)
 
 
+@dataclass(slots=True)
+class _Gathered:
+    """What the records of one image have said so far."""
+
+    where: str  # of the first
+    alias: Any
+    columns: dict[str, str]
+    captions: list[str] = field(default_factory=list)
+    machine_captions: tuple[str, ...] = ()
+    review: Review | None = None
+
+
+class _Collector:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.notes: list[str] = []
+        self.first_columns: Columns | None = None
+        self.is_list = True
+        self._columns = Columns("", ())
+        self._not_kept: set[str] = set()
+        self._images: dict[tuple[Any, ...], _Gathered] = {}  # by name, id, split and group
+        self._alias_numbers_rows = False
+        self._is_models = _model_test(path)
+        self._markers = MarkerRemover()
+        self._wordless: list[str] = []
+        self._nameless: list[str] = []
+        self._other_splits: dict[str, list[str]] = defaultdict(list)
+
+    def use_columns(self, columns: Columns) -> None:
+        self.first_columns = self.first_columns or columns
+        self._columns = columns
+        self._not_kept = {columns.image, *columns.captions, columns.split, *(columns.review or {}).values()}
+
+    def add(self, record: Record) -> None:
+        if not cell_text(record.name) and not isinstance(record.name, list | dict):
+            self._nameless.append(record.where)
+            return
+        key = (record.name, record.id, record.split, record.group)
+        try:
+            image = self._images.get(key)
+        except TypeError:
+            problem = "a name, id, split or group is a list or an object. Give one value."
+            raise CapError(f"{self.path}, {record.where}: {problem}") from None
+        if image is None:
+            image = self._images[key] = _Gathered(record.where, record.alias, self._other_columns(record))
+        self._alias_numbers_rows |= image.alias != record.alias
+        self.is_list &= record.captions is None
+        if record.status not in ("", "unchecked"):
+            image.review = self._with_checked_row(image.review, record)
+        if record.status != "removed":
+            for caption in record.captions or ():
+                self._add_caption(image, record, checked_caption(caption, self.path, record.where))
+
+    def _add_caption(self, image: _Gathered, record: Record, written: str) -> None:
+        caption = self._markers.remove(_uniform(written))
+        if not _WORD.search(caption):
+            self._wordless.append(record.where)
+        elif record.status == "unchecked" or (not record.status and self._is_models(record.name, written)):
+            image.machine_captions += (caption,)
+        else:
+            image.captions.append(caption)
+
+    def _with_checked_row(self, review: Review | None, record: Record) -> Review:
+        review = review or Review(0, ())
+        columns = self._columns.review or {}
+        row = record.row or {}
+        return Review(max(review.checked_at, checked_at(columns, row)), (*review.shown, shown_caption(columns, row)))
+
+    def _other_columns(self, record: Record) -> dict[str, str]:
+        cells = ((name, cell_text(value)) for name, value in (record.row or {}).items() if name not in self._not_kept)
+        return {
+            _BROKEN.sub("\ufffd", name): _BROKEN.sub("\ufffd", text[: limits.MAX_CAPTION_CHARACTERS])
+            for name, text in cells
+            if not name.startswith("(")
+        }
+
+    def entries(self, home: str) -> tuple[Entry, ...]:
+        # Hugging Face's names start from the metadata's own folder: `train/` and `test/` may each have a `1.jpg`.
+        is_metadata = self.path.stem.lower() == "metadata"
+        entries = []
+        for (name, id, split, group), image in self._images.items():
+            file = self._file_name(name, image.where, home if is_metadata or isinstance(name, PurePath) else "")
+            split = cell_text(split)
+            if split and not split_named(split):
+                self._other_splits[split].append(image.where)
+                continue
+            id = whole_number(id)
+            has_alias = cell_text(image.alias) and not self._alias_numbers_rows
+            entry = Entry(
+                file=file,
+                id=coco_id(file) if id is None else id,
+                split=split_named(split),
+                captions=tuple(image.captions),
+                group=cell_text(group) or None,
+                written=file,
+                alias=id_key(image.alias) if has_alias else None,
+                machine_captions=() if image.review else image.machine_captions,
+                removed=bool(image.review) and not image.captions,
+                columns=image.columns,
+                review=image.review,
+            )
+            entries.append(entry)
+        self._refuse_leaving_out(len(entries))
+        return tuple(entries)
+
+    def _file_name(self, name: Any, where: str, home: str) -> str:
+        file = name.as_posix() if isinstance(name, PurePath) else tidy(cell_text(name))
+        if not file or len(file) > LONGEST_NAME or _BROKEN.search(file) or "\n" in file:
+            problem = f"{file!r:.60} cannot be a file name. Look for a stray quotation mark."
+            raise CapError(f"{self.path}, {where}: {problem}")
+        return posixpath.normpath(f"{home}/{file}") if home else file
+
+    def _refuse_leaving_out(self, kept: int) -> None:
+        """Rows without a name or of another split are left out, unless that is more likely a mistake."""
+        for split, places in self._other_splits.items():
+            misspelt = get_close_matches(split.lower(), ("train", "training", "val", "validation", "test"), 1, 0.75)
+            if misspelt or kept < len(places):
+                raise CapError(f"{self.path}, {places[0]}: unknown split {split!r:.40}. Write train, val or test.")
+        if self._nameless:
+            problem = "no file name. Fill it in, or name the column of file names with --image-column."
+            require(kept, f"{self.path}, {self._nameless[0]}: {problem}")
+
+    def all_notes(self) -> list[str]:
+        notes = list(self.notes)
+        if self._wordless:
+            notes.append(f"dropped {_places(self._wordless, 'caption', 'without words')}.")
+        if self._nameless:
+            notes.append(f"left out {_places(self._nameless, 'row', 'without an image')}.")
+        if self._other_splits:
+            count = counted(sum(map(len, self._other_splits.values())), "image")
+            splits = short_list(split[:40] for split in self._other_splits)
+            notes.append(f"left out {count} of splits other than train, val and test: {splits}.")
+        if self._markers.count:
+            notes.append(f"{self._markers.summary()}.")
+        return notes
+
+
+def _model_test(path: Path) -> Callable[[Any, str], bool]:
+    """Makes the test of whether a model wrote an image's caption in this file."""
+    recorded = ModelCaptions()
+    if recorded.wrote_all(path):
+        return lambda name, caption: True
+    if recorded.knows(path.parent):
+        return lambda name, caption: recorded.wrote(path, caption, name)
+    return lambda name, caption: False
+
+
+def _places(places: Sequence[str], noun: str, which: str) -> str:
+    return f"{counted(len(places), noun)} {which} ({short_list(places, 3)})"
+
+
 def _uniform(caption: str) -> str:
     """Web pages add no-break spaces, and macOS takes accents apart. Neither shows."""
     return caption if caption.isascii() else unicodedata.normalize("NFC", caption.replace("\xa0", " "))
-
-
-def _entry(path: Path, record: Record, home: str) -> Entry:
-    name = record.name.as_posix() if isinstance(record.name, PurePath) else tidy(_text(record.name))
-    split, problem = _text(record.split), None
-    if not name:
-        problem = "no file name. Fill it in or remove the record."
-    elif len(name) > LONGEST_NAME or _BROKEN.search(name) or "\n" in name:
-        problem = f"{name!r:.60} cannot be a file name. Look for a stray quotation mark."
-    elif split and not split_named(split):
-        problem = f"unknown split {split!r:.40}. Write train, val or test."
-    if problem:
-        raise CapError(f"{path}, {record.where}: {problem}")
-    name = posixpath.normpath(f"{home}/{name}") if home else name
-    id = whole_number(record.id)
-    return Entry(
-        file=name,
-        id=coco_id(name) if id is None else id,
-        split=split_named(split),
-        captions=tuple(record.captions or ()),
-        group=_text(record.group) or None,
-        written=name,
-        alias=id_key(record.alias) if _text(record.alias) else None,
-    )
-
-
-def _text(value: Any) -> str:
-    return "" if value is None or value != value else str(value).strip()

@@ -2,17 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from ...core.errors import CapError, short_list
 from ...core.settings import flag
 from ..entries import Columns, Record
-from ..names import is_photograph, split_named
+from ..names import is_image, split_named
 from ..settings import ReadSettings
-from .cells import captions_in, is_prose, names_in
-
-Row = Mapping[str, Any]
+from .cells import Row, captions_in, is_prose, names_in, plain
+from .reviews import review_columns, review_status
 
 # Earlier names win. All are lower case, without spaces or punctuation.
 _IMAGE = (
@@ -49,6 +47,8 @@ def choose_columns(
 
     Without captions, but with a split in a column or in the file's name, the columns are those of a split list.
     """
+    review = review_columns(header, rows)
+    header = [name for name in header if name not in (review or {}).values()]
     is_list = lists_splits(header, rows, settings, named_split)
     for setting, given in settings.column_flags.items():
         if is_list and setting == "caption_column":
@@ -73,20 +73,22 @@ def choose_columns(
         split=_first(header, settings.split_column, _SPLIT),
         group=_first(header, settings.group_column),
         unused=unused,
+        review=review,
         like_split=next((name for name in others if rows and all(split_named(str(row.get(name))) for row in rows)), ""),
     )
 
 
 def records_of(columns: Columns, where: str, row: Row) -> Iterator[Record]:
-    """A row's record, or one for each of its photographs."""
+    """A row's record, or one for each of its images."""
     captions = [caption for name in columns.captions for caption in captions_in(row.get(name))]
     optional = (columns.id, columns.alias, columns.split or "split", columns.group)
     id, alias, split, group = (row.get(name) if name else None for name in optional)
     names = names_in(row.get(columns.image))
     if len(names) > 1:  # views of one thing must stay in one split
         id, alias, group = None, None, group or names[0]
+    status = review_status(columns.review, row, captions) if columns.review else ""
     for name in names:
-        yield Record(where, name, captions if columns.captions else None, id, split, group, alias, row)
+        yield Record(where, name, captions if columns.captions else None, id, split, group, alias, row, status)
 
 
 def image_column(header: Sequence[str], rows: Sequence[Row], settings: ReadSettings) -> str | None:
@@ -95,7 +97,7 @@ def image_column(header: Sequence[str], rows: Sequence[Row], settings: ReadSetti
     header = [name for name in header if name not in captions]
     named = _named(header, settings.image_column, _IMAGE)
     if not settings.image_column:
-        counts = {name: sum(is_photograph(str(names_in(row.get(name))[0]).strip()) for row in rows) for name in header}
+        counts = {name: sum(is_image(str(names_in(row.get(name))[0]).strip()) for row in rows) for name in header}
         filled = [name for name in header if 2 * counts[name] > len(rows)]
         named = [name for name in named if name in filled] or filled or named
     return next(iter(named), None)
@@ -147,10 +149,6 @@ def _in_doubt(header: Sequence[str], rows: Sequence[Row], captions: Sequence[str
     if any(_stem(name) in _ANSWER for name in header):
         return True
     return bool(rivals) and (is_question(captions[0]) or is_one_text(captions[0]))
-
-
-def plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
 
 
 def _stem(name: str) -> str:

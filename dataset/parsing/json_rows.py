@@ -9,7 +9,7 @@ from typing import Any
 from ...core.errors import CapError, short_list
 from ...core.text_files import parse_json
 from ..entries import Columns, Note, Record
-from ..names import is_photograph, split_in, split_named
+from ..names import is_image, split_in, split_named
 from ..settings import DEFAULTS, ReadSettings
 from .columns import caption_columns, choose_columns, image_column, records_of
 from .file import AnnotationFile
@@ -54,7 +54,7 @@ def json_rows(file: AnnotationFile, notes: list[Note]) -> Iterator[Placed]:
 
 
 def _line(value: Any) -> list[Any]:
-    keyed = isinstance(value, dict) and value and all(map(is_photograph, value))
+    keyed = isinstance(value, dict) and value and all(map(is_image, value))
     return _by_name(value, DEFAULTS) if keyed else [value]
 
 
@@ -69,7 +69,7 @@ def _rows(value: Any, settings: ReadSettings, notes: list[Note]) -> list[Any]:
     groups = {key: each for key, each in value.items() if each and isinstance(each, list | dict)}
     splits = [key for key in groups if split_named(key)]
     tables = [key for key, each in groups.items() if _is_table(each, settings)]
-    if value and all(map(is_photograph, value)):
+    if value and all(map(is_image, value)):
         return _by_name(value, settings)
     if not tables and _hold_names(list(groups.values()), settings):
         tables = list(groups)
@@ -108,7 +108,7 @@ def _by_class(classes: dict[str, list[Any]], settings: ReadSettings) -> list[Any
 
 
 def _by_name(value: dict[str, Any], settings: ReadSettings) -> list[dict[str, Any]]:
-    """Each key is a photograph's name or id. Its value is captions, an object, or the name of a split."""
+    """Each key is an image's name or id. Its value is captions, an object, or the name of a split."""
     if all(isinstance(each, str) and split_named(each) for each in value.values()):
         return [{_NAME: name, "split": split} for name, split in value.items()]
     rows = []
@@ -116,7 +116,7 @@ def _by_name(value: dict[str, Any], settings: ReadSettings) -> list[dict[str, An
         objects = each if isinstance(each, list) and each and all(isinstance(one, dict) for one in each) else [each]
         for one in objects:
             row = one if isinstance(one, dict) else {_CAPTION: one}
-            named_inside = not is_photograph(name) and is_photograph(str(row.get(_image_key(row, settings))))
+            named_inside = not is_image(name) and is_image(str(row.get(_image_key(row, settings))))
             rows.append({"id": name} | row if named_inside else {_NAME: name} | row)
     return rows
 
@@ -134,7 +134,7 @@ def _image_key(row: dict[str, Any], settings: ReadSettings) -> str:
 
 
 def _is_record(value: dict[str, Any], settings: ReadSettings) -> bool:
-    """As opposed to an object keyed by name, where one of many photographs may be called `photo`."""
+    """As opposed to an object keyed by name, where one of many images may be called `photo`."""
     if _image_key(value, settings):
         return len(value) < _FEW_KEYS or bool(caption_columns(list(value), settings))
     return "caption" in value
@@ -143,7 +143,7 @@ def _is_record(value: dict[str, Any], settings: ReadSettings) -> bool:
 def _is_table(value: Any, settings: ReadSettings) -> bool:
     """Whether it is a list of records, or an object keyed by file name."""
     if isinstance(value, dict):
-        return is_photograph(next(iter(value))) and not isinstance(next(iter(value.values())), int | float)
+        return is_image(next(iter(value))) and not isinstance(next(iter(value.values())), int | float)
     first = value[0]
     if not isinstance(first, dict):
         return False
@@ -151,7 +151,7 @@ def _is_table(value: Any, settings: ReadSettings) -> bool:
 
 
 def _hold_names(values: list[Any], settings: ReadSettings) -> bool:
-    """Whether the objects' keys are photographs' names. Those of records would repeat from one to the next."""
+    """Whether the objects' keys are images' names. Those of records would repeat from one to the next."""
     if not all(isinstance(value, dict) for value in values):
         return False
     keys = list(chain(*values))

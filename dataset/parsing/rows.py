@@ -7,7 +7,7 @@ from itertools import islice, pairwise
 
 from ...core.errors import CapError
 from ..entries import Columns, Record
-from ..names import is_photograph
+from ..names import is_image
 from ..settings import ReadSettings
 from .cells import is_sentence
 from .columns import (
@@ -48,7 +48,7 @@ def find_layout(rows: Sequence[list[str]], settings: ReadSettings) -> Layout:
             fit, start, cells, header, [dict(zip(header, row, strict=False)) for row in rows[start:]], settings
         )
 
-    first = next((index for index, row in enumerate(rows) if any(is_photograph(cell.strip()) for cell in row)), None)
+    first = next((index for index, row in enumerate(rows) if any(is_image(cell.strip()) for cell in row)), None)
     headers = [layout(Fit.YES, index + 1, row) for index, row in enumerate(rows[:first])]
     for each in headers:
         if caption_columns(each.header, settings) and image_column(each.header, each.rows, settings):
@@ -110,7 +110,7 @@ def read_rows(
 
 def _mended(place: str, cells: list[str], layout: Layout, columns: Columns, delimiter: str) -> list[str]:
     """A row with as many cells as the header, at most."""
-    if len(cells) == 1 and not is_photograph(cells[0].strip()):
+    if len(cells) == 1 and not is_image(cells[0].strip()):
         raise CapError(f"{place}: no {delimiter!r} between a file name and a caption. Join it to the line above.")
     header, width = layout.header, len(layout.header)
     while any(layout.written) and not layout.written[width - 1].strip() and header[width - 1] != columns.image:

@@ -16,7 +16,8 @@ from pyarrow import parquet
 
 from cap.core.errors import CapError
 from cap.dataset import DatasetSettings, packed, read_annotations
-from cap.dataset.dataset import find_dataset, list_photographs
+from cap.dataset.dataset import find_dataset
+from cap.dataset.folders import list_images
 from cap.vision.images import check_image, load_image
 
 
@@ -65,7 +66,7 @@ def test_each_caption_goes_with_its_own_pixels(make, name):
     for source in (folder, folder / "data" / name):
         dataset = find_dataset(source)
         assert [image.file for image in dataset.images] == [
-            ("" if source.is_dir() else f"{name}/") + file for file in list_photographs(source)
+            ("" if source.is_dir() else f"{name}/") + file for file in list_images(source)
         ]
         assert len(dataset.images) == 12
         for image in dataset.images:
@@ -77,11 +78,11 @@ def test_each_caption_goes_with_its_own_pixels(make, name):
 def test_rows_in_any_order_from_any_thread(make, monkeypatch):
     monkeypatch.setattr(packed, "_WINDOW_BYTES", 200)
     path = make({"a.parquet": SETS["named.parquet"]}) / "a.parquet"
-    names, order = list_photographs(path), random.Random(0).choices(range(12), k=60)
+    names, order = list_images(path), random.Random(0).choices(range(12), k=60)
     with ThreadPoolExecutor(3) as pool:
-        assert list(pool.map(lambda n: packed.open_photograph(path / names[n]).read(), order)) == list(map(png, order))
+        assert list(pool.map(lambda n: packed.open_image(path / names[n]).read(), order)) == list(map(png, order))
     assert check_image(path / "image/000012.jpg") == check_image(path / "x.jpg") == "no such file"
-    assert packed.open_photograph(path / names[11]).read() == png(11)
+    assert packed.open_image(path / names[11]).read() == png(11)
 
 
 def test_a_replaced_file_is_read_anew(make):
@@ -89,10 +90,10 @@ def test_a_replaced_file_is_read_anew(make):
         folder = make(
             {"a.tar": tar({"b" * grey + ".txt": b"", "a.png": png(grey)}), "a.parquet": parquet_of([row(grey)])}
         )
-        assert [packed.open_photograph(folder / name).read() for name in list_photographs(folder)] == [png(grey)] * 2
+        assert [packed.open_image(folder / name).read() for name in list_images(folder)] == [png(grey)] * 2
 
 
-def test_splits_come_from_names_and_repeated_rows_are_one_photograph(make):
+def test_splits_come_from_names_and_repeated_rows_are_one_image(make):
     coco = "COCO_val2014_000000000007.jpg"
     files = {
         "data/train-00000-of-00002.parquet": [row(1, "x.jpg", text="One.", image_id=0), row(2, "x.jpg"), row(3, coco)],
@@ -116,14 +117,14 @@ def test_unusual_columns_are_asked_for(make):
     assert find_dataset(folder, DatasetSettings(caption_column="en")).images[2].captions == ("Grey number 2.",)
 
 
-def test_without_captions_they_are_photographs(make):
+def test_without_captions_they_are_images(make):
     folder = make({"a.parquet": parquet_of([row(1, label=3)]), "b.tar": tar({"1.png": png(1), "1.cls": b"3"})})
     assert splits(find_dataset(folder)) == {"a.parquet/image/000000.jpg": "test", "b.tar/1.png": "test"}
     assert list(splits(find_dataset(make({"c.csv": table(["1.png"])})))) == ["b.tar/1.png"]
     assert list(splits(find_dataset(make("unpacked/1.png")))) == ["unpacked/1.png"]
 
 
-def test_parquet_may_only_name_photographs(make):
+def test_parquet_may_only_name_images(make):
     folder = make({"metadata.parquet": parquet_of([{"file_name": "a.jpg", "text": "A dog."}])}, "a.jpg")
     assert find_dataset(folder).images[0].captions == ("A dog.",)
     assert read_annotations([folder / "metadata.parquet"]).entries[0].file == "a.jpg"
@@ -156,7 +157,7 @@ def test_a_member_past_the_limit(make, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["named.parquet", "text.tar"])
-def test_extraction_gives_the_features_of_the_loose_photographs(make, name):
+def test_extraction_gives_the_features_of_the_loose_images(make, name):
     loose = make({f"{n}.png": png(n) for n in range(12)}, {f"{n}.txt": f"Grey number {n}." for n in range(12)})
     features = []
     for source in (loose, make({name: SETS[name]}, folder="packed")):

@@ -1,4 +1,4 @@
-"""Kinds of public files that were once misread or passed over. The photographs are empty files."""
+"""Kinds of public files that were once misread or passed over. The images are empty files."""
 
 import json
 
@@ -65,8 +65,8 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("content", SHAPES.values(), ids=SHAPES)
-def test_each_shape_gives_every_photograph_its_caption(read, content):
-    dataset = read({"notes.txt": content, "README.txt": "These are some photographs of mugs.\n"})
+def test_each_shape_gives_every_image_its_caption(read, content):
+    dataset = read({"notes.txt": content, "README.txt": "These are some images of mugs.\n"})
     assert captions(dataset) == CAPTIONS
     assert said(dataset, "has no split")
     assert said(dataset, "Passed over README.txt")
@@ -179,7 +179,7 @@ def test_what_a_conversation_or_an_export_holds_besides_is_counted(read):
     dataset = read({"a.json": chats})
     assert captions(dataset) == {"images/p_0.jpg": ("A mug.",)}
     assert said(dataset, "1 later one")
-    assert said(dataset, "2 conversations about no photograph, or about several")
+    assert said(dataset, "2 conversations about no image, or about several")
     skipped = task("p_0.jpg", "A mug.", "A draft.")
     skipped["annotations"][1]["was_cancelled"] = True
     assert captions(read({"a.json": [skipped]})) == {"images/p_0.jpg": ("A mug.",)}
