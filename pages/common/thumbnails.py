@@ -53,6 +53,11 @@ def thumbnails(paths: Sequence[Path], budget: int) -> tuple[list[Thumbnail | Non
     return [None] * len(paths), 0
 
 
+def make_thumbnails(paths: Sequence[Path], side: int) -> list[Thumbnail | None]:
+    """Copies of at most `side` pixels. None stands for an image that cannot be read."""
+    return _make(paths, side, 60)
+
+
 def _make(paths: Sequence[Path], side: int, quality: int) -> list[Thumbnail | None]:
     def one(path: Path) -> Thumbnail | None:
         image = _load(path)

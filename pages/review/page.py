@@ -15,7 +15,7 @@ from ...core.errors import short_list
 from ...core.files import digest
 from ...core.outputs import check_output, write_output
 from ...dataset import ReadSettings
-from ..common.templates import deflated, fill, inline
+from ..common.templates import deflated, fill
 from ..common.thumbnails import thumbnails
 from .captions import Item, read_items
 
@@ -52,8 +52,8 @@ def write_review(
         notes=notes,
         text=deflated(text.encode()),
         thumbnails=webps.values(),
-        style=inline("common/page.css", "review/review.css"),
-        script=inline("common/page.js", "review/review.js"),
+        styles=["review/review.css"],
+        scripts=["review/review.js"],
     )
     write_output(out, page, overwrite)
     for note in notes:
