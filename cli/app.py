@@ -12,7 +12,7 @@ from typer.core import TyperGroup
 from ..core.console import printable, show_notices
 from ..core.errors import CapError
 from .command import build_command, new_app
-from .process import tune_process
+from .process import exit_on_sigterm, tune_process
 
 
 class CommandEntry(NamedTuple):
@@ -116,7 +116,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     show_notices()
     _ARGUMENTS[:] = sys.argv[1:] if arguments is None else arguments
     try:
-        app(arguments, prog_name="cap")
+        with exit_on_sigterm():
+            app(arguments, prog_name="cap")
     except CapError as error:
         _fail(str(error))
     except OSError as error:

@@ -1,18 +1,24 @@
-"""Tuning the process for speed. Only the command does this: a program that imports cap keeps its own settings."""
+"""Settings of the whole process. Only the command makes them: a program that imports cap keeps its own."""
 
 import ctypes
 import os
 import platform
+import signal
+import sys
+from collections.abc import Generator
+from contextlib import contextmanager
 
 from PIL import Image
 
 from ..core.limits import MAX_PIXELS
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # mallopt's parameters
+# The numbers of mallopt's parameters.
+_TRIM_THRESHOLD = -1
+_MMAP_THRESHOLD = -3
 
 
 def tune_process() -> None:
-    Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit would refuse a 200-megapixel phone's photographs
+    Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit would refuse a 200-megapixel phone's images
     # oneDNN compiles a kernel for each shape of product, and training with validation needs more than its usual 1,024.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "4096")
     if platform.libc_ver()[0] == "glibc":
@@ -20,3 +26,13 @@ def tune_process() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_MMAP_THRESHOLD, 1 << 30)
         mallopt(_TRIM_THRESHOLD, (1 << 31) - 1)
+
+
+@contextmanager
+def exit_on_sigterm() -> Generator[None]:
+    """Python's default is to die at once. Exiting by an exception lets a command remove its unfinished files."""
+    previous = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
