@@ -14,7 +14,8 @@ from ..core.errors import short_list
 from ..core.limits import free_space, require_space
 from ..core.prefetch import cores
 from ..core.store import codecs
-from ..core.store.index import SPLITS, shard_folder
+from ..core.store.index import SPLITS
+from ..core.store.index_file import shard_folder
 from ..dataset.dataset import Dataset
 from ..models.derived.concepts import EMBEDDING
 from ..vision.backbones import estimate_backbone

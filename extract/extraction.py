@@ -15,7 +15,8 @@ from ..core.limits import free_space, require_space
 from ..core.ranks import join
 from ..core.settings import parse_part, refuse_unknown
 from ..core.store import FeatureStore
-from ..core.store.index import Index, SkippedImage, shard_folder
+from ..core.store.index import Index, SkippedImage
+from ..core.store.index_file import shard_folder
 from ..core.store.shards import ShardReader
 from ..dataset.dataset import Dataset, find_dataset
 from ..dataset.packed import is_packed

@@ -1,4 +1,4 @@
-"""The feature store: a small HDF5 index over shards. `docs/formats.md` describes its files."""
+"""The feature store: a small HDF5 index over shards. `docs/store-format.md` describes its files."""
 
 from .reader import FeatureStore
 

@@ -1,25 +1,27 @@
-"""The store's index: images, captions, provenance, and virtual datasets over the shards."""
+"""What a store's index holds: images, captions, where they came from, and the feature sets."""
 
-import io
-import json
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-import h5py
 import numpy as np
 
-from ..errors import CapError, require
-from ..files import PARTIAL
-from ..outputs import write_output
+from ..files import digest
+from .near_duplicates import SIGNATURE_BYTES
 from .provenance import Provenance
 from .shards import ShardReader
 
-FORMAT_VERSION = 1
-SPLITS = ("train", "val", "test")
-_DAMAGE = (OSError, KeyError, ValueError, TypeError, RuntimeError)
+HELD_OUT = ("val", "test")
+UNLABELLED = "unlabelled"
+SPLITS = ("train", *HELD_OUT, UNLABELLED)
+CHECKSUM_LENGTH = 20
+
+
+def image_checksum(content: bytes) -> str:
+    """The checksum by which stores and the feature cache know an image file."""
+    return hashlib.sha256(content).hexdigest()[:CHECKSUM_LENGTH]
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class FeatureSet:
     origin: str | None = None  # the path of the user's own weights, or of imported features
     predictor: StoreFile | None = None
     names: list[str] = field(default_factory=list)  # of the labels or concepts
+    concepts: int = 0  # of a grid: how many to predict for each image, once there are captions to fit them on
 
     def over(self, paths: Iterable[Path]) -> Self:
         """The set, made of these shards."""
@@ -59,143 +62,77 @@ class FeatureSet:
         return self.shards + ([self.predictor] if self.predictor else [])
 
 
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """A folder that the store was filled from, and how it was read. Paths are absolute."""
+
+    folder: str | None = None  # as the command named it; None if features were imported without images
+    root: str | None = None  # the folder that the images' file names start from
+    annotations: list[str] = field(default_factory=list)  # the files that `--annotations` named
+    found: list[str] = field(default_factory=list)  # the files that were read, named or not
+    flags: dict[str, Any] | None = None  # the reading flags; None if they are not known
+
+
 @dataclass(frozen=True)
 class SkippedImage:
     file: str
     reason: str
     split: str | None = None
-    shard: int = -1  # the shard that tried it, if any did
+    source: int = 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Index:
     id: str
     folder: str  # of the shards, beside the index
-    dataset: str | None  # the folder that was extracted
-    photographs: str | None
+    sources: list[Source]  # the first is that of `cap extract`, the others are those of `cap add`
     karpathy: bool
+    # One value for each image:
     ids: Sequence[int | str]
     files: list[str]
     splits: list[str]
+    source_numbers: np.ndarray
     shard_numbers: np.ndarray
-    checksums: list[str]  # of the photographs
+    checksums: list[str]  # empty strings if features were imported without images
+    signatures: np.ndarray  # see `near_duplicates`
+    groups: np.ndarray
+    columns: list[str]  # JSON objects
+    histories: list[str]  # JSON objects; see `records`
+    # One value for each caption:
     caption_images: np.ndarray  # ascending
     caption_texts: list[str]
+    caption_by_model: np.ndarray
+    former: list[str]  # JSON objects: the images that have left the store
     skipped: list[SkippedImage]
     sets: dict[str, FeatureSet]
+    # For runs that know their store only by its content hash; see `migration`.
+    early_train: list[str] = field(default_factory=list)
+    early_hashes: list[str] = field(default_factory=list)
 
+    def content_hash(self, sets: Mapping[str, FeatureSet]) -> str:
+        files = {kind: [file.name for file in features.files] for kind, features in sets.items()}
+        return digest([files, self.splits, self.caption_images.tolist(), self.caption_texts])
 
-def shard_folder(path: Path) -> Path:
-    """`set.shards` for `set.h5`, and `set.v1.shards` for `set.v1`."""
-    path = path.resolve()
-    short, long = path.with_suffix(".shards"), path.with_name(f"{path.name}.shards")
-    made_with_short = path.exists() and short.is_dir() and not long.is_dir()  # as all stores of version 0.1 were
-    return short if path.suffix == ".h5" or made_with_short else long
+    @classmethod
+    def plain(cls, **fields: Any) -> Self:
+        """An index of unrelated images from one source, with people's captions, unless `fields` say more."""
+        images = len(fields["files"])
+        defaults = {
+            "sources": [Source()],
+            "source_numbers": np.zeros(images, np.int32),
+            "signatures": np.zeros((images, SIGNATURE_BYTES), np.uint8),
+            "groups": np.arange(images),
+            "columns": ["{}"] * images,
+            "histories": ["{}"] * images,
+            "caption_by_model": np.zeros(len(fields["caption_texts"]), bool),
+            "former": [],
+        }
+        return cls(**defaults | fields)
 
+    @property
+    def dataset(self) -> str | None:
+        return self.sources[0].folder
 
-def files_of_neighbours(path: Path) -> set[str]:
-    """The files in this store's folder that other indexes beside it name, such as a copy or a renamed one."""
-    path, names = path.resolve(), set()
-    folder = shard_folder(path)
-    for other in path.parent.iterdir():
-        likely = other.suffix in (".h5", ".hdf5") or other.name.startswith(folder.stem)
-        if likely and other.is_file() and not other.name.endswith(PARTIAL) and other.resolve() != path:
-            with suppress(*_DAMAGE), h5py.File(other, "r", locking=False) as file:
-                if folder.name in (shard_folder(other).name, json.loads(str(file.attrs["about"]))["folder"]):
-                    names |= {each.name for features in _read_sets(file).values() for each in features.files}
-    return names
-
-
-def read_index(path: Path) -> Index:
-    if not path.is_file():
-        begun = shard_folder(path).is_dir()
-        remedy = "Its extraction has not finished: run it again." if begun else "Make one with `cap extract`."
-        raise CapError(f"{path}: there is no feature store here. {remedy}")
-    try:
-        with h5py.File(path, "r", locking=False) as file:
-            require(file.attrs.get("format") == "cap-store", f"{path}: not a store's index. `cap extract` makes one.")
-            version = file.attrs["format_version"]
-            require(
-                version == FORMAT_VERSION,
-                f"{path}: the store has format version {version}, and this cap reads {FORMAT_VERSION}. Upgrade cap.",
-            )
-            return _read(file)
-    except _DAMAGE as error:
-        remedy = "If it is a store's index, `cap extract --overwrite` makes it again from the shards."
-        raise CapError(f"{path}: cannot be read as HDF5 ({error}). {remedy}") from error
-
-
-def _read_sets(file: Any) -> dict[str, FeatureSet]:
-    sets = {}
-    for name, group in file["features"].items():
-        about = json.loads(group.attrs["about"])
-        about["shards"] = [StoreFile(**shard) for shard in about["shards"]]
-        about["predictor"] = about["predictor"] and StoreFile(**about["predictor"])
-        about["arrays"] = {key: (tuple(shape), dtype) for key, (shape, dtype) in about["arrays"].items()}
-        provenance = Provenance.from_json(json.loads(group.attrs["recipe"]))
-        sets[name] = FeatureSet(name=name, provenance=provenance, **about)
-    return sets
-
-
-def _read(file: Any) -> Index:
-    def texts(name: str) -> list[str]:
-        return [value.decode("utf-8", "surrogatepass") for value in file[name][:]]
-
-    return Index(
-        **json.loads(file.attrs["about"]),
-        ids=file["images/id"][:].tolist() if file["images/id"].dtype.kind == "i" else texts("images/id"),
-        files=texts("images/file"),
-        splits=texts("images/split"),
-        shard_numbers=file["images/shard"][:],
-        checksums=texts("images/checksum"),
-        caption_images=file["captions/image"][:],
-        caption_texts=texts("captions/text"),
-        skipped=[SkippedImage(**json.loads(text)) for text in texts("skipped")],
-        sets=_read_sets(file),
-    )
-
-
-def write_index(path: Path, index: Index) -> None:
-    """Replaces the index in one step, and leaves an equal one untouched."""
-    buffer = io.BytesIO()
-    with h5py.File(buffer, "w") as file:
-        file.attrs["format"], file.attrs["format_version"] = "cap-store", FORMAT_VERSION
-        about = ("id", "folder", "dataset", "photographs", "karpathy")
-        file.attrs["about"] = json.dumps({key: getattr(index, key) for key in about})
-        numbered = all(isinstance(value, int) for value in index.ids)
-        file["images/id"] = np.array(index.ids, np.int64) if numbered else _texts(map(str, index.ids))
-        file["images/file"] = _texts(index.files)
-        file["images/split"] = _texts(index.splits)
-        file["images/shard"] = np.asarray(index.shard_numbers, np.int32)
-        file["images/checksum"] = _texts(index.checksums)
-        file["captions/image"] = np.asarray(index.caption_images, np.int64)
-        file["captions/text"] = _texts(index.caption_texts)
-        file["skipped"] = _texts(json.dumps(asdict(image)) for image in index.skipped)
-        features = file.create_group("features")
-        for name in sorted(index.sets):
-            _write_set(features.create_group(name), index.sets[name], index)
-    if not (path.exists() and path.read_bytes() == buffer.getvalue()):
-        write_output(path, buffer.getvalue(), overwrite=True)  # whoever claimed the store has checked what is there
-
-
-def _texts(values: Iterable[str]) -> np.ndarray:
-    # HDF5's strings end at the first NUL.
-    encoded = [value.replace("\0", " ").encode("utf-8", "surrogatepass") for value in values]
-    return np.array(encoded, h5py.string_dtype())
-
-
-def _write_set(group: h5py.Group, features: FeatureSet, index: Index) -> None:
-    about = asdict(features)
-    del about["name"], about["provenance"]
-    group.attrs["recipe"] = json.dumps(features.provenance.to_json(), sort_keys=True)
-    group.attrs["about"] = json.dumps(about, sort_keys=True)
-    for name, (shape, dtype) in sorted(features.arrays.items()):
-        layout, start = h5py.VirtualLayout((len(index.files), *shape), dtype), 0
-        for shard in features.shards:
-            if shard.rows:
-                source = f"{index.folder}/{shard.name}".replace("%", "%%")
-                layout[start : start + shard.rows] = h5py.VirtualSource(source, name, (shard.rows, *shape), dtype)
-                start += shard.rows
-        layout.dcpl.set_obj_track_times(False)  # or equal indexes would differ
-        # HDF5 silently gives the fill value for a source that it cannot open, so make that value stand out.
-        group.create_virtual_dataset(name, layout, fillvalue=np.nan if np.dtype(dtype).kind == "f" else -1)
+    @property
+    def photographs(self) -> str | None:
+        return self.sources[0].root

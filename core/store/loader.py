@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..device import stream_for
 from ..prefetch import cores, prefetched
 from . import FeatureStore
 from .index import FeatureSet
@@ -114,7 +115,7 @@ class Loader:
         ahead = min(threads + 1, max(1, int(_BYTES_AHEAD / max(1, len(first) * self.bytes_per_image))))
         buffered = self._buffered(batches, buffer) if buffer and not self._kept else ((rows, None) for rows in batches)
         jobs = ((rows, self._room_for(rows), held, crop_seed) for rows, held in buffered)
-        copier = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
+        copier = stream_for(self.device, "copying") if self.device.type == "cuda" else None
         with closing(buffered), closing(prefetched(self._fill, jobs, threads=threads, ahead=ahead)) as filled:
             for rows, features in filled:
                 features = self._copied(features, copier)

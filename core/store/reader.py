@@ -1,7 +1,9 @@
 """Reading a store."""
 
+import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,8 +11,11 @@ from typing import Any
 import numpy as np
 
 from ..console import Progress
-from ..errors import CapError, require, short_list
-from .index import SPLITS, FeatureSet, Index, StoreFile, read_index, shard_folder
+from ..errors import CapError, require, shell_command, short_list
+from ..settings import flag
+from . import migration
+from .index import SPLITS, FeatureSet, Index, StoreFile
+from .index_file import read_index, shard_folder
 from .provenance import Provenance
 from .shards import ShardReader, damaged, is_intact
 
@@ -29,8 +34,6 @@ class FeatureStore:
         self.path = Path(path)
         self.index = _index or read_index(self.path)
         self.folder = shard_folder(self.path)
-        if not any(self.folder.glob(f"{self.index.id}-*")):  # the index alone was renamed or copied
-            self.folder = self.folder.with_name(self.index.folder)
         self.sets = self.index.sets
         self._readers: dict[str, ShardReader] = {}
 
@@ -38,9 +41,10 @@ class FeatureStore:
         return len(self.index.files)
 
     def split_name(self, split: str) -> str:
-        """`train`, `val` or `test`, from a name that may also be `karpathy-test` and the like."""
+        """`train`, `val`, `test` or `unlabelled`, from a name that may also be `karpathy-test` and the like."""
         name = split.removeprefix("karpathy-")
-        require(name in SPLITS, f"--split {split}: unknown. Choose train, val or test, or karpathy-test and the like.")
+        choices = "train, val, test or unlabelled, or karpathy-test and the like"
+        require(name in SPLITS, f"--split {split}: unknown. Choose {choices}.")
         require(
             name == split or self.index.karpathy,
             f"{self.path}: its split is not from Karpathy's file or Flickr8k's official lists. Use --split {name}.",
@@ -52,12 +56,68 @@ class FeatureStore:
         return np.flatnonzero(np.array(self.index.splits) == self.split_name(split))
 
     def captions(self, row: int) -> list[str]:
-        """An image's captions, as written."""
+        """An image's captions, as written. Only those of a `train` image can be a model's."""
         return self.index.caption_texts[self._first_caption[row] : self._first_caption[row + 1]]
 
     def captioned_rows(self, split: str) -> np.ndarray:
         rows = self.rows(split)
         return rows[np.diff(self._first_caption)[rows] > 0]
+
+    def columns(self, row: int) -> dict[str, str]:
+        """The other columns of the image's row in its annotations."""
+        return json.loads(self.index.columns[row])
+
+    @cached_property
+    def column_names(self) -> list[str]:
+        return list(dict.fromkeys(name for text in dict.fromkeys(self.index.columns) for name in json.loads(text)))
+
+    @property
+    def groups(self) -> np.ndarray:
+        """A number for each row. Copies of one image share it, as do images with one value of `--group-column`."""
+        return self.index.groups
+
+    def image_path(self, row: int, folder: Path | None = None) -> Path:
+        """Where the row's image is, though it need not exist.
+
+        `folder` is `--images`: the new place of a source's folder, or a folder that holds the sources' folders.
+        """
+        file = self.index.files[row]
+        number = int(self.index.source_numbers[row])
+        root = Path(self.index.sources[number].root or "")
+        if folder is None:
+            return root / file
+        folder = Path(folder)
+        if len({source.root for source in self.index.sources}) == 1:
+            return folder / file
+        # Batches may have equal file names, so the file directly in `folder` may be another batch's image.
+        for place in (folder / root.name, root, folder.parent / root.name):
+            if (place / file.partition("/")[0]).exists() and (place != root or folder.name != root.name):
+                return place / file
+        is_namesake = self._name_counts[file] > 1 and root != Path(self.index.sources[0].root or "")
+        return root / file if is_namesake and folder.name != root.name else folder / file
+
+    def row_of(self, checksum: str) -> int | None:
+        """The row of the image with this `image_checksum`, if the store has it."""
+        return self._rows_by_checksum.get(checksum)
+
+    def extract_command(self, **flags: object) -> str:
+        """The command that changes just these flags. It names no folder, so images and captions stay as they are."""
+        words: list[object] = [] if self.index.sources[0].root else ["FOLDER_OF_IMAGES"]
+        words += ["--out", self.path]
+        for name, value in flags.items():
+            if isinstance(value, bool):
+                words.append(flag(name if value else f"no_{name}"))
+            else:
+                words += [flag(name), value]
+        return shell_command("cap", "extract", *words)
+
+    def content_hash(self, sets: Mapping[str, FeatureSet]) -> str:
+        """A hash that changes with anything that training reads. `sets` gives a set for each kind."""
+        return self.index.content_hash(sets)
+
+    def training_rows_at(self, content: str) -> np.ndarray | None:
+        """The rows that a run trained on, if it recorded nothing but this content hash. None if that is not known."""
+        return migration.training_rows_at(self.index, content)
 
     def sets_of(self, kind: str) -> list[FeatureSet]:
         return [features for features in self.sets.values() if features.kind == kind]
@@ -127,12 +187,22 @@ class FeatureStore:
     def describe(self) -> dict[str, Any]:
         """What `cap info` shows."""
         counts = Counter(self.index.splits)
+        group_sizes = np.unique(self.groups, return_counts=True)[1]
+        images_by_source = Counter(self.index.source_numbers.tolist())
         return {
             "images": len(self),
             "captions": len(self.index.caption_texts),
             "splits": {name: counts[name] for name in SPLITS if counts[name]},
             "karpathy": self.index.karpathy,
-            "photographs": self.index.photographs,
+            "photographs": self.index.sources[0].root,
+            "sources": [
+                asdict(source) | {"images": images_by_source[number]}
+                for number, source in enumerate(self.index.sources)
+            ],
+            "machine_captions": int(self.index.caption_by_model.sum()),
+            "groups": int((group_sizes > 1).sum()),
+            "largest_group": int(group_sizes.max(initial=0)),
+            "columns": self.column_names,
             "skipped": [{"file": image.file, "reason": image.reason} for image in self.index.skipped],
             "features": {
                 name: {
@@ -145,6 +215,14 @@ class FeatureStore:
                 for name, features in self.sets.items()
             },
         }
+
+    @cached_property
+    def _rows_by_checksum(self) -> dict[str, int]:
+        return {checksum: row for row, checksum in enumerate(self.index.checksums) if checksum}
+
+    @cached_property
+    def _name_counts(self) -> Counter[str]:
+        return Counter(self.index.files)
 
     @cached_property
     def _first_caption(self) -> np.ndarray:

@@ -136,7 +136,7 @@ class ShardReader:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        with _reading(path), h5py.File(path, "r", locking=False) as file:
+        with _reading(path), open(path, "rb") as raw, h5py.File(raw, "r") as file:
             self.skipped: dict[int, str] = dict(json.loads(str(file.attrs["skipped"])))
             self.arrays = {name: _layout(dataset) for name, dataset in file.items()}
         self.rows = max((len(array.extents) for array in self.arrays.values()), default=0)

@@ -11,7 +11,8 @@ from ...core.errors import require, short_list
 from ...core.limits import MAX_BOXES, require_space, too_many_failures
 from ...core.settings import refuse_unknown, setting
 from ...core.store import FeatureStore
-from ...core.store.index import FeatureSet, Index, shard_folder
+from ...core.store.index import FeatureSet, Index
+from ...core.store.index_file import shard_folder
 from ...core.store.provenance import Provenance
 from ...core.store.shards import writing_shard
 from ...dataset import Entry, Skipped

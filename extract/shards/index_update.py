@@ -12,15 +12,8 @@ from ...core.files import locked
 from ...core.limits import too_many_failures
 from ...core.outputs import remove_drafts
 from ...core.store import FeatureStore
-from ...core.store.index import (
-    FeatureSet,
-    Index,
-    SkippedImage,
-    files_of_neighbours,
-    read_index,
-    shard_folder,
-    write_index,
-)
+from ...core.store.index import FeatureSet, Index, SkippedImage, Source
+from ...core.store.index_file import files_of_neighbours, read_index, shard_folder, write_index
 from .integrity import trust_new
 from .plan import STORE_FILE, ShardPlan
 
@@ -78,7 +71,7 @@ def check_failures(plan: ShardPlan, unreadable: Sequence[SkippedImage]) -> None:
 
 def unreadable_in(plan: ShardPlan, number: int, reasons: Mapping[int, str]) -> list[SkippedImage]:
     images = plan.shards[number]
-    return [SkippedImage(images[place].file, reason, images[place].split, number) for place, reason in reasons.items()]
+    return [SkippedImage(images[place].file, reason, images[place].split) for place, reason in reasons.items()]
 
 
 def build_index(plan: ShardPlan, unreadable: Sequence[SkippedImage], *, folder: Path | None) -> Index:
@@ -87,11 +80,10 @@ def build_index(plan: ShardPlan, unreadable: Sequence[SkippedImage], *, folder: 
     kept = [(number, image) for number, images in plan.shards.items() for image in images if image.file not in lost]
     images = [image for _, image in kept]
     ids = [image.id for image in images if image.id is not None]
-    return Index(
+    return Index.plain(
         id=plan.id,
         folder=plan.folder.name,
-        dataset=folder and str(folder.resolve()),
-        photographs=folder and str(dataset.root),
+        sources=[Source(folder=folder and str(folder.resolve()), root=folder and str(dataset.root))],
         karpathy=dataset.karpathy,
         ids=ids if len(ids) == len(images) else [image.file for image in images],
         files=[image.file for image in images],

@@ -15,7 +15,8 @@ from typing import Any
 from ...core.errors import require, short_list
 from ...core.files import digest
 from ...core.limits import too_many_failures
-from ...core.store.index import Index, shard_folder
+from ...core.store.index import Index
+from ...core.store.index_file import shard_folder
 from ...core.store.provenance import Provenance
 from ...core.store.shards import ShardReader
 from ...dataset import Entry
@@ -102,7 +103,7 @@ def _homes(index: Index | None) -> dict[Any, int]:
     if index is None:
         return {}
     numbers = index.shard_numbers.tolist()
-    homes: dict[Any, int] = {image.file: image.shard for image in index.skipped if image.shard >= 0}
+    homes: dict[Any, int] = {}
     return homes | dict(zip(index.ids, numbers, strict=True)) | dict(zip(index.files, numbers, strict=True))
 
 

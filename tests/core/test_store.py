@@ -106,8 +106,8 @@ def test_a_missing_shard_is_named_and_is_nan_for_h5py(store_copy):
 
 def test_a_newer_format_and_other_files_are_refused(store_copy, tmp_path):
     with h5py.File(store_copy, "r+") as file:
-        file.attrs["format_version"] = 2
-    with pytest.raises(CapError, match=r"version 2, and this cap reads 1"):
+        file.attrs["format_version"] = 3
+    with pytest.raises(CapError, match=r"version 3, and this cap reads 2"):
         FeatureStore(store_copy)
     h5py.File(tmp_path / "other.h5", "w").close()
     (tmp_path / "text.h5").write_text("hello")
