@@ -1,98 +1,114 @@
-"""The rule against loops such as "a boy in a boy in a". It counts in words, whatever the tokens are."""
+"""`--no-loop`: the rule of `loop_rule.py` for a tokenizer, and its defaults for a set of training captions."""
 
 import math
-from collections.abc import Sequence
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from ...core.limits import MAX_TOKENS
-from ...text.tokenizers import Words
+from ...text.tokenizers import Tokenizer, Words
+from .loop_rule import NOTHING, LoopRule, pack_repeats
 from .word_boundaries import WordBoundaries, joins, spaced
 
-_SHORTEST_RUN, _SHARE_KEPT = 3, 0.98
-_NO_WORD, _CODES = -1, 1 << 24
+_SMALLEST_SIZE = 3
+_SHARE_WITHOUT_REPEAT = 0.98
+_CAPTIONS_AT_ONCE = 4096
+
+
+class NoLoops:
+    """Applies the rule to PyTorch's tensors."""
+
+    def __init__(self, boundaries: WordBoundaries, size: int, allowed_repeats: str, device: torch.device) -> None:
+        self.rule = LoopRule(**_describe(boundaries, size, allowed_repeats), xp=torch, device=device)
+
+    def forbid(self, log_probs: Tensor, history: Tensor, *, forced: bool) -> None:
+        """`forced` says that the history is the user's prefix, which stands even if it loops."""
+        tokens, must_go_on = self.rule.ruled_out(history)
+        log_probs.scatter_add_(1, tokens.clamp(min=0), torch.where(tokens == NOTHING, 0.0, -math.inf))
+        if self.rule.in_pieces and not forced and (not must_go_on.is_cpu or must_go_on.any()):
+            log_probs.masked_fill_(must_go_on[:, None] & self.rule.opens, -math.inf)
+
+
+def describe_loop_rule(tokenizer: Tokenizer, size: int, allowed_repeats: str = "") -> dict[str, Any] | None:
+    """The arguments of `LoopRule`, fit for JSON. A size of 0 means no rule."""
+    return _describe(WordBoundaries(tokenizer), size, allowed_repeats) if size else None
+
+
+def _describe(boundaries: WordBoundaries, size: int, allowed_repeats: str) -> dict[str, Any]:
+    texts = [piece.strip().casefold() for piece in boundaries.pieces]
+    in_pieces = not isinstance(boundaries.tokenizer, Words)
+    return {
+        "size": size,
+        "end": boundaries.tokenizer.special.end,
+        "longest": MAX_TOKENS,
+        "codes": [zlib.crc32(text.encode()) >> 1 for text in texts],
+        "digits": [text.isdecimal() for text in texts],
+        "opens": [not continues for continues in boundaries.continues] if in_pieces else None,
+        "unfinished": [joins(piece[-1]) for piece in boundaries.pieces] if in_pieces else None,
+        "allowed": allowed_repeats,
+    }
 
 
 def unrepeated_run(captions: Sequence[str]) -> int:
-    """The shortest run of words, from three, that hardly any of these captions has twice."""
+    """The smallest n-gram size, at least 3, that almost never repeats within one of these captions."""
     longest = [_longest_repeat(spaced(caption, punctuation=True).split()[:MAX_TOKENS]) for caption in captions]
-    return max(_SHORTEST_RUN, int(np.quantile(longest, _SHARE_KEPT, method="lower")) + 1)
+    return max(_SMALLEST_SIZE, int(np.quantile(longest, _SHARE_WITHOUT_REPEAT, method="lower")) + 1)
 
 
 def _longest_repeat(words: list[str]) -> int:
-    runs, length = list(enumerate(words)), 0  # each run's last place, and a name that equal runs share
+    """The size of the longest n-gram that comes twice."""
+    size = 0
+    groups = [list(range(len(words)))]  # the places that follow equal n-grams of this size
     while True:
-        names: dict[object, list[int]] = {}
-        for place, name in runs:
-            names.setdefault(name, []).append(place)
-        repeated = [places for places in names.values() if len(places) > 1]
-        if not repeated:
-            return length
-        length += 1
-        runs = [(at + 1, f"{places[0]} {words[at + 1]}") for places in repeated for at in places if at + 1 < len(words)]
+        longer: dict[tuple[int, str], list[int]] = defaultdict(list)
+        for number, places in enumerate(groups):
+            for place in places:
+                if place < len(words):
+                    longer[number, words[place]].append(place + 1)
+        groups = [places for places in longer.values() if len(places) > 1]
+        if not groups:
+            return size
+        size += 1
 
 
-class Loops:
-    """Lets no run of `run` words come twice, and no shorter run twice in a row. Nothing here waits for the device."""
+def fit_repeats(captions: Iterable[Sequence[int]], tokenizer: Tokenizer, size: int) -> str:
+    """The exceptions that let the rule write each of these captions, given as token ids without the end."""
+    if not size:
+        return ""
+    description = _describe(WordBoundaries(tokenizer), size, "")
+    by_length: dict[int, set[tuple[int, ...]]] = defaultdict(set)
+    for caption in captions:
+        tokens = np.asarray(caption)[:MAX_TOKENS].tolist()
+        if _may_loop([description["codes"][token] for token in tokens], size):
+            by_length[len(tokens)].add((*tokens, tokenizer.special.end))
 
-    def __init__(self, spelling: WordBoundaries, run: int, device: torch.device) -> None:
-        self.run = run
-        self.words = None if isinstance(spelling.tokenizer, Words) else _WordFinder(spelling, device)
-
-    def forbid(self, logs: Tensor, history: Tensor, *, forced: bool) -> None:
-        """`forced` says that the history is the user's prefix, which stands even if it loops."""
-        words, tokens = self.words(history) if self.words else (history.flip(1),) * 2
-        distances = torch.arange(1, words.shape[1] + 1, device=words.device)
-        needed, echoes = distances.clamp(max=self.run), _echoes(words, min(self.run, words.shape[1]))
-
-        # The word that stands this far back would close a loop, so its token is ruled out.
-        closing = (echoes + 1 >= needed) & (tokens != _NO_WORD)
-        if self.words:
-            closing[:, 0] = echoes[:, 0] > 0  # "on on" may yet become "on onions"
-        logs.scatter_add_(1, tokens.clamp(min=0), torch.where(closing, -math.inf, 0.0))
-
-        # A word of several tokens is known only at its end, so one that closes a loop has to go on.
-        if self.words and not forced:
-            closed = (echoes >= needed).any(dim=1) & self.words.unfinished[history[:, -1]]
-            if not closed.is_cpu or closed.any():
-                logs.masked_fill_(closed[:, None] & self.words.opens, -math.inf)
+    rule = LoopRule(**description)
+    hashes: set[int] = set()
+    for same_length in by_length.values():
+        rows = np.array(list(same_length))
+        for start in range(0, len(rows), _CAPTIONS_AT_ONCE):
+            hashes.update(_loops_in(rows[start : start + _CAPTIONS_AT_ONCE], rule))
+    return pack_repeats(hashes)
 
 
-def _echoes(words: Tensor, most: int) -> Tensor:
-    """Takes [rows, words], newest first. For each distance from 1: how many of the newest came that far before too."""
-    windows = F.pad(words, (0, most), value=_NO_WORD).unfold(1, most, 1)
-    same = (windows[:, 1:] == windows[:, :1]) & (windows[:, 1:] != _NO_WORD)
-    return same.cumprod(dim=-1).sum(dim=-1)
+def _may_loop(codes: list[int], size: int) -> bool:
+    """A quick test that spares most captions the rule: any loop has a token twice in a row, or a pair twice."""
+    pairs = list(pairwise(code for code in codes if code))
+    doubled = any(first == second for first, second in pairs)
+    return size == 1 or doubled or len(set(pairs)) < len(pairs)
 
 
-class _WordFinder:
-    """Joins tokens into words, each known by a hash that ignores case. A punctuation mark is a word too."""
-
-    def __init__(self, spelling: WordBoundaries, device: torch.device) -> None:
-        texts = [piece.strip().casefold() for piece in spelling.pieces]
-        random = np.random.default_rng(0)
-        codes = dict(zip(texts, random.integers(1, _CODES, len(texts)).tolist(), strict=True)) | {"": 0}
-        self.codes = torch.tensor([codes[text] for text in texts], device=device)
-        self.factors = torch.tensor(random.integers(1, _CODES, MAX_TOKENS + 1), device=device)  # by place in the word
-        self.opens = ~torch.tensor(spelling.continues, device=device)
-        self.unfinished = torch.tensor([joins(piece[-1]) for piece in spelling.pieces], device=device)
-
-    def __call__(self, history: Tensor) -> tuple[Tensor, Tensor]:
-        """Two of [rows, words], newest first: each word's hash, and its token if one token both opens and spells it."""
-        codes, opens = self.codes[history], self.opens[history]
-        spelt = codes != 0  # a bare space belongs to the word after it
-        begins = opens | F.pad((spelt & ~self.unfinished[history])[:, :-1], (1, 0), value=True)
-        numbers = begins.cumsum(dim=1)
-        age = numbers[:, -1:] - numbers
-
-        def by_word(values: Tensor) -> Tensor:
-            return torch.zeros_like(history).scatter_add_(1, age, values)
-
-        before = spelt.cumsum(dim=1) - spelt.long()
-        places = before - by_word(before * begins).gather(1, age)
-        sizes, hashes = by_word(torch.ones_like(history)), by_word(codes * self.factors[places])
-        tokens = by_word(torch.where(opens & spelt, history, _NO_WORD))
-        return hashes.masked_fill(sizes == 0, _NO_WORD), tokens.masked_fill(sizes != 1, _NO_WORD)
+def _loops_in(captions: np.ndarray, rule: LoopRule) -> Iterator[int]:
+    """The hash of each loop for which the rule would forbid a token of these [captions, tokens]."""
+    for length in range(1, captions.shape[1]):
+        loops = rule.find(captions[:, :length])
+        following = captions[:, length, None]
+        yield from loops.closing_hashes[loops.closing_tokens == following].tolist()
+        if rule.in_pieces:
+            yield from loops.closed_hashes[loops.closed & rule.opens[following]].tolist()

@@ -16,16 +16,20 @@ class Sampler:
     temperature: float = 1.0
     top_k: int = 0
     top_p: float = 1.0
+    generator: torch.Generator | None = None  # by default, PyTorch's global one
 
-    def __call__(self, logs: Tensor) -> Tensor:
+    def __call__(self, log_probs: Tensor) -> Tensor:
         """One word for each row, by one random number each: torch.multinomial would draw one for every word."""
-        chances, words = (logs if self.temperature == 1 else logs / self.temperature).softmax(dim=-1), None
+        tempered = log_probs if self.temperature == 1 else log_probs / self.temperature
+        probs = tempered.softmax(dim=-1)
+        words = None
         if self.top_k or self.top_p < 1:
-            chances, words = chances.topk(min(self.top_k or logs.shape[1], logs.shape[1]))
-            before = chances.cumsum(dim=-1) - chances
-            chances = chances * (before < self.top_p * chances.sum(dim=-1, keepdim=True))
-        totals = chances.cumsum(dim=-1)
-        points = torch.rand(len(logs), 1, device=logs.device) * (1 - 1e-6) * totals[:, -1:]
+            probs, words = probs.topk(min(self.top_k or log_probs.shape[1], log_probs.shape[1]))
+            before = probs.cumsum(dim=-1) - probs
+            probs = probs * (before < self.top_p * probs.sum(dim=-1, keepdim=True))
+        totals = probs.cumsum(dim=-1)
+        uniform = torch.rand(len(log_probs), 1, device=log_probs.device, generator=self.generator)
+        points = uniform * (1 - 1e-6) * totals[:, -1:]
         chosen = torch.searchsorted(totals, points, right=True).clamp(max=totals.shape[1] - 1)
         return (chosen if words is None else words.gather(1, chosen))[:, 0]
 
@@ -46,21 +50,25 @@ def sampling_stages(
     search: SearchState, max_words: int, *, sampler: Sampler | None, rules: Rules = NO_RULES, fixed: bool = False
 ) -> Stages:
     """`sample`, in stages. Rows leave the batch as they end, unless shapes are to be `fixed`, as graphs need."""
-    live, per_image = search.places, search.memories[0].per_image
-    special, end = search.special, search.special.end
+    live = search.places  # the rows that are still in the batch
+    per_image = search.memories[0].per_image
+    special = search.special
+    end = special.end
     tokens = live.new_full((len(live), max_words + 1), end)
-    lengths, scores = torch.zeros_like(live), torch.zeros(len(live), device=live.device)
-    words, going = torch.full_like(live, special.start), torch.ones_like(live, dtype=torch.bool)
+    lengths = torch.zeros_like(live)
+    scores = torch.zeros(len(live), device=live.device)
+    words = torch.full_like(live, special.start)
+    going = torch.ones_like(live, dtype=torch.bool)
     for step in range(max_words + 1):
-        logs, search = search.step(words)
-        rules.forbid(logs, tokens[live, :step], special)
-        words = sampler(logs) if sampler else logs.max(dim=-1).indices
+        log_probs, search = search.step(words)
+        rules.forbid(log_probs, tokens[live, :step], special)
+        words = sampler(log_probs) if sampler else log_probs.max(dim=-1).indices
         if step == max_words:  # there is room only for END
             going = going & (words == end)
         words = torch.where(going, words, end)
         tokens[live, step] = words
         lengths[live] += going
-        scores[live] += torch.where(going, logs.gather(1, words[:, None])[:, 0], 0)
+        scores[live] += torch.where(going, log_probs.gather(1, words[:, None])[:, 0], 0)
         going = going & (words != end)
         if fixed:
             if (step + 1) % STEPS_IN_A_STAGE == 0 and step < max_words:
@@ -70,7 +78,9 @@ def sampling_stages(
         if not len(rows):
             break
         if len(rows) < len(live):
-            live, words, going = live[rows], words[rows], going[rows]
+            live = live[rows]
+            words = words[rows]
+            going = going[rows]
             search = search.keep(rows, live, per_image)
     yield None, (tokens, lengths, scores)
 
@@ -82,5 +92,6 @@ def hypotheses(
     found = []
     for row, length, score in zip(tokens.tolist(), lengths.tolist(), scores.tolist(), strict=True):
         finished = row[length - 1] == end
-        found.append(Hypothesis(row[: length - finished], score / length**length_penalty, finished))
+        words = row[: length - 1] if finished else row[:length]
+        found.append(Hypothesis(words, score / length**length_penalty, finished))
     return found

@@ -33,7 +33,8 @@ class SearchState:
     @classmethod
     def of(cls, decoders: Sequence[Decoder], memories: Sequence[Memory], per_image: int = 1) -> Self:
         memories = [Memory.of(memory.tensors, per_image) for memory in memories]
-        return cls(decoders, memories, [each.start(memory) for each, memory in zip(decoders, memories, strict=True)])
+        states = [decoder.start(memory) for decoder, memory in zip(decoders, memories, strict=True)]
+        return cls(decoders, memories, states)
 
     @property
     def places(self) -> Tensor:
@@ -45,12 +46,15 @@ class SearchState:
 
     def step(self, words: Tensor) -> tuple[Tensor, Self]:
         """[rows, vocabulary] of log-probabilities. An ensemble averages its members' probabilities."""
-        logs, states = [], []
+        log_probs = []
+        states = []
         for decoder, memory, state in zip(self.decoders, self.memories, self.states, strict=True):
             hidden, state = decoder.step(memory, state, words)
-            logs.append(decoder.output(hidden).float().log_softmax(dim=-1))
+            log_probs.append(decoder.output(hidden).float().log_softmax(dim=-1))
             states.append(state)
-        mean = logs[0] if len(logs) == 1 else torch.stack(logs).logsumexp(dim=0) - math.log(len(logs))
+        mean = log_probs[0]
+        if len(log_probs) > 1:
+            mean = torch.stack(log_probs).logsumexp(dim=0) - math.log(len(log_probs))
         return mean, replace(self, states=states)
 
     def keep(self, rows: Tensor, places: Tensor, per_image: int) -> Self:
@@ -62,14 +66,14 @@ class SearchState:
 
 @dataclass(frozen=True)
 class RecordedSearch(SearchState):
-    """One decoder's, which keeps each step's places and logits with their gradients, whatever the search around it."""
+    """The search of one decoder. It keeps each step's places and logits with their gradients, even under `no_grad`."""
 
     steps: list[tuple[Tensor, Tensor]] = field(default_factory=list)
 
     @torch.enable_grad()
     def step(self, words: Tensor) -> tuple[Tensor, Self]:
-        (decoder,), (memory,), (state,) = self.decoders, self.memories, self.states
-        hidden, state = decoder.step(memory, state, words)
+        (decoder,) = self.decoders
+        hidden, state = decoder.step(self.memories[0], self.states[0], words)
         logits = decoder.output(hidden)
         self.steps.append((self.places, logits))
         return logits.detach().float().log_softmax(dim=-1), replace(self, states=[state])

@@ -41,7 +41,7 @@ class WordBoundaries:
 
     def is_written(self, token: int) -> bool:
         special = self.tokenizer.special
-        return token not in (special.start, special.end) and not any(token in each for each in special.banned)
+        return token not in (special.start, special.end) and not any(token in span for span in special.banned)
 
     @cached_property
     def pieces(self) -> list[str]:

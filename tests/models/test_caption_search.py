@@ -18,7 +18,6 @@ from cap.models.search import (
     Rules,
     Sampler,
     SearchState,
-    beam_search,
     beam_stages,
     best_of_beams,
     hypotheses,
@@ -54,10 +53,14 @@ def writer(*members, per_image=1):
     return SearchState.of([Table() for _ in members], [Memory.of({"table": each}, 1) for each in members], per_image)
 
 
-def log_chance(logs, tokens):
+def beam_search(search, max_words, beams, rules=None):
+    return best_of_beams(finish(beam_stages(search, max_words, beams, rules or Rules())), beams, END)
+
+
+def log_chance(log_probs, tokens):
     node, total = 0, 0.0
     for token in tokens:
-        total, node = total + logs[node, token], node * WORDS + token
+        total, node = total + log_probs[node, token], node * WORDS + token
     return total
 
 
@@ -66,14 +69,14 @@ def repeats(tokens, n):
     return n > 0 and len(set(grams)) < len(grams)
 
 
-def exhaustive(logs, longest, penalty=0.0, no_repeat=0):
+def exhaustive(log_probs, longest, penalty=0.0, no_repeat=0):
     """Every allowed caption with its score, best first."""
     captions = [list(each) for n in range(1, longest + 1) for each in itertools.product(range(2, WORDS), repeat=n)]
-    scored = [(log_chance(logs, [*each, END]) / (len(each) + 1) ** penalty, each) for each in captions]
+    scored = [(log_chance(log_probs, [*each, END]) / (len(each) + 1) ** penalty, each) for each in captions]
     return sorted((pair for pair in scored if not repeats(pair[1], no_repeat)), reverse=True)
 
 
-def logs_of(table):
+def log_probs_of(table):
     return table.double().log_softmax(-1).numpy()
 
 
@@ -88,8 +91,8 @@ def test_a_wide_beam_equals_exhaustive_search(seed, longest, count, penalty, no_
     found = beam_search(
         writer(table), longest, Beams(width=200, count=count, length_penalty=penalty), Rules(no_repeat=no_repeat)
     )
-    for own, logs in zip(found, logs_of(table), strict=True):
-        assert_found(own, exhaustive(logs, longest, penalty, no_repeat)[:count])
+    for own, log_probs in zip(found, log_probs_of(table), strict=True):
+        assert_found(own, exhaustive(log_probs, longest, penalty, no_repeat)[:count])
         assert all(each.finished for each in own)
 
 
@@ -97,14 +100,14 @@ def test_a_wide_beam_equals_exhaustive_search(seed, longest, count, penalty, no_
 def test_a_narrow_beam_equals_one_that_sorts_everything_and_never_stops_early(seed, beam, penalty):
     table = tables(seed)
     found = beam_search(writer(table), LONGEST, Beams(width=beam, count=beam, length_penalty=penalty))
-    for own, logs in zip(found, logs_of(table), strict=True):
+    for own, log_probs in zip(found, log_probs_of(table), strict=True):
         going, ended = [[]], []
         for step in range(LONGEST + 1):
             longer = [[*each, word] for each in going for word in [*range(2, WORDS), *[END] * (step > 0)]]
-            ranked = sorted(((log_chance(logs, each), each) for each in longer), reverse=True)
+            ranked = sorted(((log_chance(log_probs, each), each) for each in longer), reverse=True)
             ended += [(score / len(each) ** penalty, each[:-1]) for score, each in ranked[:beam] if each[-1] == END]
             unfinished, going = going, [each for _, each in ranked if each[-1] != END][:beam]
-        ended = ended or [(log_chance(logs, each) / LONGEST**penalty, each) for each in unfinished]
+        ended = ended or [(log_chance(log_probs, each) / LONGEST**penalty, each) for each in unfinished]
         assert_found(own, sorted(ended, reverse=True)[:beam])
 
 
@@ -113,14 +116,14 @@ def test_diverse_beams_equal_the_papers_algorithm(seed, width, groups, diversity
     table, longest = tables(seed, 2), LONGEST - 1
     table[..., END] += 3
     beams = Beams(width=width, count=groups, groups=groups, diversity=diversity)
-    for own, logs in zip(beam_search(writer(table), longest, beams), logs_of(table), strict=True):
+    for own, log_probs in zip(beam_search(writer(table), longest, beams), log_probs_of(table), strict=True):
         going, ended = [[[]] for _ in range(groups)], [[] for _ in range(groups)]
         for step in range(longest + 1):
             taken = []
             for group in range(groups):
                 longer = [[*each, word] for each in going[group] for word in [*range(2, WORDS), *[END] * (step > 0)]]
-                longer.sort(key=lambda each: diversity * taken.count(each[-1]) - log_chance(logs, each))
-                ended[group] += [(log_chance(logs, each), each[:-1]) for each in longer[:width] if each[-1] == END]
+                longer.sort(key=lambda each: diversity * taken.count(each[-1]) - log_chance(log_probs, each))
+                ended[group] += [(log_chance(log_probs, each), each[:-1]) for each in longer[:width] if each[-1] == END]
                 going[group] = [each for each in longer if each[-1] != END][:width]
                 taken += [each[-1] for each in going[group]]
         ranks = sorted(
@@ -151,8 +154,8 @@ def test_beam_one_equals_greedy(no_repeat):
 def test_a_model_that_never_ends_gives_its_best_unfinished_caption():
     table = tables(1)
     table[..., END] = -math.inf
-    for (own,), logs in zip(beam_search(writer(table), 3, Beams(width=30)), logs_of(table), strict=True):
-        best = max((log_chance(logs, each), list(each)) for each in itertools.product(range(2, WORDS), repeat=3))
+    for (own,), log_probs in zip(beam_search(writer(table), 3, Beams(width=30)), log_probs_of(table), strict=True):
+        best = max((log_chance(log_probs, each), list(each)) for each in itertools.product(range(2, WORDS), repeat=3))
         assert_found([own], [best])
         assert not own.finished
     greedy = hypotheses(*sample(writer(table), 3), 0.0)
@@ -182,9 +185,9 @@ def test_no_ngram_repeats(n):
 
 def test_an_ensemble_averages_probabilities():
     first, second = tables(4), tables(5)
-    mean = np.log((np.exp(logs_of(first)) + np.exp(logs_of(second))) / 2)
-    for own, logs in zip(beam_search(writer(first, second), 3, Beams(width=100, count=3)), mean, strict=True):
-        assert_found(own, exhaustive(logs, 3)[:3])
+    mean = np.log((np.exp(log_probs_of(first)) + np.exp(log_probs_of(second))) / 2)
+    for own, log_probs in zip(beam_search(writer(first, second), 3, Beams(width=100, count=3)), mean, strict=True):
+        assert_found(own, exhaustive(log_probs, 3)[:3])
 
 
 @pytest.mark.parametrize(
@@ -202,8 +205,8 @@ def test_an_ensemble_averages_probabilities():
 )
 def test_the_samplers_frequencies_match_the_probabilities(options, shares):
     draws, expected = 20_000, np.array(shares) / sum(shares)
-    logs = torch.tensor([0, 0.1, 0.5, 0.15, 0.25, 0]).log().expand(draws, -1)
-    found = Sampler(**options)(logs).bincount(minlength=6).numpy() / draws
+    log_probs = torch.tensor([0, 0.1, 0.5, 0.15, 0.25, 0]).log().expand(draws, -1)
+    found = Sampler(**options)(log_probs).bincount(minlength=6).numpy() / draws
     assert (abs(found - expected) <= 4 * np.sqrt(expected * (1 - expected) / draws)).all()
 
 
@@ -222,8 +225,8 @@ def test_written_scores_equal_teacher_forced_ones(make_case, sampler):
         SearchState.of([model], [model.encode_images(case.features)], 6), 7, sampler=sampler
     )
     captions = Captions.of(tokens.numpy(), lengths.numpy(), np.ones(len(tokens)))
-    logs = model.output(model(model.encode_images(case.features, 6), captions)).log_softmax(-1)
-    torch.testing.assert_close(scores, captions.pad(logs.gather(1, captions.targets[:, None])).sum((1, 2)))
+    log_probs = model.output(model(model.encode_images(case.features, 6), captions)).log_softmax(-1)
+    torch.testing.assert_close(scores, captions.pad(log_probs.gather(1, captions.targets[:, None])).sum((1, 2)))
 
 
 def test_a_batch_equals_its_images_one_at_a_time(make_case):

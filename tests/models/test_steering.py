@@ -12,8 +12,19 @@ from torch import nn
 
 from cap.core.errors import CapError
 from cap.models import Decoder, Features, Memory, Shapes
-from cap.models.search import Beams, Rules, SearchState, WordBoundaries, beam_search
-from cap.models.search.loops import unrepeated_run
+from cap.models.fast.graphs import finish
+from cap.models.search import (
+    Beams,
+    Rules,
+    SearchState,
+    WordBoundaries,
+    beam_stages,
+    best_of_beams,
+    describe_loop_rule,
+    fit_repeats,
+    unrepeated_run,
+)
+from cap.models.search.loop_rule import LoopRule
 from cap.text.cider import Cider
 from cap.text.tokenizers import END, TOKENIZERS, SpecialTokens, Subwords
 from cap.trained.decoding import DecodeSettings, Ensemble, TrainedModel
@@ -77,9 +88,16 @@ def reciting(tokenizer, text):
     return lambda tokens: noise(tokens).index_fill(0, torch.tensor(wanted[min(len(tokens), len(wanted) - 1)]), 30)
 
 
-def written(tokenizer, logits, **flags):
-    frequencies = Cider([[[2, 3]], [[3, 4]]])
-    ensemble = Ensemble([TrainedModel(Scripted(tokenizer, logits))], tokenizer, CPU, "fp32", "none", frequencies)
+def written(tokenizer, logits, allowed_repeats="", **flags):
+    ensemble = Ensemble(
+        [TrainedModel(Scripted(tokenizer, logits))],
+        tokenizer,
+        CPU,
+        "fp32",
+        "none",
+        allowed_repeats=allowed_repeats,
+        load_frequencies=lambda: Cider([[[2, 3]], [[3, 4]]]),
+    )
     return ensemble.decode([Features(mean=torch.zeros(1, 1))], DecodeSettings(**{"max_words": 45} | flags))[0]
 
 
@@ -118,7 +136,8 @@ def test_a_wide_beam_finds_exactly_the_captions_that_obey(kind, text, longest, s
     tokenizer = TOKENIZERS[kind].fit([text])
     logits, rules = at_random(tokenizer, seed), Rules.of(WordBoundaries(tokenizer), CPU, **flags)
     start = SearchState.of([Scripted(tokenizer, logits)], [Memory.of({"mean": torch.zeros(1)}, 1)])
-    (found,) = beam_search(start, longest, Beams(width=999, count=999), rules)
+    beams = Beams(width=999, count=999)
+    (found,) = best_of_beams(finish(beam_stages(start, longest, beams, rules)), beams, END)
 
     def tidy(tokens):  # how stray spaces count is of no interest
         return tokenizer.encode(tokenizer.decode(tokens)) == tokens
@@ -198,7 +217,7 @@ def test_what_only_looks_like_a_loop_is_written(kind):
 def test_the_rule_against_loops_reads_no_value_back():
     meta, tokenizer = torch.device("meta"), KINDS["subword"]
     rules, logs = (
-        Rules.of(WordBoundaries(tokenizer), meta, no_loop=3, prefix="a"),
+        Rules.of(WordBoundaries(tokenizer), meta, no_loop=3, prefix="a", allowed_repeats="AAAB"),
         torch.zeros(2, len(tokenizer), device=meta),
     )
     rules.forbid(logs, torch.zeros(2, 5, dtype=torch.long, device=meta), tokenizer.special)
@@ -209,7 +228,61 @@ def test_the_default_leaves_room_for_what_the_training_captions_repeat():
     assert unrepeated_run(["a dog and a dog", "a cat"]) == 3
     assert unrepeated_run(["a small red circle on the left. A small red circle on top."] * 2) == 6
     assert unrepeated_run(["a cat"] * 999 + ["one two three four one two three four"]) == 3
-    assert DecodeSettings.for_run(TrainSettings(max_words=9), {}).no_loop == 0  # as a released run has it
+
+
+REPEATING = ["a beach in Bora Bora", "a box of 10 x 10 x 10 cm", "a man in a hat and a man in a café"]
+
+
+@pytest.mark.parametrize("kind", ["words", "chars", "subword", "bytes"])
+def test_what_one_training_caption_in_thousands_repeats_is_written(kind):
+    texts = [*REPEATING, "a box of 25 cm"]
+    tokenizer = KINDS[kind] if kind == "bytes" else TOKENIZERS[kind].fit(TEXTS + texts, size=70)
+    allowed = fit_repeats(map(tokenizer.encode, TEXTS * 300 + texts), tokenizer, 3)
+
+    def can_write(text, **flags):
+        (found,) = written(tokenizer, reciting(tokenizer, text), allowed, no_loop=3, beam=1, **flags)
+        return found.tokens == tokenizer.encode(text)
+
+    assert all(map(can_write, [*REPEATING, "a man on Bora Bora beach", "a box of 25 x 25 x 25 cm"]))
+    loops = ["a beach in Bora Bora Bora", "10 x 10 x 10 x 10 cm", "a man in a man in a hat", "a hat hat"]
+    assert not any(map(can_write, loops))
+    assert not any(can_write(text, strict_loops=True) for text in REPEATING)
+
+
+@kinds
+@settings(max_examples=15)
+@given(
+    st.lists(st.lists(st.sampled_from(["a", "A", "on", "onions", "man", "café", ".", ","]), max_size=14), max_size=4)
+)
+def test_the_rule_allows_its_training_captions_and_is_the_same_in_numpy_and_torch(kind, phrases):
+    tokenizer = KINDS[kind]
+    captions = [tokenizer.encode(" ".join(words)) for words in phrases]
+    allowed = fit_repeats(captions[1:], tokenizer, 3)
+    in_numpy = LoopRule(**describe_loop_rule(tokenizer, 3, allowed))
+    in_torch = Rules.of(WordBoundaries(tokenizer), CPU, no_loop=3, allowed_repeats=allowed).loops
+    for number, tokens in enumerate(captions):
+        for length, following in enumerate([*tokens, tokenizer.special.end][1:], 1):
+            history = torch.tensor([tokens[:length]])
+            ours, theirs = torch.zeros(2, 1, len(tokenizer))
+            in_torch.forbid(ours, history, forced=False)
+            in_numpy.forbid(theirs.numpy(), history.numpy())
+            assert ours.equal(theirs)
+            assert number == 0 or ours[0, following] == 0
+
+
+def test_the_allowed_repeats_do_not_single_out_a_word():
+    tokenizer = TOKENIZERS["words"].fit([f"w{number}" for number in range(8000)])
+    rule = LoopRule(**describe_loop_rule(tokenizer, 3, fit_repeats([[77, 77]], tokenizer, 3)))
+    ruled_out, _ = rule.ruled_out(torch.arange(2, 8002)[:, None].numpy())
+    may_be_doubled = (ruled_out[:, 0] < 0).nonzero()[0] + 2
+    assert 77 in may_be_doubled
+    assert 5 < len(may_be_doubled) < 8000 / 32
+
+
+def test_a_size_that_is_asked_for_has_no_exceptions():
+    training = TrainSettings(max_words=9, no_loop=3)
+    assert not DecodeSettings.for_run(training, {}).strict_loops
+    assert DecodeSettings.for_run(training, {"no_loop": 3}).strict_loops
 
 
 @pytest.mark.parametrize(
