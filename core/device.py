@@ -1,10 +1,7 @@
-"""The choice of device and precision."""
+"""The choice of device and precision, and a device's streams and random numbers."""
 
 import functools
 import os
-import re
-import shutil
-import subprocess
 import threading
 from collections.abc import Generator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -13,19 +10,18 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from .console import notice
+from .console import warn
 from .errors import CapError, require, require_choice
+from .gpus import explain_unusable_gpu
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 PRECISIONS = ("auto", *DTYPES)
 
 
 def choose_device(name: str = "auto") -> torch.device:
-    """CUDA, then MPS, then the CPU. Under torchrun each process takes its own GPU."""
+    """For `auto`: the first usable CUDA device, then MPS, then the CPU. Under torchrun each process has its own GPU."""
     if name == "auto":
-        _warn_of_unusable_gpu()
-        usable = torch.cuda.is_available() and not _unusable_gpu()
-        name = "cuda" if usable else "mps" if torch.backends.mps.is_available() else "cpu"
+        return _best_device()
     try:
         device = torch.device(name)
     except RuntimeError:
@@ -33,52 +29,38 @@ def choose_device(name: str = "auto") -> torch.device:
     require_choice("--device", device.type, ("cpu", "mps", "cuda"))
     missing = f"--device {name}: PyTorch finds no such device here. Leave the flag out, or use --device cpu."
     if device.type == "cuda":
-        require(not _unusable_gpu(), f"--device {name}: {_unusable_gpu()}")
-        index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
+        index = _default_gpu() if device.index is None else device.index
+        problem = explain_unusable_gpu(index)
+        require(not problem, f"--device {name}: {problem}")
         require(index < torch.cuda.device_count(), missing)
-        device = torch.device("cuda", index)
+        return torch.device("cuda", index)
     require(device.type != "mps" or torch.backends.mps.is_available(), missing)
     return device
 
 
+def _best_device() -> torch.device:
+    if problem := explain_unusable_gpu(_default_gpu()):
+        _warn_once(problem)
+    elif torch.cuda.is_available():
+        return choose_device("cuda")
+    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+
+
+def _default_gpu() -> int:
+    if "LOCAL_RANK" in os.environ:
+        return int(os.environ["LOCAL_RANK"])
+    return next((index for index in range(torch.cuda.device_count()) if not explain_unusable_gpu(index)), 0)
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    warn(message)
+
+
 def device_name(device: torch.device) -> str:
-    if device.type == "cpu":
-        return "the CPU"
-    return (
-        f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" and _nvidia_gpu() else str(device)
-    )
-
-
-@functools.cache
-def _nvidia_gpu() -> list[str]:
-    """The first GPU's name, driver version and compute capability, as the driver's own tool gives them; or nothing."""
-    if not (tool := shutil.which("nvidia-smi")):
-        return []
-    query = [tool, "--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader"]
-    found = re.match(r"(.+), (\d+)[\d.]*, (\d+\.\d+)", subprocess.run(query, capture_output=True, text=True).stdout)
-    return list(found.groups()) if found else []
-
-
-def _unusable_gpu() -> str:
-    """If there is a GPU that this PyTorch cannot use: why, and what to install."""
-    if not _nvidia_gpu() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        return ""
-    name, driver, capability = _nvidia_gpu()
-    if not torch.cuda.is_available():
-        cause = f"needs a newer driver than {driver}" if torch.version.cuda else "was built without CUDA"
-    elif float(capability) < min((int(re.sub(r"\D", "", each)) / 10 for each in torch.cuda.get_arch_list()), default=0):
-        cause = "has no code for so old a GPU"
-    else:
-        return ""
-    build = "cu130" if int(driver) >= 580 and float(capability) >= 7.5 else "cu126"  # what CUDA 13 requires
-    install = f"pip install --force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/{build}"
-    return f"The {name} cannot be used: PyTorch {torch.__version__} {cause}. To use it: `{install}`"
-
-
-@functools.cache
-def _warn_of_unusable_gpu() -> None:
-    if problem := _unusable_gpu():
-        notice(problem)
+    if device.type == "cuda":
+        return f"{device} ({torch.cuda.get_device_name(device)})"
+    return "the CPU" if device.type == "cpu" else str(device)
 
 
 @functools.cache
@@ -102,7 +84,9 @@ def choose_precision(name: str, device: torch.device) -> str:
     require_choice("--precision", name, PRECISIONS)
     if name != "auto":
         return name
-    return "bf16" if has_native_bfloat16(device) else "fp16" if device.type == "cuda" else "fp32"
+    if has_native_bfloat16(device):
+        return "bf16"
+    return "fp16" if device.type == "cuda" else "fp32"
 
 
 def precision_here(trained: str, device: torch.device) -> str:
@@ -111,11 +95,10 @@ def precision_here(trained: str, device: torch.device) -> str:
 
 
 def autocast(device: torch.device, precision: str) -> AbstractContextManager[object]:
+    if precision == "fp32":
+        return nullcontext()
     # Before torch 2.11, a weight that was first cast under `no_grad` would be reused without its gradient.
-    cached = torch.__version__ >= "2.11"
-    return (
-        nullcontext() if precision == "fp32" else torch.autocast(device.type, DTYPES[precision], cache_enabled=cached)
-    )
+    return torch.autocast(device.type, DTYPES[precision], cache_enabled=torch.__version__ >= "2.11")
 
 
 _streams: dict[tuple[int, str], torch.cuda.Stream] = {}
@@ -142,7 +125,7 @@ def random_generator(device: torch.device, *keys: int) -> torch.Generator:
     return torch.Generator(device).manual_seed(_seed_of(keys))
 
 
-_global_generators = threading.RLock()
+random_state_lock = threading.RLock()  # held by the thread that is using PyTorch's global generators
 
 
 @contextmanager
@@ -156,7 +139,7 @@ def seeded(device: torch.device, *keys: int) -> Generator[None]:
     if device.type == "cuda":
         generators.append(torch.cuda.default_generators[device.index or 0])
     on_mps = device.type == "mps"
-    with _global_generators, torch.random.fork_rng([device], device_type="mps") if on_mps else nullcontext():
+    with random_state_lock, torch.random.fork_rng([device], device_type="mps") if on_mps else nullcontext():
         states = [generator.get_state() for generator in generators]
         try:
             for generator in generators:

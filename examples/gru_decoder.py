@@ -1,6 +1,6 @@
 """A decoder of one's own: a GRU that attends to the patches. `docs/own-decoder.md` describes the interface.
 
-cap train examples/gru_decoder.py:GruDecoder --features data/coco.h5 --width 256
+cap train examples/gru_decoder.py:GruDecoder --features data/my-photos.h5 --width 256
 """
 
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from cap.models import AdditiveAttention, Decoder, Dropout, Features, Linear, Me
 
 @dataclass(frozen=True, kw_only=True)
 class GruOptions(Settings):
-    width: int = setting(256, "Of embeddings, projected patches and the state.", low=1)
+    width: int = setting(256, "The width of embeddings, projected patches and the state.", low=1)
     dropout: float = setting(0.3, "The share of values dropped in training.", high=0.95)
 
 

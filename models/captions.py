@@ -12,8 +12,9 @@ from ..text.tokenizers import SpecialTokens
 from .memory import Memory
 
 # oneDNN compiles a matrix product for each new number of rows, and CUDA graphs are captured for each shape.
-_ROW_MULTIPLE, _STEP_MULTIPLE = 8, 4
-_USUAL = SpecialTokens()
+_ROW_MULTIPLE = 8
+_STEP_MULTIPLE = 4
+_FITTED_SPECIAL_TOKENS = SpecialTokens()
 
 
 def _round_up(count: Any, multiple: int) -> Any:
@@ -45,14 +46,15 @@ class Captions:
         *,
         dense: bool = False,
         rounded: bool = False,
-        special: SpecialTokens = _USUAL,
+        special: SpecialTokens = _FITTED_SPECIAL_TOKENS,
     ) -> Self:
         """Takes [rows, steps] of words, the end included, and each row's length and weight.
 
         With `dense`, padding stays, at zero weight, so that the shapes are the same from batch to batch.
         With `rounded`, a little of it stays, so that there are few different shapes.
         """
-        rows, steps = len(targets), max(1, int(lengths.max()))
+        rows = len(targets)
+        steps = max(1, int(lengths.max()))
         if dense:
             steps = _round_up(steps, _STEP_MULTIPLE)
         real = np.arange(steps) < lengths[:, None]  # [rows, steps]
@@ -82,8 +84,8 @@ class Captions:
         }
         # NumPy 1's integers have 32 bits on Windows, and PyTorch's indices need 64.
         tensors = {
-            name: torch.tensor(x, dtype=torch.float32 if name == "weights" else torch.long)
-            for name, x in arrays.items()
+            name: torch.tensor(array, dtype=torch.float32 if name == "weights" else torch.long)
+            for name, array in arrays.items()
         }
         return cls(rows, steps, tuple(active.tolist()), **tensors)
 

@@ -15,7 +15,11 @@ from .captions import Captions
 from .decoder import Decoder, Shapes
 from .search import SearchState
 
-_IMAGES, _PER_IMAGE, _STEPS, _VOCABULARY, _CONCEPT_WORDS = 3, 4, 6, 23, 17
+_IMAGES = 3
+_PER_IMAGE = 4
+_STEPS = 6
+_VOCABULARY = 23
+_CONCEPT_WORDS = 17
 
 
 def random_inputs(images: int = _IMAGES, vocabulary: int = _VOCABULARY) -> tuple[Shapes, Features]:
@@ -28,7 +32,8 @@ def random_inputs(images: int = _IMAGES, vocabulary: int = _VOCABULARY) -> tuple
         concept_tokens=torch.randint(1, vocabulary, (_CONCEPT_WORDS, 1)),
         concept_embeddings=torch.randn(_CONCEPT_WORDS, 14),
     )
-    grid, count = torch.randn(images, 9, 20), (torch.arange(images) * 3 % 7).clamp(max=5).int()
+    grid = torch.randn(images, 9, 20)
+    count = (torch.arange(images) * 3 % 7).clamp(max=5).int()
     objects = torch.randn(images, 5, 12) * (torch.arange(5) < count[:, None])[..., None]
     concepts = torch.randint(_CONCEPT_WORDS, (images, 4)).int()
     retrieved = (torch.arange(images * 6).view(images, 2, 3) * 5 % vocabulary).int()
@@ -45,40 +50,42 @@ def check_decoder(decoder: type[Decoder], **options: Any) -> None:
         words = torch.randint(2, _VOCABULARY, (_IMAGES * _PER_IMAGE, _STEPS))
         lengths = np.arange(len(words)) % (_STEPS + 1)
         real = torch.from_numpy(np.arange(_STEPS) < lengths[:, None])
-        whole = _scored(model, features, words, lengths)
+        whole = _score_whole(model, features, words, lengths)
         _expect(whole.shape == (real.sum(), _VOCABULARY), "`output` must give a logit for each word of the vocabulary")
         _expect(bool(whole.isfinite().all()), "the logits must be finite, also for an image without objects")
         with torch.no_grad():
             # Narrowest first: breaking either of the next two promises also makes stepping differ.
-            again = _scored(model, features, words, lengths)
-            _same(again, whole, "in eval mode, the same inputs must give the same logits")
+            again = _score_whole(model, features, words, lengths)
+            _expect_close(again, whole, "in eval mode, the same inputs must give the same logits")
             later = torch.cat([words[:, :2], words[:, 2:].flip(0)], dim=1)
             early = (torch.arange(_STEPS) < 3).expand_as(real)[real]
-            _same(
-                _scored(model, features, later, lengths)[early],
+            _expect_close(
+                _score_whole(model, features, later, lengths)[early],
                 whole[early],
                 "no word may change an earlier prediction",
             )
-            _same(_stepped(model, features, words)[real], whole, "stepping must equal scoring whole captions")
-            _same(
-                _stepped(model, features, words, shuffle=True)[real],
+            _expect_close(
+                _score_by_steps(model, features, words)[real], whole, "stepping must equal scoring whole captions"
+            )
+            _expect_close(
+                _score_by_steps(model, features, words, shuffle=True)[real],
                 whole,
                 "all that a row remembers must be in its state",
             )
             last = replace(features, **{name: tensor[-1:] for name, tensor in features.tensors().items()})
-            alone = _scored(model, last, words[-_PER_IMAGE:], lengths[-_PER_IMAGE:])
-            _same(alone, whole[-len(alone) :], "an image's captions must not depend on the other images")
-        sum(_extra_losses(model, features, words, lengths), whole[:, 0].sum()).backward()
-        idle = [name for name, each in model.named_parameters() if each.requires_grad and each.grad is None]
+            alone = _score_whole(model, last, words[-_PER_IMAGE:], lengths[-_PER_IMAGE:])
+            _expect_close(alone, whole[-len(alone) :], "an image's captions must not depend on the other images")
+        sum(_check_extra_losses(model, features, words, lengths), whole[:, 0].sum()).backward()
+        idle = [name for name, weight in model.named_parameters() if weight.requires_grad and weight.grad is None]
         _expect(not idle, f"these parameters get no gradient: {idle}")
 
 
-def _scored(model: Decoder, features: Features, words: Tensor, lengths: np.ndarray) -> Tensor:
+def _score_whole(model: Decoder, features: Features, words: Tensor, lengths: np.ndarray) -> Tensor:
     captions = Captions.of(words.numpy(), lengths, np.ones(len(words)))
     return model.output(model(model.encode_images(features, _PER_IMAGE), captions)).log_softmax(dim=-1)
 
 
-def _extra_losses(model: Decoder, features: Features, words: Tensor, lengths: np.ndarray) -> list[Tensor]:
+def _check_extra_losses(model: Decoder, features: Features, words: Tensor, lengths: np.ndarray) -> list[Tensor]:
     found = []
     for dense in (False, True):
         captions = Captions.of(words.numpy(), lengths, np.full(len(words), 1 / np.count_nonzero(lengths)), dense=dense)
@@ -89,22 +96,25 @@ def _extra_losses(model: Decoder, features: Features, words: Tensor, lengths: np
     for name, loss in losses.items():
         scalar = isinstance(loss, Tensor) and loss.dim() == 0 and bool(loss.isfinite()) and loss.requires_grad
         _expect(scalar, f"the extra loss {name!r} must be a finite scalar with a gradient")
-        _same(padded[name], loss, f"the extra loss {name!r} must leave out padding, whose `captions.weights` are zero")
+        _expect_close(
+            padded[name], loss, f"the extra loss {name!r} must leave out padding, whose `captions.weights` are zero"
+        )
     return list(losses.values())
 
 
-def _stepped(model: Decoder, features: Features, words: Tensor, *, shuffle: bool = False) -> Tensor:
+def _score_by_steps(model: Decoder, features: Features, words: Tensor, *, shuffle: bool = False) -> Tensor:
     """[rows, steps, vocabulary]. With `shuffle`, the rows change places before each step, as in beam search."""
-    search, logs = SearchState.of([model], [model.encode_images(features)], _PER_IMAGE), []
+    search = SearchState.of([model], [model.encode_images(features)], _PER_IMAGE)
+    log_probs = []
     for previous in torch.cat([torch.full_like(words[:, :1], END), words[:, :-1]], dim=1).T:
         order = torch.randperm(len(words)) if shuffle else torch.arange(len(words))
         search = search.keep(order, search.places[order], _PER_IMAGE)
         step, search = search.step(previous[search.places])
-        logs.append(step[search.places.argsort()])
-    return torch.stack(logs, dim=1)
+        log_probs.append(step[search.places.argsort()])
+    return torch.stack(log_probs, dim=1)
 
 
-def _same(found: Tensor, expected: Tensor, promise: str) -> None:
+def _expect_close(found: Tensor, expected: Tensor, promise: str) -> None:
     _expect(torch.allclose(found, expected, atol=1e-4), promise)
 
 

@@ -67,7 +67,9 @@ class Decoder(nn.Module):
 
     def __init__(self, shapes: Shapes, options: Any) -> None:
         super().__init__()
-        self.shapes, self.options, self.backbone = shapes, options, None
+        self.shapes = shapes
+        self.options = options
+        self.backbone = None
 
     @classmethod
     def defaults(cls, images: int) -> Mapping[str, Any]:
@@ -77,6 +79,11 @@ class Decoder(nn.Module):
     @classmethod
     def for_features(cls, kinds: set[str]) -> Mapping[str, Any]:
         """Settings that follow from the kinds of feature set in the store, such as `grid` and `objects`."""
+        return {}
+
+    @classmethod
+    def unused_options(cls, options: Any) -> Mapping[str, str]:
+        """The options that have no effect beside the others, each with what it needs. Training refuses their flags."""
         return {}
 
     @classmethod
@@ -109,15 +116,21 @@ class Decoder(nn.Module):
         """Scalars to add to the cross-entropy and to log, by name. `hidden` is what `forward` gave."""
         return {}
 
+    def state_bytes(self, words: int) -> int:
+        """The memory that one row needs in a search of this length, if that is enough to call for smaller batches."""
+        return 0
+
     def word_layer(self) -> nn.Module:
         """The last layer of `output`, which has a row for each word."""
         return [*self.output.modules()][-1]
 
     def saved_weights(self) -> dict[str, Tensor]:
         """The tensors that a run keeps."""
-        left_out = {name for name, each in self.named_parameters(remove_duplicate=False) if not each.requires_grad}
         tensors = self.state_dict(keep_vars=True)
-        return {name: each for name, each in tensors.items() if not (self.pretrained and name in left_out)}
+        if not self.pretrained:
+            return tensors
+        frozen = {name for name, weight in self.named_parameters(remove_duplicate=False) if not weight.requires_grad}
+        return {name: tensor for name, tensor in tensors.items() if name not in frozen}
 
     def load_weights(self, tensors: Mapping[str, Tensor]) -> None:
         """Takes what `saved_weights` gave."""
@@ -144,11 +157,14 @@ def unroll(
     inputs: Tensor,
 ) -> Tensor:
     """Steps through whole captions, longest first, dropping rows as they end. `inputs` go with `step_words`."""
-    memory, state = memory.select(captions.order), tuple(part.index_select(0, captions.order) for part in state)
+    memory = memory.select(captions.order)
+    state = tuple(part.index_select(0, captions.order) for part in state)
     outputs = []
-    for now in inputs.split(list(captions.active)):
-        if len(now) < len(memory):
-            memory, state = memory.select(slice(len(now))), tuple(part[: len(now)] for part in state)
-        output, state = step(memory, state, now)
+    for step_inputs in inputs.split(list(captions.active)):
+        rows = len(step_inputs)
+        if rows < len(memory):
+            memory = memory.select(slice(rows))
+            state = tuple(part[:rows] for part in state)
+        output, state = step(memory, state, step_inputs)
         outputs.append(output)
     return torch.cat(outputs).index_select(0, captions.from_steps)

@@ -128,7 +128,10 @@ def keys_and_values(projected: Tensor, heads: int) -> Tensor:
 def attend(queries: Tensor, keys_values: Tensor, visible: Tensor | None = None, *, causal: bool = False) -> Tensor:
     """From [batch, queries, heads, size] and [batch, 2, heads, slots, size] to [batch, queries, width]."""
     keys, values = keys_values.unbind(1)
-    attended = F.scaled_dot_product_attention(queries.transpose(1, 2), keys, values, visible, is_causal=causal)
+    queries = queries.transpose(1, 2)
+    if queries.is_mps:  # where PyTorch 2.10 and 2.11 give wrong results for inputs that are not contiguous
+        queries, keys, values = (part.contiguous() for part in (queries, keys, values))
+    attended = F.scaled_dot_product_attention(queries, keys, values, visible, is_causal=causal)
     return attended.transpose(1, 2).flatten(2)
 
 

@@ -15,7 +15,7 @@ from .compiler import Kernels, compile_kernels
 INFERENCE_PRECISIONS = (*PRECISIONS, "int8")
 FLOAT_TYPES = DTYPES | {"int8": torch.float32}  # of all that is not a linear layer
 _CHANNELS_MIXED = 16  # as in int8.c
-_MOST_ON_STACK = 1 << 15  # that kernel keeps a row there
+_MAX_ON_STACK = 1 << 15  # that kernel keeps a row there
 _onednn: Any = torch.ops.onednn
 
 
@@ -53,37 +53,45 @@ class Int8Linear(nn.Module):
         self.out_features, self.in_features = weight.shape
         self._rotation = _hadamard(math.gcd(self.in_features, _CHANNELS_MIXED))
         product = _VnniProduct if "avx512_vnni" in processor_flags() else _Avx2Product
-        integers, scales = quantise_rows(self._rotated(weight.detach()), product.weight_limit)
-        self._product, self._scales = product(integers), scales[:, 0]
+        integers, scales = quantise_rows(self._rotate(weight.detach()), product.weight_limit)
+        self._product = product(integers)
+        self._scales = scales[:, 0]
         self._bias = torch.zeros(len(weight)) if bias is None else bias.detach().float().contiguous()
 
     def forward(self, x: Tensor) -> Tensor:
-        kernels, rows = _load_kernels(), x.reshape(-1, x.shape[-1])
-        fits = len(self._rotation) == _CHANNELS_MIXED and rows.shape[1] == self.in_features <= _MOST_ON_STACK
-        y = self._fused(kernels, rows) if fits and isinstance(kernels, Kernels) else self._plain(rows)
+        kernels = _load_kernels()
+        rows = x.reshape(-1, x.shape[-1])
+        fits = len(self._rotation) == _CHANNELS_MIXED and rows.shape[1] == self.in_features <= _MAX_ON_STACK
+        y = (
+            self._multiply_fused(kernels, rows)
+            if fits and isinstance(kernels, Kernels)
+            else self._multiply_plainly(rows)
+        )
         return y.view(*x.shape[:-1], self.out_features)
 
-    def _plain(self, x: Tensor) -> Tensor:
+    def _multiply_plainly(self, x: Tensor) -> Tensor:
         with torch.autocast("cpu", enabled=False):
-            integers, scales = quantise_rows(self._rotated(x))
+            integers, scales = quantise_rows(self._rotate(x))
         y = self._product(integers.view(torch.uint8) ^ self._product.zero).mul_(scales)
         return torch.addcmul(self._bias, y, self._scales, out=y)
 
-    def _fused(self, kernels: Kernels, x: Tensor) -> Tensor:
-        integers, scales = torch.empty(x.shape, dtype=torch.uint8), torch.empty(len(x))
+    def _multiply_fused(self, kernels: Kernels, x: Tensor) -> Tensor:
+        integers = torch.empty(x.shape, dtype=torch.uint8)
+        scales = torch.empty(len(x))
         kernels("quantise", x.float().contiguous(), self._rotation, integers, scales, *x.shape, self._product.zero)
         y = self._product(integers)
         kernels("rescale", y, scales, self._scales, self._bias, *y.shape)
         return y
 
-    def _rotated(self, values: Tensor) -> Tensor:
+    def _rotate(self, values: Tensor) -> Tensor:
         return (values.float().reshape(-1, len(self._rotation)) @ self._rotation).view(-1, self.in_features)
 
 
 class _VnniProduct:
     """Bytes [rows, in], each an int8 plus `zero`, times int8 weights [out, in], as float32 [rows, out]."""
 
-    weight_limit, zero = 127, 0
+    weight_limit = 127
+    zero = 0
 
     def __init__(self, weight: Tensor) -> None:
         self._columns = weight.T.contiguous()

@@ -42,6 +42,7 @@ def assert_repeatable_and_alone(network):
 
 def assert_exports(network, folder):
     network.save(folder)
+    assert not any(str(folder.parent) in file.read_text() for file in folder.glob("*.json"))
     copy = load_network(
         Provenance.from_json(json.loads(json.dumps(network.provenance.to_json()))),
         weights=folder,

@@ -1,1 +1,1 @@
-"""Photographs and the frozen networks that read them."""
+"""Images and the frozen networks that read them."""

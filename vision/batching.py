@@ -1,4 +1,4 @@
-"""Photographs through a network, in batches of one shape."""
+"""Images through a network, in batches of one shape."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,23 +10,23 @@ from torch import Tensor
 from ..core.console import notice
 from ..core.errors import CapError, is_out_of_memory
 from ..core.prefetch import cores
-from .images import Photograph, UnreadableImage, load_image
+from .images import ImageSource, Photograph, UnreadableImage, load_image  # noqa: F401
 from .networks import Network
 
-_HALVED = ("grid", "global", "objects")
+_STORED_AS_FLOAT16 = ("grid", "global", "objects")
 BATCHES_WAITING = 4
 
 
 @dataclass(frozen=True)
 class PreparedImage:
-    """A photograph, resized for each network."""
+    """An image, resized for each network."""
 
     name: str
     size: tuple[int, int]
     pixels: list[Tensor]
 
 
-def prepare(name: str, source: Photograph, networks: Sequence[Network]) -> PreparedImage | UnreadableImage:
+def prepare(name: str, source: ImageSource, networks: Sequence[Network]) -> PreparedImage | UnreadableImage:
     try:
         image = load_image(source)
     except UnreadableImage as error:
@@ -35,7 +35,7 @@ def prepare(name: str, source: Photograph, networks: Sequence[Network]) -> Prepa
 
 
 def decoding_threads(networks: Sequence[Network]) -> tuple[int, int]:
-    """How many threads decode, and how many photographs they work ahead."""
+    """How many threads decode, and how many images they work ahead."""
     on_cpu = all(network.device.type == "cpu" for network in networks)
     threads = max(1, cores() // 4) if on_cpu else min(32, cores())
     return threads, 2 * max(threads, *(network.batch_size for network in networks))
@@ -43,29 +43,32 @@ def decoding_threads(networks: Sequence[Network]) -> tuple[int, int]:
 
 def to_float16(arrays: Mapping[str, Tensor], names: Sequence[str]) -> dict[str, np.ndarray]:
     """A batch's arrays as the store keeps them. `names` are the images', for the error."""
-    stored = {name: values.half() if name in _HALVED else values for name, values in arrays.items()}
-    for name in stored.keys() & _HALVED:
-        finite = torch.stack(stored[name].flatten(1).aminmax(dim=1)).isfinite().all(dim=0)
-        if not finite.all():
+    stored = {name: values.half() if name in _STORED_AS_FLOAT16 else values for name, values in arrays.items()}
+    for name in stored.keys() & _STORED_AS_FLOAT16:
+        extremes = torch.stack(stored[name].flatten(1).aminmax(dim=1))
+        finite = extremes.isfinite().all(dim=0).tolist()
+        if not all(finite):
             raise CapError(
-                f"{names[int(finite.int().argmin())]}: a feature is not finite or lies beyond float16's range of "
+                f"{names[finite.index(False)]}: a feature is not finite or lies beyond float16's range of "
                 "±65,504, so it cannot be stored. Check the weights, or try --precision fp32."
             )
     return {name: values.contiguous().numpy() for name, values in stored.items()}
 
 
 class Batcher:
-    """Gathers photographs of one shape for a network, since padding would change their features."""
+    """Gathers images of one shape for a network, since padding would change their features."""
 
     def __init__(
         self, network: Network, which: int, deliver: Callable[[list[int], dict[str, np.ndarray]], None]
     ) -> None:
-        """`which` is the network's place in `Prepared.pixels`; `deliver` takes rows and their arrays."""
-        self.network, self.which, self.deliver = network, which, deliver
+        """`which` is the network's place in `PreparedImage.pixels`; `deliver` takes rows and their arrays."""
+        self.network = network
+        self.which = which
+        self.deliver = deliver
         self._waiting: dict[torch.Size, dict[int, PreparedImage]] = {}
 
-    def add(self, row: int, photograph: PreparedImage) -> None:
-        self._waiting.setdefault(photograph.pixels[self.which].shape, {})[row] = photograph
+    def add(self, row: int, image: PreparedImage) -> None:
+        self._waiting.setdefault(image.pixels[self.which].shape, {})[row] = image
         fullest = max(self._waiting, key=lambda shape: len(self._waiting[shape]))
         crowded = sum(map(len, self._waiting.values())) > BATCHES_WAITING * self.network.batch_size
         if crowded or len(self._waiting[fullest]) >= self.network.batch_size:
@@ -73,7 +76,8 @@ class Batcher:
 
     def flush(self) -> None:
         while self._waiting:
-            self._run(self._waiting.popitem()[1])
+            _, batch = self._waiting.popitem()
+            self._run(batch)
 
     def _run(self, batch: dict[int, PreparedImage]) -> None:
         rows = list(batch)
@@ -83,15 +87,15 @@ class Batcher:
                 self.deliver(taken, arrays)
                 rows = rows[len(taken) :]
 
-    def _extract(self, photographs: list[PreparedImage]) -> dict[str, np.ndarray] | None:
+    def _extract(self, images: list[PreparedImage]) -> dict[str, np.ndarray] | None:
         """If the memory runs out, halves the network's batches for good and returns None."""
         try:
-            pixels = torch.stack([photograph.pixels[self.which] for photograph in photographs])
-            arrays = self.network.extract(pixels, [photograph.size for photograph in photographs])
+            pixels = torch.stack([image.pixels[self.which] for image in images])
+            arrays = self.network.extract(pixels, [image.size for image in images])
         except (MemoryError, RuntimeError) as error:
-            if len(photographs) == 1 or not is_out_of_memory(error):
+            if len(images) == 1 or not is_out_of_memory(error):
                 raise
-            self.network.batch_size = len(photographs) // 2
+            self.network.batch_size = len(images) // 2
             notice(f"Out of memory. {self.network.provenance.model} goes on in batches of {self.network.batch_size}.")
             return None
-        return to_float16(arrays, [photograph.name for photograph in photographs])
+        return to_float16(arrays, [image.name for image in images])

@@ -1,4 +1,4 @@
-"""Decodes a photograph, whatever its name or format, to upright RGB."""
+"""Decodes an image, whatever its name or format, to upright RGB."""
 
 import io
 import os
@@ -12,10 +12,11 @@ from PIL import Image
 
 from ..core import limits
 from ..core.errors import CapError
-from ..dataset.packed import open_photograph, stat_photograph
+from ..dataset.packed import open_image, stat_image
 from .pixels import readable_formats, upright_rgb
 
-Photograph = str | Path | bytes | IO[bytes] | np.ndarray | Image.Image
+ImageSource = str | Path | bytes | IO[bytes] | np.ndarray | Image.Image
+Photograph = ImageSource
 
 _END_MARKS = {"JPEG": b"\xff\xd9", "PNG": b"IEND"}
 
@@ -23,7 +24,8 @@ _END_MARKS = {"JPEG": b"\xff\xd9", "PNG": b"IEND"}
 class UnreadableImage(CapError):
     def __init__(self, name: str, reason: str) -> None:
         super().__init__(name, reason)  # both, so that it survives pickling between processes
-        self.name, self.reason = name, reason
+        self.name = name
+        self.reason = reason
 
     @staticmethod
     def may_pass(reason: str) -> bool:
@@ -38,7 +40,7 @@ class _Refused(Exception):
     """Its message is the reason."""
 
 
-def load_image(source: Photograph) -> Image.Image:
+def load_image(source: ImageSource) -> Image.Image:
     """The whole first frame at full size, turned upright, with anything transparent laid on white."""
     with _opened(source) as image:
         return upright_rgb(image)
@@ -47,17 +49,17 @@ def load_image(source: Photograph) -> Image.Image:
 def check_image(path: str | Path) -> str | None:
     """Why `load_image` would fail, as far as the file's two ends show; None if it looks sound."""
     try:
-        with _opened(path) as image, open_photograph(path) as file:
+        with _opened(path) as image, open_image(path) as file:
             file.seek(max(file.seek(0, io.SEEK_END) - 64, 0))
             if _END_MARKS.get(image.format or "", b"") not in file.read():
-                image.load()  # phones append videos to whole photographs, so only decoding can tell
+                image.load()  # phones append videos to whole images, so only decoding can tell
             return None
     except UnreadableImage as error:
         return error.reason
 
 
 @contextmanager
-def _opened(source: Photograph) -> Generator[Image.Image]:
+def _opened(source: ImageSource) -> Generator[Image.Image]:
     """Yields the image with only its header read; whatever goes wrong in the block becomes `UnreadableImage`."""
     name = str(source) if isinstance(source, str | os.PathLike) else "The image"
     try:
@@ -73,13 +75,13 @@ def _opened(source: Photograph) -> Generator[Image.Image]:
 
 
 @contextmanager
-def _open(source: Photograph) -> Generator[Image.Image]:
+def _open(source: ImageSource) -> Generator[Image.Image]:
     if isinstance(source, Image.Image | np.ndarray):
         yield source if isinstance(source, Image.Image) else Image.fromarray(source)
     elif isinstance(source, str | os.PathLike):
-        if not stat_photograph(source).st_size:  # which pipes and devices lack too
+        if not stat_image(source).st_size:  # which pipes and devices lack too
             raise _Refused("the file is empty")
-        with open_photograph(source) as file:
+        with open_image(source) as file:
             yield Image.open(file, formats=readable_formats())
     else:
         file = io.BytesIO(source) if isinstance(source, bytes | bytearray | memoryview) else source
@@ -91,7 +93,7 @@ def _reason(error: Exception) -> str:
         case _Refused():
             return str(error)
         case Image.UnidentifiedImageError():
-            return "not a photograph in a known format (for HEIC, pip install pillow-heif)"
+            return "not an image in a known format (for HEIC, pip install pillow-heif)"
         case FileNotFoundError():
             return "no such file"
         case OSError(strerror=str(cause)):

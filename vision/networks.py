@@ -20,7 +20,7 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
 class Network(ABC):
-    """A frozen network that turns photographs into features."""
+    """A frozen network that turns images into features."""
 
     provenance: Provenance
     licence: str  # of the published weights
@@ -31,7 +31,7 @@ class Network(ABC):
 
     @abstractmethod
     def prepare(self, image: Image.Image) -> Tensor:
-        """Resizes an upright RGB photograph to uint8 [3, height, width]. Safe to call from many threads."""
+        """Resizes an upright RGB image to uint8 [3, height, width]. Safe to call from many threads."""
 
     def plain(self) -> nn.Module | None:
         """`extract` as a float32 module without fast paths, from pixels alone, if the network can be exported."""
@@ -39,12 +39,12 @@ class Network(ABC):
 
     @abstractmethod
     def extract(self, pixels: Tensor, sizes: Sequence[tuple[int, int]]) -> dict[str, Tensor]:
-        """Takes uint8 [images, 3, height, width] and each photograph's (width, height); returns CPU tensors."""
+        """Takes uint8 [images, 3, height, width] and each image's (width, height); returns CPU tensors."""
 
 
 @dataclass(frozen=True)
 class NetworkCost:
-    """What one photograph will cost. Unless `exact`, the bytes are a guess; the arithmetic is always approximate."""
+    """What one image will cost. Unless `exact`, the bytes are a guess; the arithmetic is always approximate."""
 
     bytes_per_image: int
     gflop_per_image: float

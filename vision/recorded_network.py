@@ -20,7 +20,7 @@ from .networks import Network
 
 
 @contextmanager
-def _sparing_the_host() -> Generator[None]:
+def _restoring_process_state() -> Generator[None]:
     """Merely importing torchvision or transformers adds warning filters and an environment variable."""
     known = set(os.environ)
     try:
@@ -31,7 +31,7 @@ def _sparing_the_host() -> Generator[None]:
             del os.environ[name]
 
 
-@_sparing_the_host()
+@_restoring_process_state()
 def load_network(
     provenance: Provenance, *, weights: Path | None = None, device: torch.device, precision: str | None = None
 ) -> Network:
@@ -43,20 +43,22 @@ def load_network(
     require(
         provenance.extracted and provenance.precision in FLOAT_TYPES,
         f"{model}: these features were not computed by cap extract, so they cannot be computed for new "
-        "photographs. Extract features with --backbone or --detector, and train on those.",
+        "images. Extract features with --backbone or --detector, and train on those.",
     )
     shared: dict[str, Any] = {
         "weights": weights,
         "size": provenance.size,
         "device": device,
-        "precision": precision or _precision_here(provenance.precision, device),
+        "precision": precision or _choose_precision(provenance.precision, device),
     }
     if provenance.kind == "grid":
-        pooled, architecture = "global" in provenance.details, provenance.details.get("architecture", "")
+        pooled = "global" in provenance.details
+        architecture = provenance.details.get("architecture", model.split(":", 1)[-1])
         network = load_backbone(model, grid=provenance.grid, pooled=pooled, architecture=architecture, **shared)
         flag = "--weights"
     else:
-        network, flag = load_detector(model, objects=provenance.objects, **shared), "--detector-weights"
+        network = load_detector(model, objects=provenance.objects, **shared)
+        flag = "--detector-weights"
     network.provenance = replace(network.provenance, precision=provenance.precision)
     if differences := provenance.differences(network.provenance):
         raise CapError(
@@ -66,7 +68,7 @@ def load_network(
     return network
 
 
-def _precision_here(recorded: str, device: torch.device) -> str:
+def _choose_precision(recorded: str, device: torch.device) -> str:
     if recorded == "int8":
         return recorded if has_native_int8(device) else "fp32"
     if device.type != "cpu" and recorded == "fp16":  # every accelerator has it

@@ -21,12 +21,13 @@ class Regions(NamedTuple):
 
 def pad_regions(images: Sequence[Regions], most: int) -> dict[str, Tensor]:
     """The store's arrays, on the CPU, for images that have at most `most` regions each."""
-    rows, device = (len(images), most), images[0].features.device
+    shape = (len(images), most)
+    device = images[0].features.device
     arrays = {
-        "objects": torch.zeros(*rows, images[0].features.shape[1], device=device),
-        "boxes": torch.zeros(*rows, 4, device=device),
-        "scores": torch.zeros(rows, device=device),
-        "labels": torch.full(rows, -1, dtype=torch.int32, device=device),
+        "objects": torch.zeros(*shape, images[0].features.shape[1], device=device),
+        "boxes": torch.zeros(*shape, 4, device=device),
+        "scores": torch.zeros(shape, device=device),
+        "labels": torch.full(shape, -1, dtype=torch.int32, device=device),
     }
     for row, regions in enumerate(images):
         for array, values in zip(arrays.values(), regions, strict=True):

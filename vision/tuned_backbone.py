@@ -1,4 +1,4 @@
-"""A backbone with the store's photographs, for training it together with a decoder."""
+"""A backbone with the store's images, for training it together with a decoder."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +11,7 @@ from ..core.errors import require
 from ..core.store import FeatureStore
 from ..core.store.index import FeatureSet
 from ..core.store.provenance import Provenance
-from ..dataset.packed import photograph_exists
+from ..dataset.packed import image_exists
 from .backbones import Backbone
 from .images import load_image
 from .networks import resize
@@ -30,21 +30,32 @@ class StoreBackbone:
         device: torch.device,
     ) -> None:
         """`images` overrides the folder that the store remembers."""
-        self._root, self._files = Path(images or store.index.photographs or ""), store.index.files
+        self._store = store
+        self._folder = images
         require(
-            photograph_exists(self._root / self._files[0]),
-            f"{self._root / self._files[0]}: not there, and a tuned backbone reads the photographs. "
-            "Name their folder with --images.",
+            images or store.index.sources[0].root,
+            f"{store.path}: has no images, and a tuned backbone reads them. Name their folder with --images.",
+        )
+        first = store.image_path(0, images)
+        require(
+            image_exists(first),
+            f"{first}: not there, and a tuned backbone reads the images. Name their folder with --images.",
         )
         network = load_network(provenance, weights=Path(weights) if weights else None, device=device)
         assert isinstance(network, Backbone)
-        self.network, self._size, self._interpolation = network, provenance.size, provenance.details["interpolation"]
+        self.network = network
+        self._size = provenance.size
+        self._interpolation = provenance.details["interpolation"]
 
     def pixels(self, row: int, random: np.random.Generator | None) -> Tensor:
-        side = self._size if random is None else round(self._size * ENLARGED)
-        top, left = (0, 0) if random is None else random.integers(side - self._size + 1, size=2)
-        whole = resize(load_image(self._root / self._files[row]), side, side, self._interpolation)
-        return whole[:, top : top + self._size, left : left + self._size]
+        """uint8 [3, size, size]: the whole image or, with `random`, a crop of an enlarged one."""
+        image = load_image(self._store.image_path(row, self._folder))
+        if random is None:
+            return self.network.prepare(image)
+        side = round(self._size * ENLARGED)
+        top, left = random.integers(side - self._size + 1, size=2)
+        enlarged = resize(image, side, side, self._interpolation)
+        return enlarged[:, top : top + self._size, left : left + self._size]
 
 
 def tunable(

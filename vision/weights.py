@@ -42,10 +42,12 @@ class WeightsSource:
             raise
         except Exception as error:
             cause = (str(error).strip() or type(error).__name__).splitlines()[0][:200]
+            if "trust_remote_code" in str(error):
+                cause = "it needs code of its own, which cap never runs"
             if self.path is not None:
                 raise self.unfit(cause) from error
             raise CapError(
-                f"{self.model}: its weights cannot be had from {origin} ({cause}). Check the name and the "
+                f"{self.model}: its weights cannot be downloaded from {origin} ({cause}). Check the name and the "
                 f"connection, or download them elsewhere and give their path with {self.flag}."
             ) from error
 
@@ -136,6 +138,8 @@ def load_transformer(source: WeightsSource, repository: str, class_name: str) ->
             local_files_only=offline,
             dtype=torch.float32,
             weights_only=True,
+            trust_remote_code=False,
+            use_kernels=False,  # they are code from the hub
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # reported below, by name
         )
@@ -168,7 +172,8 @@ def save_tensors(network: nn.Module, folder: Path) -> None:
 def hash_weights(network: nn.Module) -> str:
     """A hash of the values alone: libraries rename and reorder tensors from one version to the next."""
     tensors = (value for value in network.state_dict().values() if value.is_floating_point())
-    return digest(sorted(hashlib.sha256(t.float().contiguous().cpu().numpy().data).hexdigest() for t in tensors), 16)
+    arrays = (tensor.float().contiguous().cpu().numpy() for tensor in tensors)
+    return digest(sorted(hashlib.sha256(array.data).hexdigest() for array in arrays), 16)
 
 
 @contextmanager

@@ -17,7 +17,8 @@ from ...core.store.index import FeatureSet
 from ...text.tokenizers import END, Tokenizer
 from .base import DerivedInput
 
-HIDDEN, EMBEDDING = 1024, 512
+HIDDEN = 1024
+EMBEDDING = 512
 
 
 class ConceptPredictor(nn.Module):
@@ -74,7 +75,8 @@ class Concepts(DerivedInput):
 
     def __init__(self, predictor: ConceptPredictor, count: int) -> None:
         super().__init__()
-        self.predictor, self.count = predictor, count
+        self.predictor = predictor
+        self.count = count
 
     @classmethod
     def fit(cls, store: FeatureStore, sets: Mapping[str, FeatureSet], tokenizer: Tokenizer) -> tuple[Self, np.ndarray]:

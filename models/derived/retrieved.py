@@ -1,5 +1,6 @@
 """The captions of the most similar training images, as in SmallCap (Ramos et al., 2023), but found image to image."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
@@ -16,8 +17,9 @@ from ...core.store.index import FeatureSet
 from ...text.tokenizers import END, Tokenizer
 from .base import DerivedInput
 
-NEIGHBOURS, LONGEST = 4, 16  # captions for an image, and the tokens kept of each
-_MOST_IMAGES = 30_000  # evenly spaced, which bounds a run's size and the search
+NEIGHBOURS = 4  # captions for an image
+LONGEST = 16  # the tokens kept of each
+_MAX_IMAGES = 30_000  # evenly spaced, which bounds a run's size and the search
 _BLOCK = 1024  # images
 
 
@@ -35,20 +37,23 @@ class Retrieved(DerivedInput):
 
     @classmethod
     def fit(cls, store: FeatureStore, sets: Mapping[str, FeatureSet], tokenizer: Tokenizer) -> tuple[Self, np.ndarray]:
-        def means(rows: np.ndarray) -> Tensor:
+        def read_means(rows: np.ndarray) -> Tensor:
             return torch.from_numpy(store.read(sets["grid"].name, "global", rows)).float()
 
         rows = store.captioned_rows("train")
-        rows = rows[:: -(-len(rows) // _MOST_IMAGES)]
-        typical = [_most_typical([tokenizer.encode(text) for text in store.captions(row)]) for row in rows]
+        rows = rows[:: math.ceil(len(rows) / _MAX_IMAGES)]
+        typical = [_choose_most_typical([tokenizer.encode(text) for text in store.captions(row)]) for row in rows]
         tokens = torch.tensor([(ids + [END] * LONGEST)[:LONGEST] for ids in typical], dtype=torch.int32)
-        own = means(rows)
-        fitted = cls(own.mean(dim=0), F.normalize(own - own.mean(dim=0)).half(), tokens)
-        # A photograph that the store has twice is its own neighbour under either name.
-        photographs = np.unique(store.index.checksums, return_inverse=True)[1]
-        blocks = np.split(np.arange(len(store)), range(_BLOCK, len(store), _BLOCK))
-        found = [fitted(means(block), torch.tensor(photographs[block, None] == photographs[rows])) for block in blocks]
-        return fitted, torch.cat(found).numpy()
+        means = read_means(rows)
+        centre = means.mean(dim=0)
+        fitted = cls(centre, F.normalize(means - centre).half(), tokens)
+        # An image may not retrieve from its own group, whose captions are as good as its own.
+        groups = np.asarray(store.groups)
+        retrieved = []
+        for block in np.split(np.arange(len(store)), range(_BLOCK, len(store), _BLOCK)):
+            same_group = torch.from_numpy(groups[block, None] == groups[rows])
+            retrieved.append(fitted(read_means(block), same_group))
+        return fitted, torch.cat(retrieved).numpy()
 
     def forward(self, mean: Tensor, hidden: Tensor | None = None) -> Tensor:
         """`hidden`, [images, keys], marks the training images that each may not retrieve."""
@@ -71,7 +76,7 @@ class Retrieved(DerivedInput):
             raise CapError(f"{path}: the retrieved captions cannot be read ({error}). Restore the file.") from error
 
 
-def _most_typical(captions: Sequence[list[int]]) -> list[int]:
+def _choose_most_typical(captions: Sequence[list[int]]) -> list[int]:
     """The caption that shares the most tokens with the image's others, by Jaccard's index."""
     bags = [set(ids) for ids in captions]
     shared = [sum(len(bag & other) / max(len(bag | other), 1) for other in bags) for bag in bags]

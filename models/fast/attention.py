@@ -8,12 +8,13 @@ from torch import Tensor
 
 from ...native.compiler import Kernels
 from ..memory import Memory
-from .kernels import MOST_ON_STACK
+from .kernels import MAX_ON_STACK
 from .session import Collect, Session, apply
 
 # With keys within 20, a query beyond 30 gives a tanh of ±1 in float32, so clamping it changes nothing.
 # Larger keys take an exponential for each pair, which is slower.
-_KEY_LIMIT, _QUERY_LIMIT = 20.0, 30.0
+_KEY_LIMIT = 20.0
+_QUERY_LIMIT = 30.0
 
 
 def _exponentials(kernels: Kernels, values: Tensor, limit: float) -> tuple[Tensor, int]:
@@ -23,14 +24,16 @@ def _exponentials(kernels: Kernels, values: Tensor, limit: float) -> tuple[Tenso
 
 class _Keys:
     def __init__(self, kernels: Kernels, keys: Tensor, weight: Tensor) -> None:
-        self.kernels, self.weight = kernels, weight.detach().float().contiguous()
+        self.kernels = kernels
+        self.weight = weight.detach().float().contiguous()
         exponentials, beyond = _exponentials(kernels, keys.detach(), _KEY_LIMIT)
         self.raw = int(beyond > 0)
         self.values = keys.detach().float().contiguous() if self.raw else exponentials
         self.sums: tuple[Tensor, ...] = ()
 
     def gradients(self) -> tuple[Tensor, Tensor]:
-        (keys, weight), self.sums = self.sums, ()
+        keys, weight = self.sums
+        self.sums = ()
         return keys.mul_(self.weight), weight.sum(0)
 
 
@@ -40,7 +43,8 @@ class _Scores(torch.autograd.Function):
         queries = (
             queries.detach().float().contiguous() if keys.raw else _exponentials(keys.kernels, queries, _QUERY_LIMIT)[0]
         )
-        shape, rows = keys.values.shape, len(queries)
+        shape = keys.values.shape
+        rows = len(queries)
         scores = torch.empty(rows, shape[1])
         keys.kernels("scores_forward", keys.values, queries, keys.weight, owner, scores, keys.raw, *shape, rows)
         ctx.kept = keys, queries, owner
@@ -60,7 +64,7 @@ class _Scores(torch.autograd.Function):
 def _fits(session: Session, rows: Tensor, slots: Tensor, memory: Memory) -> bool:
     """The kernels trust their sizes, so anything irregular is left to the plain function and its errors."""
     regular = rows.dim() == 2 and slots.dim() == 3 and len(rows) == len(memory) and len(slots) == memory.images
-    return bool(session.kernels) and regular and max(len(rows), slots.shape[2]) <= MOST_ON_STACK
+    return bool(session.kernels) and regular and max(len(rows), slots.shape[2]) <= MAX_ON_STACK
 
 
 def additive_scores(session: Session, keys: Tensor, queries: Tensor, weight: Tensor, memory: Memory) -> Tensor | None:
@@ -78,11 +82,13 @@ def additive_scores(session: Session, keys: Tensor, queries: Tensor, weight: Ten
 
 class _Values:
     def __init__(self, kernels: Kernels, values: Tensor) -> None:
-        self.kernels, self.values = kernels, values.detach().contiguous()
+        self.kernels = kernels
+        self.values = values.detach().contiguous()
         self.sum: Tensor | None = None
 
     def gradients(self) -> tuple[Tensor | None]:
-        total, self.sum = self.sum, None
+        total = self.sum
+        self.sum = None
         return (total,)
 
 
@@ -97,7 +103,8 @@ class _Sum(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Tensor, None, None, None]:
-        (shared, owner), (weights,) = ctx.kept, ctx.saved_tensors
+        shared, owner = ctx.kept
+        (weights,) = ctx.saved_tensors
         if shared.sum is None:
             shared.sum = torch.zeros(shared.values.shape)
         grad = torch.empty_like(weights)

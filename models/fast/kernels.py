@@ -8,7 +8,7 @@ import torch
 from ...native.compiler import Kernels, compile_kernels
 
 _DEFINITIONS = {torch.float32: [], torch.bfloat16: ["-DBF16"]}
-MOST_ON_STACK = 1 << 17  # the kernels keep a row's values, or an image's rows, on the stack
+MAX_ON_STACK = 1 << 17  # the kernels keep a row's values, or an image's rows, on the stack
 
 
 @functools.cache

@@ -6,14 +6,15 @@ import torch
 from torch import Tensor
 
 from ...native.compiler import Kernels
-from .kernels import MOST_ON_STACK
+from .kernels import MAX_ON_STACK
 from .session import Session, apply
 
 
 class _Lstm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, gates: Tensor, cell: Tensor, kernels: Kernels) -> tuple[Tensor, Tensor]:
-        hidden, next_cell = torch.empty_like(cell, dtype=gates.dtype), torch.empty_like(cell)
+        hidden = torch.empty_like(cell, dtype=gates.dtype)
+        next_cell = torch.empty_like(cell)
         kernels("lstm_forward", gates, cell, hidden, next_cell, *cell.shape)
         ctx.kernels = kernels
         ctx.save_for_backward(gates, cell)
@@ -61,7 +62,8 @@ class _CrossEntropy(torch.autograd.Function):
     def forward(
         ctx: Any, logits: Tensor, targets: Tensor, weights: Tensor, kernels: Kernels, smoothing: float
     ) -> Tensor:
-        losses, ctx.gradient = torch.empty(len(logits)), torch.empty_like(logits)
+        losses = torch.empty(len(logits))
+        ctx.gradient = torch.empty_like(logits)
         kernels("cross_entropy", logits, targets, weights, losses, ctx.gradient, *logits.shape, smoothing)
         return losses.sum()
 
@@ -75,7 +77,7 @@ def cross_entropy(
 ) -> Tensor | None:
     if not session.kernels or logits.dim() != 2 or not targets.shape == weights.shape == (len(logits),):
         return None
-    if not len(logits) or not 0 <= targets.min() <= targets.max() < logits.shape[1] <= MOST_ON_STACK:
+    if not len(logits) or not 0 <= targets.min() <= targets.max() < logits.shape[1] <= MAX_ON_STACK:
         return None
     tensors = logits.to(session.dtype).contiguous(), targets.long().contiguous(), weights.float().contiguous()
     return apply(_CrossEntropy, *tensors, session.kernels, float(smoothing))

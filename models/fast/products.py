@@ -38,7 +38,8 @@ def load_products() -> Kernels | str:
 
 class Packed:
     def __init__(self, kernels: Kernels, weight: Tensor, bias: Tensor | None) -> None:
-        self.kernels, (self.outputs, self.inputs) = kernels, weight.shape
+        self.kernels = kernels
+        self.outputs, self.inputs = weight.shape
         self.bias = weight.new_zeros(self.outputs + -self.outputs % _PANEL)
         if bias is not None:
             self.bias[: self.outputs] = bias

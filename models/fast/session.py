@@ -52,7 +52,8 @@ def choose_fast_path(name: str, device: torch.device, precision: str) -> str:
 @contextmanager
 def precision_scope(device: torch.device, precision: str, fast: str = "auto") -> Generator[None]:
     """Runs decoders at this precision and through the fast paths. Weights must not change inside the block."""
-    fast, dtype = choose_fast_path(fast, device, precision), DTYPES[precision]
+    fast = choose_fast_path(fast, device, precision)
+    dtype = DTYPES[precision]
     kernels = load_kernels(dtype) if fast == "kernels" else None
     assert not isinstance(kernels, str)
     token = _current.set(None if fast == "none" else Session(dtype, kernels))

@@ -42,8 +42,10 @@ class AttentionOnAttention(nn.Module):
 
     def __init__(self, options: AoaOptions) -> None:
         super().__init__()
-        width, self.heads = options.width, options.heads
-        self.query, self.keys_values = Linear(width, width), Linear(width, 2 * width)
+        width = options.width
+        self.heads = options.heads
+        self.query = Linear(width, width)
+        self.keys_values = Linear(width, 2 * width)
         self.information_and_gate = Linear(2 * width, 2 * width)
         self.dropout = Dropout(options.dropout / 2)
 
@@ -60,7 +62,8 @@ class Refiner(nn.Module):
 
     def __init__(self, options: AoaOptions) -> None:
         super().__init__()
-        self.aoa, self.norm = AttentionOnAttention(options), nn.LayerNorm(options.width)
+        self.aoa = AttentionOnAttention(options)
+        self.norm = nn.LayerNorm(options.width)
 
     def forward(self, slots: Tensor, visible: Tensor) -> Tensor:
         queries = self.aoa.query(slots)
@@ -82,8 +85,10 @@ class Aoa(PyramidDecoder):
         self.pyramid = Slots(shapes, options)
         self.refiners = nn.ModuleList(Refiner(options) for _ in range(options.layers))
         # The LSTM's matrix is in two parts, since the word's need not wait for the step before.
-        self.from_word, self.from_state = Linear(width, 4 * width), Linear(2 * width, 4 * width, bias=False)
-        self.aoa, self.dropout = AttentionOnAttention(options), Dropout(options.dropout)
+        self.from_word = Linear(width, 4 * width)
+        self.from_state = Linear(2 * width, 4 * width, bias=False)
+        self.aoa = AttentionOnAttention(options)
+        self.dropout = Dropout(options.dropout)
         self.output = word_output(width, shapes.vocabulary, options.dropout, normalise=options.normalise)
 
     @classmethod
@@ -93,10 +98,12 @@ class Aoa(PyramidDecoder):
 
     def encode(self, features: Features) -> dict[str, Tensor]:
         out = self.pyramid(features, self.embedding)
-        slots, visible = out.pop("slots"), out["visible"]
+        slots = out.pop("slots")
+        visible = out["visible"]
         for refiner in self.refiners:
             slots = refiner(slots, visible)
-        real, keys_values = visible.flatten(1)[..., None], self.aoa.prepare(slots)
+        real = visible.flatten(1)[..., None]
+        keys_values = self.aoa.prepare(slots)
         mean = (slots * real).sum(dim=1) / real.sum(dim=1)
         return out | {"mean": mean.to(keys_values.dtype), "keys and values": keys_values}
 
@@ -121,8 +128,9 @@ class Aoa(PyramidDecoder):
         hidden, cell = lstm_cell(word_gates + self.from_state(torch.cat([visual, hidden], dim=-1)), cell)
         # c = AoA(h, the slots), from which the word is predicted
         queries = self.aoa.query(hidden)
-        asked = memory.group(queries).unflatten(-1, (self.aoa.heads, -1)), memory["keys and values"], memory["visible"]
-        context = self.aoa.gate(queries, memory.ungroup(attend(*asked)))
+        by_image = memory.group(queries).unflatten(-1, (self.aoa.heads, -1))
+        attended = attend(by_image, memory["keys and values"], memory["visible"])
+        context = self.aoa.gate(queries, memory.ungroup(attended))
         if memory.explaining:
-            self.pyramid.show(memory, attention_weights(*asked))
+            self.pyramid.show(memory, attention_weights(by_image, memory["keys and values"], memory["visible"]))
         return context, (hidden, cell, context)

@@ -21,17 +21,19 @@ from .recipes import BEST, CNN_PAPER, CNN_PARAGRAPHS
 
 @dataclass(frozen=True, kw_only=True)
 class CnnOptions(Settings):
-    layers: int = setting(6, "Convolutions.", low=1, high=100)
+    layers: int = setting(6, "The number of convolutions.", low=1, high=100)
     kernel: int = setting(3, "Words that a convolution sees.", low=1, high=31)
     hierarchical: bool = setting(True, "Attend at every layer, not only at the top.")
     skip_every: int = setting(1, "Add an identity skip around every N layers; 0 for none.")
-    width: int = setting(300, "Of embeddings and layers.", low=2, high=8192)
-    hidden: int = setting(1024, "Of the prediction module.", low=2, high=16384)
+    width: int = setting(300, "The width of embeddings and layers.", low=2, high=8192)
+    hidden: int = setting(1024, "The width of the prediction module.", low=2, high=16384, hidden=True)
     project: int = setting(512, "First project the patches to this width; 0 takes them as they are.", high=8192)
     dropout: float = setting(0.2, "The share of values dropped in training.", high=0.95)
-    normalise: bool = setting(True, "Layer-normalise each layer's input, and scale the embeddings.")
-    scale_scores: bool = setting(True, "Divide attention scores by the root of the width.")
-    initial_std: float = setting(0.0, "Start from a truncated normal this wide; 0 scales it to each layer.")
+    normalise: bool = setting(True, "Layer-normalise each layer's input, and scale the embeddings.", hidden=True)
+    scale_scores: bool = setting(True, "Divide attention scores by the root of the width.", hidden=True)
+    initial_std: float = setting(
+        0.0, "Start from a truncated normal this wide; 0 scales it to each layer.", hidden=True
+    )
 
 
 class CausalConvolution(Linear):
@@ -54,10 +56,13 @@ class Cnn(Decoder):
 
     def __init__(self, shapes: Shapes, options: CnnOptions) -> None:
         super().__init__(shapes, options)
-        width, channels = options.width, options.project or shapes.channels
-        attending, normalise = options.layers if options.hierarchical else 0, options.normalise
+        width = options.width
+        channels = options.project or shapes.channels
+        attending = options.layers if options.hierarchical else 0
+        normalise = options.normalise
         self.embedding = Embedding(shapes.vocabulary, width, scaled=normalise)
-        self.project, self.positions = None, None
+        self.project = None
+        self.positions = None
         if options.project:
             self.project = Projection(shapes.channels, WidthOptions(width=channels, dropout=options.dropout))
             self.positions = nn.Parameter(0.1 * torch.randn(shapes.cells, channels))

@@ -38,15 +38,16 @@ LookBack = Callable[[Tensor], Tensor]  # masked self-attention, from [rows, 3, h
 
 @dataclass(frozen=True, kw_only=True)
 class M2Options(HeadOptions):
-    layers: int = setting(3, "Of the encoder, and of the decoder.", low=1, high=100)
-    memories: int = setting(40, "Learned keys and values in each layer of the encoder.", high=4096)
-    hidden: int = setting(2048, "Of the feed-forward layers.", low=1, high=32768)
+    layers: int = setting(3, "The number of layers in the encoder, and in the decoder.", low=1, high=100)
+    memories: int = setting(40, "Learned keys and values in each layer of the encoder.", high=4096, hidden=True)
+    hidden: int = setting(2048, "The width of the feed-forward layers.", low=1, high=32768, hidden=True)
 
 
 class AddNorm(nn.Module):
     def __init__(self, options: M2Options) -> None:
         super().__init__()
-        self.dropout, self.norm = Dropout(options.dropout / 2), nn.LayerNorm(options.width)
+        self.dropout = Dropout(options.dropout / 2)
+        self.norm = nn.LayerNorm(options.width)
 
     def forward(self, x: Tensor, change: Tensor) -> Tensor:
         return self.norm(x + self.dropout(change))
@@ -57,7 +58,8 @@ class FeedForward(nn.Module):
 
     def __init__(self, options: M2Options) -> None:
         super().__init__()
-        self.widen, self.narrow = Linear(options.width, options.hidden), Linear(options.hidden, options.width)
+        self.widen = Linear(options.width, options.hidden)
+        self.narrow = Linear(options.hidden, options.width)
         self.add = AddNorm(options)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -69,20 +71,23 @@ class MemoryLayer(nn.Module):
 
     def __init__(self, options: M2Options) -> None:
         super().__init__()
-        width, self.heads = options.width, options.heads
-        self.query, self.keys_values, self.out = Linear(width, width), Linear(width, 2 * width), Linear(width, width)
+        width = options.width
+        self.heads = options.heads
+        self.query = Linear(width, width)
+        self.keys_values = Linear(width, 2 * width)
+        self.out = Linear(width, width)
         self.memories = nn.Parameter(torch.randn(options.memories, 2 * width) / math.sqrt(width // self.heads))
-        self.add, self.feed_forward = AddNorm(options), FeedForward(options)
+        self.add = AddNorm(options)
+        self.feed_forward = FeedForward(options)
 
     def forward(self, x: Tensor, visible: Tensor) -> Tensor:
         # K = [Wk·X, Mk] and V = [Wv·X, Mv]
         own = self.keys_values(x)
         both = torch.cat([own, self.memories.to(own.dtype).expand(len(x), -1, -1)], dim=1)
-        queries, visible = (
-            self.query(x).unflatten(-1, (self.heads, -1)),
-            F.pad(visible, (0, len(self.memories)), value=True),
-        )
-        return self.feed_forward(self.add(x, self.out(attend(queries, keys_and_values(both, self.heads), visible))))
+        queries = self.query(x).unflatten(-1, (self.heads, -1))
+        visible = F.pad(visible, (0, len(self.memories)), value=True)
+        attended = attend(queries, keys_and_values(both, self.heads), visible)
+        return self.feed_forward(self.add(x, self.out(attended)))
 
 
 class MeshedLayer(nn.Module):
@@ -90,16 +95,24 @@ class MeshedLayer(nn.Module):
 
     def __init__(self, options: M2Options) -> None:
         super().__init__()
-        width, self.heads = options.width, options.heads
-        self.own, self.own_out, self.add_own = Linear(width, 3 * width), Linear(width, width), AddNorm(options)
-        self.query, self.image, self.image_out = Linear(width, width), Linear(width, 2 * width), Linear(width, width)
+        width = options.width
+        self.heads = options.heads
+        self.own = Linear(width, 3 * width)
+        self.own_out = Linear(width, width)
+        self.add_own = AddNorm(options)
+        self.query = Linear(width, width)
+        self.image = Linear(width, 2 * width)
+        self.image_out = Linear(width, width)
         self.gates = nn.ModuleList(Linear(2 * width, width) for _ in range(options.layers))
-        self.add_image, self.feed_forward = AddNorm(options), FeedForward(options)
+        self.add_image = AddNorm(options)
+        self.feed_forward = FeedForward(options)
 
     def forward(self, y: Tensor, memory: Memory, encoded: list[Tensor], look_back: LookBack) -> tuple[Tensor, Tensor]:
         """`encoded` holds this layer's keys and values of each encoder layer. Also returns the queries."""
-        y = self.add_own(y, self.own_out(look_back(self.own(y).unflatten(-1, (3, self.heads, -1)))))
-        queries, meshed = memory.group(self.query(y)).unflatten(-1, (self.heads, -1)), torch.zeros_like(y)
+        own = self.own(y).unflatten(-1, (3, self.heads, -1))
+        y = self.add_own(y, self.own_out(look_back(own)))
+        queries = memory.group(self.query(y)).unflatten(-1, (self.heads, -1))
+        meshed = torch.zeros_like(y)
         for gate, keys_values in zip(self.gates, encoded, strict=True):
             # The sum over i of α_i ⊙ C(X_i, Y), with α_i = σ(W_i·[Y, C(X_i, Y)] + b_i)
             found = self.image_out(memory.ungroup(attend(queries, keys_values, memory["visible"])))
@@ -117,7 +130,8 @@ class M2(PyramidDecoder):
     def __init__(self, shapes: Shapes, options: M2Options) -> None:
         super().__init__(shapes, options)
         self.embedding = Embedding(shapes.vocabulary, options.width, scaled=options.normalise)
-        self.pyramid, self.dropout = Slots(shapes, options), Dropout(options.dropout)
+        self.pyramid = Slots(shapes, options)
+        self.dropout = Dropout(options.dropout)
         self.encoder = nn.ModuleList(MemoryLayer(options) for _ in range(options.layers))
         self.decoder = nn.ModuleList(MeshedLayer(options) for _ in range(options.layers))
         self.output = word_output(options.width, shapes.vocabulary, options.dropout, normalise=False)
@@ -150,7 +164,9 @@ class M2(PyramidDecoder):
             caches.append(cache)
             return attended
 
-        return self._decode(memory, words, torch.full_like(words, state[0].shape[3]), look_back), tuple(caches)
+        positions = torch.full_like(words, state[0].shape[3])
+        hidden = self._decode(memory, words, positions, look_back)
+        return hidden, tuple(caches)
 
     def forward(self, memory: Memory, captions: Captions) -> Tensor:
         return self._decode(
@@ -163,6 +179,6 @@ class M2(PyramidDecoder):
             encoded = [memory[f"{source} for {reader}"] for source in range(len(self.encoder))]
             y, queries = layer(y, memory, encoded, look_back)
             if memory.explaining and layer is self.decoder[-1]:
-                weights = [attention_weights(queries, each, memory["visible"]) for each in encoded]
+                weights = [attention_weights(queries, keys_values, memory["visible"]) for keys_values in encoded]
                 self.pyramid.show(memory, torch.stack(weights).mean(dim=0))
         return y

@@ -58,5 +58,6 @@ class Nic(Decoder):
         return self.from_input(self.dropout(self.embedding(words)))
 
     def _advance(self, memory: Memory, state: State, word_gates: Tensor) -> tuple[Tensor, State]:
-        hidden, cell = lstm_cell(word_gates + self.from_state(state[0]), state[1])
+        hidden, cell = state
+        hidden, cell = lstm_cell(word_gates + self.from_state(hidden), cell)
         return hidden, (hidden, cell)

@@ -20,22 +20,33 @@ LEVELS = {"patch": {"grid"}, "object": {"objects", "count"}, "text": {"concepts"
 LEVEL_KINDS = {"patch": "grid", "object": "objects", "text": "concepts"}  # the kind of feature set that each needs
 SHOWN_AS = {"patch": "patches", "object": "objects", "text": "concepts"}
 LARGE = 20_000  # training images from which the papers' widths pay
+_LEVELS_OF_OPTION = {
+    "positions": ["patch"],
+    "spare_slots": ["object", "text"],
+    "concept_vectors": ["text"],
+    "retrieval": ["text"],
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class WidthOptions(Settings):
-    width: int = setting(512, "Of embeddings, projected features and states.", low=2, high=8192)
+    width: int = setting(512, "The width of embeddings, projected features and states.", low=2, high=8192)
     dropout: float = setting(0.5, "The share of values dropped in training.", high=0.95)
-    normalise: bool = setting(True, "Layer-normalise projected features and the output, and scale the embeddings.")
+    normalise: bool = setting(
+        True, "Layer-normalise projected features and the output, and scale the embeddings.", hidden=True
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class PyramidOptions(WidthOptions):
-    levels: str = setting("patch,object,text", "What to attend to: any of patch, object and text, with commas.")
+    levels: str = setting(
+        "patch,object,text",
+        "What to attend to: any of patch, object and text, with commas. Default: those that the store has.",
+    )
     concept_vectors: str = setting(
         "words", "Embed concepts as the decoder's words, or take the store's vectors.", choices=("words", "cached")
     )
-    positions: bool = setting(True, "Add a learned vector for each patch's place.")
+    positions: bool = setting(True, "Add a learned vector for each patch's place.", hidden=True)
     spare_slots: bool = setting(
         True, "Let objects' attention turn to the global feature, and text's to the state. Default: only in `paper`."
     )
@@ -77,6 +88,14 @@ class PyramidDecoder(Decoder):
         usable = [level for level in wanted if level in available] or available[:1]
         return {"levels": ",".join(usable)} if usable and usable != wanted else {}
 
+    @classmethod
+    def unused_options(cls, options: PyramidOptions) -> Mapping[str, str]:
+        return {
+            name: f"{' or '.join(levels)} among --levels"
+            for name, levels in _LEVELS_OF_OPTION.items()
+            if set(levels).isdisjoint(options.level_names)
+        }
+
 
 class Projection(nn.Module):
     def __init__(self, channels: int, options: WidthOptions) -> None:
@@ -96,11 +115,15 @@ class Pyramid(nn.Module):
 
     def __init__(self, shapes: Shapes, options: PyramidOptions) -> None:
         super().__init__()
-        self.levels, self.dropout = options.level_names, Dropout(options.dropout)
+        self.levels = options.level_names
+        self.dropout = Dropout(options.dropout)
         self.whole = Projection(shapes.mean_channels, options)
         self.patch = Projection(shapes.channels, options) if "patch" in self.levels else None
         self.object = Projection(shapes.object_channels, options) if "object" in self.levels else None
-        self.text, self.positions, self.retrieved, self.spare_slots = None, None, None, options.spare_slots
+        self.text = None
+        self.positions = None
+        self.retrieved = None
+        self.spare_slots = options.spare_slots
         if self.patch and options.positions:
             self.positions = nn.Parameter(0.1 * torch.randn(shapes.cells, options.width))
         if "text" in self.levels:
@@ -124,10 +147,11 @@ class Pyramid(nn.Module):
         if self.object:
             assert features.count is not None
             out["object"] = torch.cat([out["global"][:, None], self.object(features.objects)], dim=1)
-            slots, count = torch.arange(out["object"].shape[1], device=features.count.device), features.count[:, None]
-            out["object missing"] = (
-                slots > count if self.spare_slots else (slots > count) | ((slots == 0) & (count > 0))
-            )
+            slots = torch.arange(out["object"].shape[1], device=features.count.device)
+            count = features.count[:, None]
+            out["object missing"] = slots > count
+            if not self.spare_slots:
+                out["object missing"] |= (slots == 0) & (count > 0)
         if self.text:
             out["text"] = self.text(self.concept_table[features.concepts])
         elif "text" in self.levels:
@@ -141,7 +165,8 @@ class Pyramid(nn.Module):
             pairs = torch.stack([F.pad(tokens, (1, -1), value=END), tokens], dim=-1).flatten(1, 2)
             out["text missing"] = F.pad(tokens.flatten(1) == END, (out["text"].shape[1], 0))
             out["text"] = torch.cat([out["text"], self.retrieved(embedding(pairs).flatten(2))], dim=1)
-        return {name: each.to(out["global"].dtype) if each.is_floating_point() else each for name, each in out.items()}
+        dtype = out["global"].dtype
+        return {name: tensor.to(dtype) if tensor.is_floating_point() else tensor for name, tensor in out.items()}
 
     def show(self, memory: Memory, weights: Tensor) -> None:
         """Offers [images, per_image, slots] of attention, which ends with the levels' slots, to `--explain`."""

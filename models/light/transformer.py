@@ -39,22 +39,29 @@ class TransformerOptions(HeadOptions):
 class Block(nn.Module):
     def __init__(self, options: TransformerOptions) -> None:
         super().__init__()
-        width, self.heads = options.width, options.heads
+        width = options.width
+        self.heads = options.heads
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(3))
-        self.own, self.own_out = Linear(width, 3 * width), Linear(width, width)
-        self.query, self.image, self.image_out = Linear(width, width), Linear(width, 2 * width), Linear(width, width)
-        self.widen, self.narrow = Linear(width, 4 * width), Linear(4 * width, width)
+        self.own = Linear(width, 3 * width)
+        self.own_out = Linear(width, width)
+        self.query = Linear(width, width)
+        self.image = Linear(width, 2 * width)
+        self.image_out = Linear(width, width)
+        self.widen = Linear(width, 4 * width)
+        self.narrow = Linear(4 * width, width)
         self.dropout = Dropout(options.dropout / 2)
 
     def forward(
         self, x: Tensor, memory: Memory, image: Tensor, look_back: Callable[[Tensor], Tensor]
     ) -> tuple[Tensor, Tensor]:
         """`look_back` is self-attention, from [rows, 3, heads, size] to [rows, width]. Also returns the queries."""
-        x = x + self.dropout(self.own_out(look_back(self.own(self.norms[0](x)).unflatten(-1, (3, self.heads, -1)))))
+        own = self.own(self.norms[0](x)).unflatten(-1, (3, self.heads, -1))
+        x = x + self.dropout(self.own_out(look_back(own)))
         queries = memory.group(self.query(self.norms[1](x))).unflatten(-1, (self.heads, -1))
         attended = attend(queries, image, memory.tensors.get("visible"))
         x = x + self.dropout(self.image_out(memory.ungroup(attended)))
-        return x + self.dropout(self.narrow(F.relu(self.widen(self.norms[2](x))))), queries
+        widened = F.relu(self.widen(self.norms[2](x)))
+        return x + self.dropout(self.narrow(widened)), queries
 
 
 class Transformer(PyramidDecoder):
@@ -105,15 +112,17 @@ class Transformer(PyramidDecoder):
             caches.append(cache)
             return attended
 
-        return self._blocks(memory, words, torch.full_like(words, state[0].shape[3]), look_back), tuple(caches)
+        positions = torch.full_like(words, state[0].shape[3])
+        hidden = self._run_blocks(memory, words, positions, look_back)
+        return hidden, tuple(caches)
 
     def forward(self, memory: Memory, captions: Captions) -> Tensor:
         def look_back(own: Tensor) -> Tensor:
             return attend_to_earlier(own, captions)
 
-        return self._blocks(captions.by_token(memory), captions.words, captions.positions, look_back)
+        return self._run_blocks(captions.by_token(memory), captions.words, captions.positions, look_back)
 
-    def _blocks(
+    def _run_blocks(
         self, memory: Memory, words: Tensor, positions: Tensor, look_back: Callable[[Tensor], Tensor]
     ) -> Tensor:
         x = self.dropout(self.embedding(words)) + sinusoids(positions, self.options.width) + memory.rows("image")

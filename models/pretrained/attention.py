@@ -1,60 +1,116 @@
-"""Attention in which all of an image's captions, beams and samples share the keys and values of one prefix."""
+"""Attention in which all of an image's captions, beams and samples share the keys and values of one prefix.
+
+The prefix is the chat template, the image's tokens and the prompt. Its keys and values are [images, 2, key heads,
+prefix, size] for each layer. Queries arrive already scaled.
+"""
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..captions import Captions
 from ..memory import Memory
 
-# Takes a layer's number, its scaled queries and its keys and values, each [batch, tokens, heads, size].
+# Takes a layer's number, and its queries, keys and values, each [batch, tokens, heads, size].
 Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
+
+_GROUP_TOKENS = 256  # a group's cost is the square of its tokens
 
 
 def delegate_attention(language: Any) -> None:
     """Makes each layer of a transformers model call the `attend` that the model is given."""
     from transformers import AttentionInterface
 
-    AttentionInterface.register("cap", _delegated)
+    AttentionInterface.register("cap", _call_attend)
     language.config._attn_implementation = "cap"
 
 
-def _delegated(
+def _call_attend(
     layer: Any, queries: Tensor, keys: Tensor, values: Tensor, mask: None, *, scaling: float, attend: Attend, **_: Any
 ) -> tuple[Tensor, None]:
     # These products are a hundredth of the work, and in bfloat16 they would be most of the rounding.
     with torch.autocast(queries.device.type, enabled=False):
-        queries, keys, values = (each.transpose(1, 2).float() for each in (queries, keys, values))
+        queries, keys, values = (part.transpose(1, 2).float() for part in (queries, keys, values))
         return attend(layer.layer_idx, queries * scaling, keys, values), None
 
 
-def within_prefix(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+def attend_within_prefix(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     """Plain causal attention, over [images, tokens, heads, size]."""
-    queries, keys, values = (each.transpose(1, 2) for each in (queries, keys, values))
+    # On MPS, PyTorch 2.10 and 2.11 give wrong results for inputs that are not contiguous.
+    queries, keys, values = (part.transpose(1, 2).contiguous() for part in (queries, keys, values))
     attended = F.scaled_dot_product_attention(queries, keys, values, is_causal=True, scale=1.0, enable_gqa=True)
     return attended.transpose(1, 2)
 
 
-def after_prefix(
-    queries: Tensor, keys: Tensor, values: Tensor, prefix: Tensor, memory: Memory
-) -> tuple[Tensor, Tensor]:
-    """Each row's last tokens attend to their image's prefix, and causally to their own row.
+@dataclass(frozen=True)
+class CaptionGroup:
+    """Consecutive captions of one image, which attend in one call. No caption is padded to another's length."""
 
-    Takes [rows, new, heads, size] of queries, [rows, written, key heads, size] of keys and of values, and the prefix's
-    as [images, 2, key heads, prefix, size]. Returns the shape of the queries, and [rows, ..., prefix] of weights.
+    image: int
+    mask: Tensor  # [tokens, prefix + tokens]: 0 for the prefix and the caption's own tokens so far, else -inf
+
+
+def group_captions(captions: Captions, memory: Memory, prefix_length: int) -> list[CaptionGroup]:
+    """Covers the tokens in their order. A caption longer than `_GROUP_TOKENS` is a group of its own."""
+    row_of_token = captions.places // captions.steps
+    lengths = row_of_token.bincount(minlength=captions.rows).tolist()
+    images: list[int] = []
+    sizes: list[int] = []
+    for image, length in zip(memory.owner.tolist(), lengths, strict=True):
+        if images and images[-1] == image and sizes[-1] + length <= _GROUP_TOKENS:
+            sizes[-1] += length
+        elif length:
+            images.append(image)
+            sizes.append(length)
+    masks = [_causal_mask(rows, prefix_length) for rows in row_of_token.split(sizes)]
+    return [CaptionGroup(image, mask) for image, mask in zip(images, masks, strict=True)]
+
+
+def _causal_mask(row_of_token: Tensor, prefix_length: int) -> Tensor:
+    visible = (row_of_token[:, None] == row_of_token).tril()
+    return F.pad(torch.where(visible, 0.0, -math.inf), (prefix_length, 0))
+
+
+def attend_in_captions(
+    queries: Tensor, keys: Tensor, values: Tensor, prefix: Tensor, groups: list[CaptionGroup]
+) -> Tensor:
+    """Each token of whole captions attends to its image's prefix, and causally to its own caption.
+
+    Takes [tokens, heads, size] of queries and [tokens, key heads, size] of keys and of values. Returns the first shape.
     """
-    new, written = queries.shape[1], keys.shape[1]
+    sizes = [len(group.mask) for group in groups]
+    queries_by_group = queries.transpose(0, 1).split(sizes, dim=1)
+    own_by_group = torch.stack([keys, values]).transpose(1, 2).split(sizes, dim=2)
+    prefix_by_image = prefix.unbind()
+    heads_per_key = queries.shape[1] // keys.shape[1]
+    attended = []
+    for group, group_queries, own in zip(groups, queries_by_group, own_by_group, strict=True):
+        # With a mask, CUDA's fused kernel does not let heads share their keys.
+        seen = torch.cat([prefix_by_image[group.image], own], dim=2).repeat_interleave(heads_per_key, dim=1)
+        inputs = (group_queries[None].contiguous(), *seen.split(1))
+        attended.append(F.scaled_dot_product_attention(*inputs, attn_mask=group.mask, scale=1.0)[0])
+    return torch.cat(attended, dim=1).transpose(0, 1)
+
+
+def attend_in_step(queries: Tensor, cache: Tensor, prefix: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
+    """Each row's newest token attends to its image's prefix and to its own row.
+
+    Takes [rows, heads, size] of queries, and the rows' keys and values as [rows, 2, written, key heads, size].
+    Returns the shape of the queries, and [rows, heads, prefix] of weights.
+    """
+    keys, values = cache.unbind(1)
     prefix_keys, prefix_values = prefix.unbind(1)
-    # Images, rows, queries, keys, key heads, the query heads that share one, and size: i, r, q, k, h, g, s.
-    queries = queries.unflatten(2, (keys.shape[2], -1))
-    to_prefix = memory.ungroup(torch.einsum("irqhgs,ihks->irqhgk", memory.group(queries), prefix_keys))
-    to_own = torch.einsum("rqhgs,rkhs->rqhgk", queries, keys)
-    later = torch.ones(new, written, dtype=torch.bool, device=keys.device).triu(written - new + 1)
-    scores = torch.cat([to_prefix, to_own.masked_fill(later[:, None, None], -math.inf)], dim=-1)
-    on_prefix, on_own = scores.softmax(dim=-1).split([to_prefix.shape[-1], written], dim=-1)
-    from_prefix = memory.ungroup(torch.einsum("irqhgk,ihks->irqhgs", memory.group(on_prefix), prefix_values))
-    from_own = torch.einsum("rqhgk,rkhs->rqhgs", on_own, values)
-    return (from_prefix + from_own).flatten(2, 3), on_prefix
+    # Images, rows, keys, key heads, the query heads that share one, and size: i, r, k, h, g, s.
+    queries = queries.unflatten(1, (keys.shape[2], -1))
+    prefix_scores = memory.ungroup(torch.einsum("irhgs,ihks->irhgk", memory.group(queries), prefix_keys))
+    own_scores = torch.einsum("rhgs,rkhs->rhgk", queries, keys)
+    weights = torch.cat([prefix_scores, own_scores], dim=-1).softmax(dim=-1)
+    prefix_weights, own_weights = weights.split([prefix_scores.shape[-1], own_scores.shape[-1]], dim=-1)
+    from_prefix = memory.ungroup(torch.einsum("irhgk,ihks->irhgs", memory.group(prefix_weights), prefix_values))
+    from_own = torch.einsum("rhgk,rkhs->rhgs", own_weights, values)
+    return (from_prefix + from_own).flatten(1, 2), prefix_weights.flatten(1, 2)

@@ -16,7 +16,14 @@ from ...vision.weights import WeightsSource, hash_weights
 from ..captions import Captions
 from ..decoder import Decoder, PretrainedSource, Shapes, State
 from ..memory import Memory
-from .attention import Attend, after_prefix, delegate_attention, within_prefix
+from .attention import (
+    Attend,
+    attend_in_captions,
+    attend_in_step,
+    attend_within_prefix,
+    delegate_attention,
+    group_captions,
+)
 from .defaults import RECIPES, training_defaults
 from .template import ChatTemplate
 
@@ -26,7 +33,7 @@ _LORA_SCALE = 2
 @dataclass(frozen=True, kw_only=True)
 class VlmOptions(Settings):
     prompt: str = setting("Write a short caption for this image.", "The instruction that follows the image.")
-    rank: int = setting(16, "Of the LoRA matrices that are learned for each linear layer.", low=1, high=512)
+    rank: int = setting(16, "The rank of the LoRA matrices that are learned for each linear layer.", low=1, high=512)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -51,28 +58,34 @@ class Vlm(Decoder):
     after_image: Tensor
 
     def __init__(self, shapes: Shapes, options: VlmOptions) -> None:
+        super().__init__(shapes, options)
+        source = shapes.published
+        assert source
+        checkpoint = _open_checkpoint(source)
+        whole_model = checkpoint.model().requires_grad_(False)
+        self.frozen = hash_weights(whole_model)
+        if self.frozen != source.provenance.weights:
+            raise checkpoint.source.unfit("the image tokens came from other weights")
+
+        template = ChatTemplate(checkpoint)
+        before, after = template.prompt_ids(options.prompt)
+        self.register_buffer("before_image", torch.tensor(before), persistent=False)
+        # The template's last token starts each caption.
+        self.register_buffer("after_image", torch.tensor(after[:-1]), persistent=False)
+
+        self.language: Any = whole_model.get_submodule(template.family.module)
+        self.output = whole_model.get_output_embeddings()
+        delegate_attention(self.language)
+        self._add_adapter(options, source.dtype)
+
+    def _add_adapter(self, options: VlmOptions, dtype: torch.dtype) -> None:
         from peft import inject_adapter_in_model
         from peft.tuners.lora import LoraLayer
 
-        super().__init__(shapes, options)
-        assert shapes.published
-        checkpoint = _checkpoint(shapes.published)
-        whole, made = checkpoint.model().requires_grad_(False), shapes.published.provenance
-        self.frozen = hash_weights(whole)
-        if self.frozen != made.weights:
-            raise checkpoint.source.unfit("the image tokens came from other weights")
-        template = ChatTemplate(checkpoint)
-        before, after = template.prompt_ids(options.prompt)
-        # The template's last token starts each caption.
-        self.register_buffer("before_image", torch.tensor(before), persistent=False)
-        self.register_buffer("after_image", torch.tensor(after[:-1]), persistent=False)
-        self.language: Any = whole.get_submodule(template.family.module)
-        self.output = whole.get_output_embeddings()
-        delegate_attention(self.language)
-        linear = {name: each for name, each in self.language.named_modules() if isinstance(each, nn.Linear)}
+        linear = {name: layer for name, layer in self.language.named_modules() if isinstance(layer, nn.Linear)}
         inject_adapter_in_model(lora_config(options, list(linear)), self.language)
         for layer in (*linear.values(), self.output):
-            layer.to(shapes.published.dtype)  # or autocast would convert them for every word
+            layer.to(dtype)  # or autocast would convert them for every word
         for layer in self.language.modules():
             if isinstance(layer, LoraLayer):
                 layer.cast_input_dtype_enabled = False  # autocast would only convert it back
@@ -87,28 +100,31 @@ class Vlm(Decoder):
 
     @classmethod
     def own_tokenizer(cls, published: PretrainedSource) -> Tokenizer:
-        from transformers import AutoConfig
-
-        checkpoint = _checkpoint(published)
-        size = AutoConfig.from_pretrained(checkpoint.folder).get_text_config().vocab_size
+        checkpoint = _open_checkpoint(published)
         template = ChatTemplate(checkpoint)
         lead, end = template.answer_markup()
-        start = template.prompt_ids("")[1][-1]
-        return PretrainedTokens.of(
-            checkpoint.tokenizer.backend_tokenizer.to_str(), size, start=start, end=end, lead=lead
-        )
+        _, after_image = template.prompt_ids("")
+        definition = checkpoint.tokenizer.backend_tokenizer.to_str()
+        size = checkpoint.config().get_text_config().vocab_size
+        return PretrainedTokens.of(definition, size, start=after_image[-1], end=end, lead=lead)
+
+    def state_bytes(self, words: int) -> int:
+        """Float32 keys and values for each layer, twice, since a step builds the next state beside the last."""
+        config = self.language.config
+        values_per_word = 2 * config.num_hidden_layers * config.num_key_value_heads * config.head_dim
+        return 2 * 4 * values_per_word * words
 
     def encode(self, features: Features) -> dict[str, Tensor]:
         """Each layer's keys and values for the prefix, [images, 2, key heads, prefix, size]."""
         assert features.grid is not None
-        before, after = (
-            self._embed(ids).expand(len(features), -1, -1) for ids in (self.before_image, self.after_image)
-        )
-        prefix, cache = torch.cat([before, features.grid.to(before.dtype), after], dim=1), {}
+        before = self._embed(self.before_image).expand(len(features), -1, -1)
+        after = self._embed(self.after_image).expand(len(features), -1, -1)
+        prefix = torch.cat([before, features.grid.to(before.dtype), after], dim=1)
+        cache = {}
 
         def attend(layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
             cache[f"layer {layer}"] = torch.stack([keys.transpose(1, 2), values.transpose(1, 2)], dim=1)
-            return within_prefix(queries, keys, values)
+            return attend_within_prefix(queries, keys, values)
 
         positions = torch.arange(prefix.shape[1], device=prefix.device)
         self.language(inputs_embeds=prefix, position_ids=positions[None], use_cache=False, attend=attend)
@@ -117,45 +133,52 @@ class Vlm(Decoder):
     def start(self, memory: Memory) -> State:
         """Each layer's keys and values for the caption so far, [rows, 2, words, key heads, size]."""
         _, _, heads, _, size = memory["layer 0"].shape
-        return (memory["layer 0"].new_zeros(len(memory), 2, 0, heads, size),) * len(memory.tensors)
+        empty = memory["layer 0"].new_zeros(len(memory), 2, 0, heads, size)
+        return (empty,) * len(memory.tensors)
 
     def step(self, memory: Memory, state: State, words: Tensor) -> tuple[Tensor, State]:
-        caches, weights = [], []
+        caches: list[Tensor] = []
+        prefix_weights: list[Tensor] = []
 
         def attend(layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-            caches.append(torch.cat([state[layer], torch.stack([keys[0], values[0]], dim=1)[:, :, None]], dim=2))
-            own_keys, own_values = caches[-1].unbind(1)
-            attended, on_prefix = after_prefix(
-                queries[0, :, None], own_keys, own_values, memory[f"layer {layer}"], memory
-            )
-            weights.append(on_prefix)
-            return attended[None, :, 0]
+            newest = torch.stack([keys[0], values[0]], dim=1)[:, :, None]
+            cache = torch.cat([state[layer], newest], dim=2)
+            attended, weights = attend_in_step(queries[0], cache, memory[f"layer {layer}"], memory)
+            caches.append(cache)
+            prefix_weights.append(weights)
+            return attended[None]
 
-        hidden = self._read(memory, words, torch.full_like(words, state[0].shape[2]), attend)
+        written = state[0].shape[2]
+        hidden = self._run_layers(memory, words, torch.full_like(words, written), attend)
         if memory.explaining:
-            on_prefix = torch.stack(weights, dim=1).flatten(1, -2).mean(dim=1)
-            on_image = on_prefix[:, len(self.before_image) :][:, : self.shapes.cells]
+            on_prefix = torch.cat(prefix_weights, dim=1).mean(dim=1)
+            on_image = on_prefix.narrow(1, len(self.before_image), self.shapes.cells)
             memory.show("patches", on_image / on_image.sum(dim=-1, keepdim=True))
         return hidden, tuple(caches)
 
     def forward(self, memory: Memory, captions: Captions) -> Tensor:
+        groups = group_captions(captions, memory, _prefix_length(memory))
+
         def attend(layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-            queries, keys, values = (captions.pad(each[0]) for each in (queries, keys, values))
-            return captions.pack(after_prefix(queries, keys, values, memory[f"layer {layer}"], memory)[0])[None]
+            return attend_in_captions(queries[0], keys[0], values[0], memory[f"layer {layer}"], groups)[None]
 
-        return self._read(memory, captions.words, captions.positions, attend)
+        return self._run_layers(memory, captions.words, captions.positions, attend)
 
-    def _read(self, memory: Memory, words: Tensor, positions: Tensor, attend: Attend) -> Tensor:
+    def _run_layers(self, memory: Memory, words: Tensor, positions: Tensor, attend: Attend) -> Tensor:
         """[tokens, width]. The tokens of all rows pass through the layers as one sequence, with no padding."""
-        positions = positions + memory["layer 0"].shape[3]
-        found = self.language(
-            inputs_embeds=self._embed(words), position_ids=positions[None], use_cache=False, attend=attend
+        position_ids = positions[None] + _prefix_length(memory)
+        output = self.language(
+            inputs_embeds=self._embed(words), position_ids=position_ids, use_cache=False, attend=attend
         )
-        return found.last_hidden_state[0]
+        return output.last_hidden_state[0]
 
     def _embed(self, ids: Tensor) -> Tensor:
         return self.language.get_input_embeddings()(ids[None]).float()
 
 
-def _checkpoint(published: PretrainedSource) -> VlmCheckpoint:
-    return VlmCheckpoint(WeightsSource(published.provenance.model, published.weights))
+def _prefix_length(memory: Memory) -> int:
+    return memory["layer 0"].shape[3]
+
+
+def _open_checkpoint(source: PretrainedSource) -> VlmCheckpoint:
+    return VlmCheckpoint(WeightsSource(source.provenance.model, source.weights))

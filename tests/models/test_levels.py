@@ -1,4 +1,5 @@
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -59,6 +60,34 @@ def test_retrieval_finds_the_nearest_training_images_but_never_the_image_itself(
         assert values[row, :, 0].tolist() == expected[:NEIGHBOURS]
     held_out = store.rows("val")
     assert np.array_equal(fitted(torch.tensor(means[held_out])), values[held_out])
+
+
+def test_retrieval_is_blind_to_an_images_whole_group():
+    means = np.random.default_rng(0).normal(size=(6, 8)).repeat(2, axis=0)
+    means += np.random.default_rng(1).normal(scale=0.01, size=means.shape)  # each image beside its re-saved copy
+    store = mock.MagicMock(groups=np.arange(12) // 2, captions=lambda row: [f"w{row // 2}"])
+    store.__len__.return_value = 12
+    store.captioned_rows.return_value = np.arange(12)
+    store.read = lambda _set, _array, rows: means[rows]
+    tokenizer = Words.fit([f"w{group}" for group in range(6)])
+    _, values = Retrieved.fit(store, {"grid": mock.Mock()}, tokenizer)
+    for row in range(12):
+        assert {END, *tokenizer.encode(f"w{row // 2}")}.isdisjoint(values[row, :, 0])
+
+
+@pytest.mark.parametrize(
+    ("name", "kinds", "levels"),
+    [
+        ("han", {"grid", "objects", "concepts"}, None),
+        ("han", {"grid", "concepts"}, "patch,text"),
+        ("transformer", {"grid"}, "patch"),
+        ("m2", {"objects"}, "object"),
+        ("updown", {"grid", "objects"}, None),
+        ("updown", {"objects", "concepts"}, "object"),
+    ],
+)
+def test_the_default_levels_are_those_that_the_store_has(name, kinds, levels):
+    assert DECODERS[name].for_features(kinds).get("levels") == levels
 
 
 def test_a_run_with_retrieval_captions_without_its_store(store_copy, tiny_scenes, cap):

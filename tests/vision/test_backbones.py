@@ -10,7 +10,7 @@ import torch.nn.functional as F
 import transformers
 from network_checks import CPU, assert_exports, assert_near, assert_repeatable_and_alone, needs_cuda, photograph, run
 from PIL import Image
-from safetensors.torch import load_file
+from safetensors.torch import save_file
 from seeded_weights import fill_torch_cache, vary_norms
 from torchvision import models
 from torchvision.models.feature_extraction import create_feature_extractor
@@ -142,13 +142,13 @@ def test_the_pooled_embedding_is_the_librarys_and_only_when_asked(kind, tmp_path
     assert_exports(pooled, tmp_path / "export")
 
 
-def test_our_siglip_has_the_hash_and_names_of_transformers(tmp_path):
+def test_siglip_opens_under_the_names_that_earlier_exports_and_tuned_runs_hold(tmp_path):
     library = save_tower("Siglip", tmp_path)
-    ours = load_backbone("hf:some/tower", weights=tmp_path, **CPU)
-    assert ours.trainable().body.tower.state_dict().keys() == library.state_dict().keys()
-    torch.save(load_file(tmp_path / "model.safetensors"), tmp_path / "pytorch_model.bin")
-    (tmp_path / "model.safetensors").unlink()  # so that transformers loads it
-    assert load_backbone("hf:some/tower", weights=tmp_path, **CPU).provenance == ours.provenance
+    published = load_backbone("hf:some/tower", weights=tmp_path, **CPU)
+    assert published.trainable().body.tower.state_dict().keys() == library.state_dict().keys()
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "siglip_vision_model", **TINY}))
+    save_file(library.state_dict(), tmp_path / "model.safetensors")
+    assert load_backbone("hf:some/tower", weights=tmp_path, **CPU).provenance == published.provenance
 
 
 def test_a_tower_takes_its_own_size_though_patches_do_not_fill_it(tmp_path):
@@ -178,7 +178,7 @@ def test_quickgelu_weights_get_quickgelu_and_old_runs_keep_their_features(tmp_pa
     library.blocks[0].mlp.fc1.weight.mul_(20)
     torch.save(library.state_dict(), weights := tmp_path / "clip.pth")
     with mock.patch("timm.create_model", small):
-        right, old = (load_backbone(name, weights=weights, architecture=each, **CPU) for each in (None, ""))
+        right, old = (load_backbone(name, weights=weights, architecture=given, **CPU) for given in (None, name[5:]))
         for backbone in (right, old):
             assert_exports(backbone, tmp_path / "export")
     details = right.provenance.details
@@ -190,8 +190,9 @@ def test_quickgelu_weights_get_quickgelu_and_old_runs_keep_their_features(tmp_pa
 
 def test_every_quickgelu_name_exists():
     corrected = {name: timm_models.true_architecture(name) for name in timm.list_pretrained("*clip*")}
-    assert set(filter(None, corrected.values())) == set(timm.list_pretrained("*quickgelu*"))
-    assert not corrected["vit_base_patch32_clip_224.laion2b"]
+    changed = {true for name, true in corrected.items() if true != name}
+    assert changed == set(timm.list_pretrained("*quickgelu*"))
+    assert corrected["vit_base_patch32_clip_224.laion2b"] == "vit_base_patch32_clip_224.laion2b"
 
 
 @pytest.mark.parametrize(
@@ -200,12 +201,12 @@ def test_every_quickgelu_name_exists():
 )
 def test_a_precision_follows_its_run_only_to_hardware_that_has_it(recorded, flags, used, tmp_path):
     save_tower("Siglip", tmp_path)
-    expected = load_backbone("hf:some/tower", weights=tmp_path, **CPU | {"precision": used})
-    provenance = replace(expected.provenance, precision=recorded)
     with (
         mock.patch("cap.core.device.processor_flags", lambda: frozenset(flags)),
         mock.patch("cap.native.int8.processor_flags", lambda: frozenset(flags)),
     ):
+        expected = load_backbone("hf:some/tower", weights=tmp_path, **CPU | {"precision": used})
+        provenance = replace(expected.provenance, precision=recorded)
         network = load_network(provenance, weights=tmp_path, device=CPU["device"])
     assert network.provenance == provenance
     assert torch.equal(run(network, photograph(0))["grid"], run(expected, photograph(0))["grid"])

@@ -1,6 +1,7 @@
 import io
 import pickle
 import random
+import runpy
 import struct
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ from PIL import Image, features
 
 from cap.cli.process import tune_process
 from cap.core.limits import MAX_PIXELS
+from cap.vision import pixels
 from cap.vision.images import UnreadableImage, check_image, load_image
 
 # Six flat blocks, no two alike, so that every turn and mirror shows and lossy formats stay close.
@@ -87,10 +89,39 @@ def test_broken_exif_is_passed_over(exif):
         (GREY.astype(np.int32), "TIFF"),
         (GREY.astype(np.float32), "TIFF"),
         (GREY.astype(np.float32) / 255, "TIFF"),
+        (GREY.astype(np.float32) * 16, "TIFF"),
+        (GREY.astype(np.float32) / 249, "TIFF"),  # just beyond a scale of 0 to 1
+        (GREY.astype(np.int32) * 16, "TIFF"),
+        *((GREY.astype(np.uint16) << (bits - 8), format) for bits in (8, 10, 12, 14) for format in ("PNG", "PPM")),
     ],
 )
 def test_deep_grey_is_rescaled(values, format):
     assert_shows(encode(values, format), GREY)
+
+
+def sixteen_bit_colour_png(values):
+    """Pillow cannot write one."""
+    height, width, channels = values.shape
+    header = struct.pack(">IIBBBBB", width, height, 16, {3: 2, 4: 6}[channels], 0, 0, 0)
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
+    chunks = [b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND"]
+    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+@pytest.mark.parametrize("bits", [10, 12, 16])
+def test_a_16_bit_colour_png_uses_the_range_of_its_data(bits, tmp_path):
+    values = PIXELS.astype(np.uint16) << (bits - 8)
+    (path := tmp_path / "scan.png").write_bytes(sixteen_bit_colour_png(values))
+    opaque = sixteen_bit_colour_png(np.dstack([values, np.full(GREY.shape, 65535)]))
+    for source in (path, path.read_bytes(), opaque):
+        assert_shows(source, PIXELS)
+
+
+def test_the_pixels_file_works_alone_as_exports_ship_it():
+    alone = runpy.run_path(pixels.__file__)
+    opened = Image.open(io.BytesIO(encode(GREY.astype(np.uint16) * 16, "PNG")), formats=alone["readable_formats"]())
+    assert np.abs(np.asarray(alone["upright_rgb"](opened), int) - GREY[..., None]).max() <= 1
 
 
 def test_transparency_is_laid_on_white():
@@ -131,7 +162,7 @@ def png_claiming(width, height):
 UNREADABLE = {
     "the file is empty": b"",
     "the file is cut short": encode(PIXELS, "JPEG", quality=100)[:-60],
-    "not a photograph": b"<html>Not found</html>",
+    "not an image": b"<html>Not found</html>",
     "in a known format": encode(PIXELS, "EPS"),
     "pip install pillow-heif": encode(PIXELS, "PNG")[:10],
     "20,000 × 20,000 pixels, over the limit": png_claiming(20_000, 20_000),
@@ -154,7 +185,7 @@ def test_unreadable_files_give_their_reason(tmp_path, monkeypatch, reason, conte
     assert check_image(path) == error.reason
 
 
-def test_a_video_after_the_photograph_is_no_damage(tmp_path):
+def test_a_video_after_the_image_is_no_damage(tmp_path):
     (path := tmp_path / "motion.jpg").write_bytes(encode(PIXELS, "JPEG") + bytes(1000))
     assert check_image(path) is None
 

@@ -1,10 +1,13 @@
 import argparse
 import json
 import os
+import pickle
 import warnings
+from collections import OrderedDict
 from unittest import mock
 from urllib.error import URLError
 
+import numpy as np
 import pytest
 import safetensors.torch
 import timm
@@ -17,8 +20,9 @@ from cap.core.errors import CapError
 from cap.core.store.provenance import Provenance
 from cap.vision.backbones import load_backbone
 from cap.vision.detectors import load_detector
+from cap.vision.detectors.pickled_arrays import read_pickled_arrays
 from cap.vision.recorded_network import load_network
-from cap.vision.weights import hub_file
+from cap.vision.weights import WeightsSource, hub_file
 
 MODEL = "timm:test_resnet"
 
@@ -123,6 +127,26 @@ def test_transformers_may_not_make_up_missing_tensors(tmp_path):
         load_backbone("hf:some/tower", weights=tmp_path, **CPU)
     with pytest.raises(CapError, match="another kind of model"):
         load_detector("detr", weights=tmp_path, **CPU)
+
+
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+def test_a_pickle_gives_its_arrays_and_runs_nothing(protocol, tmp_path):
+    class Code:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    file = tmp_path / "model_final.pkl"
+    arrays = {"conv.weight": np.arange(6, dtype=np.float32).reshape(2, 3), "steps": np.int64(7)}
+    file.write_bytes(pickle.dumps({"model": OrderedDict(arrays), "__author__": "a zoo"}, protocol))
+    found = read_pickled_arrays(WeightsSource("detectron2:x", file))
+    assert {name: tensor.tolist() for name, tensor in found.items()} == {
+        "conv.weight": [[0, 1, 2], [3, 4, 5]],
+        "steps": 7,
+    }
+    file.write_bytes(pickle.dumps({"model": arrays, "extra": Code()}, protocol))
+    with pytest.raises(CapError, match="more than arrays"):
+        read_pickled_arrays(WeightsSource("detectron2:x", file))
+    assert not (tmp_path / "ran").exists()
 
 
 def test_loading_a_recorded_network_leaves_the_process_as_it_was(monkeypatch):

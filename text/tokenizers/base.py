@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
-END, UNKNOWN = 0, 1  # in a vocabulary that cap fits
+END = 0
+UNKNOWN = 1  # in a vocabulary that cap fits
 SPECIAL = ["<end>", "<unknown>"]
 
 

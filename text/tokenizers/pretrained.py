@@ -27,8 +27,8 @@ class PretrainedTokens(Subwords):
         tokens = [model.id_to_token(number) or "" for number in range(size)]
         markup = {number for number, token in model.get_added_tokens_decoder().items() if token.special} - {end}
         runs = groupby(range(size), lambda number: number in markup or not tokens[number])
-        banned = [list(numbers) for is_banned, numbers in runs if is_banned]
-        special = SpecialTokens(start, end, tuple(range(each[0], each[-1] + 1) for each in banned))
+        banned_runs = [list(numbers) for is_banned, numbers in runs if is_banned]
+        special = SpecialTokens(start, end, tuple(range(run[0], run[-1] + 1) for run in banned_runs))
         return cls(tokens, special=special, definition=json.dumps(json.loads(model.to_str())), lead=lead)
 
     def encode(self, caption: str) -> list[int]:

@@ -11,7 +11,7 @@ from tokenizers import decoders, models, pre_tokenizers, trainers
 
 from .base import SPECIAL, UNKNOWN, Tokenizer, tidy
 
-_USUAL_SIZE = 8000
+_DEFAULT_SIZE = 8000
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Subwords(Tokenizer):
     def fit(
         cls, captions: Sequence[str], *, min_count: int = 1, size: int | None = None, sentences: bool = False
     ) -> Self:
-        size = size or _USUAL_SIZE
+        size = size or _DEFAULT_SIZE
         model: Any = tokenizers.Tokenizer(models.BPE(unk_token=SPECIAL[UNKNOWN]))
         model.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Metaspace(), pre_tokenizers.Punctuation()])
         model.decoder = decoders.Metaspace()

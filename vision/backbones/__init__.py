@@ -1,4 +1,4 @@
-"""Backbones turn a photograph into a grid of features. A family is a module with `load` and `measure`."""
+"""Backbones turn an image into a grid of features. A family is a module with `load` and `measure`."""
 
 from dataclasses import replace
 from importlib import import_module
@@ -36,17 +36,17 @@ def load_backbone(
 ) -> Backbone:
     """Loads `model` with its published weights, or with those in the file or folder `weights`.
 
-    `architecture` is the one that a provenance records, or "" for the name as it stands. Without it, a family may
-    correct a name whose weights were trained in another architecture.
+    A family may correct a name whose weights were trained in another architecture. To rebuild a recorded network,
+    `architecture` names the one that it had.
     """
     module, name = _check(model, size, grid)
     family = import_module(module, __name__)
-    if architecture is None and hasattr(family, "true_architecture"):
-        architecture = family.true_architecture(name)
-    pretrained = family.load(architecture or name, WeightsSource(model, weights), size)
-    if architecture:
-        pretrained = replace(pretrained, details=pretrained.details | {"architecture": architecture})
-    return Backbone(model, pretrained, grid=grid, pooled=pooled, device=device, precision=precision)
+    if architecture is None:
+        architecture = family.true_architecture(name) if hasattr(family, "true_architecture") else name
+    loaded = family.load(architecture, WeightsSource(model, weights), size)
+    if architecture != name:
+        loaded = replace(loaded, details=loaded.details | {"architecture": architecture})
+    return Backbone(model, loaded, grid=grid, pooled=pooled, device=device, precision=precision)
 
 
 def estimate_backbone(model: str, size: int | None = None, grid: int | None = None) -> NetworkCost:

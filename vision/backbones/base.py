@@ -1,4 +1,4 @@
-"""What all backbones share: squash the photograph, normalise, run the family's network, pool to a grid."""
+"""What all backbones share: squash the image, normalise, run the family's network, pool to a grid."""
 
 import copy
 import math
@@ -21,8 +21,18 @@ from ..fast.folding import accelerate
 from ..networks import Network, Normalise, choose_batch_size, resize
 
 
+@dataclass(frozen=True)
+class GridShape:
+    """A network's output before pooling, and its cost, known without its weights."""
+
+    side: int
+    channels: int
+    gflop: float = 0
+    exact: bool = True
+
+
 @dataclass(frozen=True, kw_only=True)
-class Pretrained:
+class LoadedBackbone:
     """What a family hands over: a float32 network on the CPU, and the preprocessing that travels with it."""
 
     body: nn.Module  # normalised [images, 3, size, size] to [images, channels, side, side]
@@ -36,18 +46,8 @@ class Pretrained:
     prepare: Callable[[Image.Image], Tensor] | None = None  # instead of squashing with `interpolation`
     may_pool: bool = True
     pooled_body: nn.Module | None = None  # like `body`, but it also returns the model's own [images, channels]
-    shape: tuple[int, int] | None = None  # the side and channels of the output, if known without running it
+    shape: GridShape | None = None  # if it is known without running the network
     details: dict[str, Any] = field(default_factory=dict)  # for the provenance
-
-
-@dataclass(frozen=True)
-class Shape:
-    """A network's output before pooling, and its cost, known without its weights."""
-
-    side: int
-    channels: int
-    gflop: float
-    exact: bool = True
 
 
 class GridNetwork(nn.Module):
@@ -55,12 +55,15 @@ class GridNetwork(nn.Module):
 
     def __init__(self, body: nn.Module, normalise: Normalise, grid: int | None, dtype: torch.dtype) -> None:
         super().__init__()
-        self.body, self.normalise, self.grid, self.dtype = body, normalise, grid, dtype
+        self.body = body
+        self.normalise = normalise
+        self.grid = grid
+        self.dtype = dtype
 
     def forward(self, pixels: Tensor) -> Any:
-        return self.arrays(pixels)["grid"]
+        return self.compute_arrays(pixels)["grid"]
 
-    def arrays(self, pixels: Tensor) -> dict[str, Tensor]:
+    def compute_arrays(self, pixels: Tensor) -> dict[str, Tensor]:
         output = self.body(self.normalise(pixels).to(self.dtype))
         maps, pooled = (output, None) if isinstance(output, Tensor) else output
         maps = maps.float()
@@ -71,12 +74,12 @@ class GridNetwork(nn.Module):
         return {"grid": grid, "global": grid.mean(1) if pooled is None else pooled.float()}
 
 
-class _WithGlobal(GridNetwork):
-    forward = GridNetwork.arrays
+class _GridAndGlobalNetwork(GridNetwork):
+    forward = GridNetwork.compute_arrays
 
 
 class Backbone(Network):
-    """Gives `grid` [images, cells, channels], row by row over the whole photograph, and `global`.
+    """Gives `grid` [images, cells, channels], row by row over the whole image, and `global`.
 
     `global` is the grid's mean or, if `pooled` is asked for and the model has one, its own pooled embedding.
     """
@@ -84,66 +87,72 @@ class Backbone(Network):
     def __init__(
         self,
         model: str,
-        pretrained: Pretrained,
+        loaded: LoadedBackbone,
         *,
         grid: int | None,
         pooled: bool = False,
         device: torch.device,
         precision: str,
     ) -> None:
-        self._pretrained, self._precision, size = pretrained, precision, pretrained.size
-        self.device, self.licence, self.label_names, self.save = device, pretrained.licence, [], pretrained.save
+        self._loaded = loaded
+        self._precision = precision
+        size = loaded.size
+        self.device = device
+        self.licence = loaded.licence
+        self.label_names = []
+        self.save = loaded.save
         self.batch_size = choose_batch_size(device, size * size)
-        self._body = pretrained.pooled_body if pooled and pretrained.pooled_body else pretrained.body
-        normalise = Normalise(pretrained.mean, pretrained.std).to(device)
+        self._body = loaded.pooled_body if pooled and loaded.pooled_body else loaded.body
+        normalise = Normalise(loaded.mean, loaded.std).to(device)
         self._fast = GridNetwork(accelerate(self._body, device, precision), normalise, None, FLOAT_TYPES[precision])
-        side, channels = pretrained.shape or self._measured_shape()
-        self._fast.grid = grid = choose_grid(model, grid, side)
-        require(pretrained.may_pool or grid == side, f"--grid {grid}: {model} needs all its tokens. Leave it out.")
+        shape = loaded.shape or self._measure_shape()
+        grid = choose_grid(model, grid, shape.side)
+        self._fast.grid = grid
+        require(loaded.may_pool or grid == shape.side, f"--grid {grid}: {model} needs all its tokens. Leave it out.")
         self.provenance = Provenance(
             kind="grid",
             model=model,
-            weights=pretrained.weights,
+            weights=loaded.weights,
             precision=precision,
             size=size,
             grid=grid,
             cells=grid * grid,
-            channels=channels,
+            channels=shape.channels,
             details={
                 "resize": "squash",
-                "interpolation": pretrained.interpolation,
-                "mean": [float(value) for value in pretrained.mean],
-                "std": [float(value) for value in pretrained.std],
-                **({} if self._body is pretrained.body else {"global": "pooled"}),
-                **pretrained.details,
+                "interpolation": loaded.interpolation,
+                "mean": [float(value) for value in loaded.mean],
+                "std": [float(value) for value in loaded.std],
+                **({} if self._body is loaded.body else {"global": "pooled"}),
+                **loaded.details,
             },
         )
 
     def prepare(self, image: Image.Image) -> Tensor:
-        if self._pretrained.prepare:
-            return self._pretrained.prepare(image)
-        return resize(image, self._pretrained.size, self._pretrained.size, self._pretrained.interpolation)
+        if self._loaded.prepare:
+            return self._loaded.prepare(image)
+        return resize(image, self._loaded.size, self._loaded.size, self._loaded.interpolation)
 
     @torch.no_grad()
     def extract(self, pixels: Tensor, sizes: Sequence[tuple[int, int]]) -> dict[str, Tensor]:
         with fast_attention(self.device, self._precision):
-            arrays = self._fast.arrays(to_device(pixels, self.device))
+            arrays = self._fast.compute_arrays(to_device(pixels, self.device))
         return {name: values.cpu() for name, values in arrays.items()}
 
     def plain(self) -> nn.Module:
-        normalise = Normalise(self._pretrained.mean, self._pretrained.std)
-        return _WithGlobal(self._body, normalise, self.provenance.grid, torch.float32).eval()
+        normalise = Normalise(self._loaded.mean, self._loaded.std)
+        return _GridAndGlobalNetwork(self._body, normalise, self.provenance.grid, torch.float32).eval()
 
     def trainable(self) -> nn.Module:
         """A new, unfolded float32 copy on the device, in eval mode: uint8 pixels to the grid, with gradients."""
-        body = copy.deepcopy(self._pretrained.body).requires_grad_(True)
-        normalise = Normalise(self._pretrained.mean, self._pretrained.std)
+        body = copy.deepcopy(self._loaded.body).requires_grad_(True)
+        normalise = Normalise(self._loaded.mean, self._loaded.std)
         return GridNetwork(body, normalise, self.provenance.grid, torch.float32).to(self.device).eval()
 
-    def _measured_shape(self) -> tuple[int, int]:
-        size = self._pretrained.size
+    def _measure_shape(self) -> GridShape:
+        size = self._loaded.size
         _, cells, channels = self.extract(torch.zeros(1, 3, size, size, dtype=torch.uint8), [])["grid"].shape
-        return math.isqrt(cells), channels
+        return GridShape(math.isqrt(cells), channels)
 
 
 def choose_grid(model: str, grid: int | None, side: int) -> int:
@@ -166,3 +175,7 @@ def check_patches(model: str, size: int, patch: int, native: int | None = None) 
 def tokens_to_maps(tokens: Tensor, side: int) -> Tensor:
     """[images, tokens, channels] to [images, channels, side, side]. Class and register tokens come first, and go."""
     return tokens[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
+
+
+Pretrained = LoadedBackbone
+Shape = GridShape

@@ -11,7 +11,7 @@ from torchvision import models
 
 from ..networks import IMAGENET_MEAN, IMAGENET_STD
 from ..weights import TORCHVISION_LICENCE, WeightsSource, hash_weights, save_tensors
-from .base import Pretrained, Shape
+from .base import GridShape, LoadedBackbone
 
 
 def _resnet101() -> nn.Module:
@@ -41,12 +41,12 @@ _MODELS = {
 }
 
 
-def load(name: str, source: WeightsSource, size: int | None) -> Pretrained:
+def load(name: str, source: WeightsSource, size: int | None) -> LoadedBackbone:
     classic = _MODELS[name]
     tensors = source.torchvision_tensors(classic.url)
     body = classic.build().eval()
     source.fill(body, tensors, unused=("fc.", "classifier.", "pre_logits.", "head."))  # torchvision's and timm's
-    return Pretrained(
+    return LoadedBackbone(
         body=body,
         weights=hash_weights(body),
         size=size or classic.size,
@@ -58,7 +58,7 @@ def load(name: str, source: WeightsSource, size: int | None) -> Pretrained:
     )
 
 
-def measure(name: str, size: int | None) -> Shape:
+def measure(name: str, size: int | None) -> GridShape:
     classic = _MODELS[name]
     size = size or classic.size
-    return Shape(classic.side(size), classic.channels, classic.gflop_at_224 * (size / 224) ** 2)
+    return GridShape(classic.side(size), classic.channels, classic.gflop_at_224 * (size / 224) ** 2)

@@ -10,8 +10,7 @@ from torch import Tensor, nn
 from ...core.errors import require, short_list
 from ...core.files import write_json
 from ..weights import WeightsSource, hash_weights, load_transformer, read_json, save_transformer
-from .base import Pretrained, Shape, check_patches, tokens_to_maps
-from .siglip import SiglipTower, load_siglip
+from .base import GridShape, LoadedBackbone, check_patches, tokens_to_maps
 
 _TOWERS = {
     "dinov2": "Dinov2Model",
@@ -35,52 +34,48 @@ _APACHE = ("facebook/dinov2-small",)
 class _Body(nn.Module):
     def __init__(self, tower: Any, size: int, *, pooled: bool = False) -> None:
         super().__init__()
-        self.tower, self.side, self.pooled = tower, size // tower.config.patch_size, pooled
-        self.resized = size != tower.config.image_size
+        self.tower = tower
+        self.side = size // tower.config.patch_size
+        self.pooled = pooled
+        resizes_itself = tower.config.model_type.startswith("dinov2")
+        needs_resizing = size != tower.config.image_size and not resizes_itself
+        self.arguments = {"interpolate_pos_encoding": True} if needs_resizing else {}
 
-    def forward(self, images: Tensor) -> Tensor | tuple[Tensor, Tensor | None]:
-        if isinstance(self.tower, SiglipTower):
-            tokens = self.tower(images)
-            embedding = self.tower.head(tokens) if self.pooled and self.tower.head else None
-        else:
-            unasked = self.tower.config.model_type.startswith("dinov2")  # it resizes its position embeddings itself
-            options = {"interpolate_pos_encoding": True} if self.resized and not unasked else {}
-            output = self.tower(pixel_values=images, **options)
-            tokens, embedding = output.last_hidden_state, output.pooler_output
-        maps = tokens_to_maps(tokens, self.side)
-        return (maps, embedding) if self.pooled else maps
+    def forward(self, images: Tensor) -> Tensor | tuple[Tensor, Tensor]:
+        output = self.tower(pixel_values=images, **self.arguments)
+        maps = tokens_to_maps(output.last_hidden_state, self.side)
+        return (maps, output.pooler_output) if self.pooled else maps
 
 
-def load(name: str, source: WeightsSource, size: int | None) -> Pretrained:
+def load(name: str, source: WeightsSource, size: int | None) -> LoadedBackbone:
     _check_name(name)
-    settings = read_json(source, name, "config.json")
-    kind = settings.get("model_type")
+    model_type = str(read_json(source, name, "config.json").get("model_type"))
     require(
-        kind in _TOWERS,
-        f"--backbone hf:{name}: a model of type {kind}, but hf: takes {short_list(_TOWERS, 6)}. "
+        model_type in _TOWERS,
+        f"--backbone hf:{name}: a model of type {model_type}, but hf: takes {short_list(_TOWERS, 6)}. "
         "Look for it under timm:.",
     )
     preprocessing = read_json(source, name, _PREPROCESSING)
     if not all(isinstance(preprocessing.get(key), list) for key in ("image_mean", "image_std")):
         raise source.unfit(f"{_PREPROCESSING} lacks image_mean or image_std")
-    own = load_siglip(source, name, settings) if str(kind).startswith("siglip") else None
-    tower: Any = own or load_transformer(source, name, _TOWERS[str(kind)])
-    native = _usual_size(preprocessing) or int(tower.config.image_size)
+    model = load_transformer(source, name, _TOWERS[model_type])
+    config = model.config
+    native = _usual_size(preprocessing) or int(config.image_size)
     size = size or native
-    check_patches(source.model, size, tower.config.patch_size, native)
+    check_patches(source.model, size, config.patch_size, native)
+    # Some versions of transformers wrap SigLIP's tower. A run names its tuned tensors without that wrapper.
+    tower = getattr(model, "vision_model", model) if model_type.startswith("siglip") else model
+    has_pooled_embedding = getattr(config, "vision_use_head", True)
 
     def save(folder: Path) -> None:
         write_json(folder / _PREPROCESSING, preprocessing)
-        if own:
-            own.save(folder)
-        else:
-            save_transformer(tower, folder)
+        save_transformer(model, folder)
 
-    return Pretrained(
+    return LoadedBackbone(
         body=_Body(tower, size).eval(),
-        pooled_body=_Body(tower, size, pooled=True).eval() if getattr(tower.config, "vision_use_head", True) else None,
-        shape=(size // tower.config.patch_size, tower.config.hidden_size),
-        weights=hash_weights(tower),
+        pooled_body=_Body(tower, size, pooled=True).eval() if has_pooled_embedding else None,
+        shape=GridShape(size // config.patch_size, config.hidden_size),
+        weights=hash_weights(model),
         size=size,
         mean=preprocessing["image_mean"],
         std=preprocessing["image_std"],
@@ -90,7 +85,7 @@ def load(name: str, source: WeightsSource, size: int | None) -> Pretrained:
     )
 
 
-def measure(name: str, size: int | None) -> Shape:
+def measure(name: str, size: int | None) -> GridShape:
     """Reads the shape from the name, as in `clip-vit-large-patch14-336`; only DINOv2's own names count as exact."""
     _check_name(name)
     exact = bool(re.fullmatch(r"facebook/dinov2-(with-registers-)?(small|base|large|giant)", name))
@@ -102,7 +97,7 @@ def measure(name: str, size: int | None) -> Shape:
         check_patches(f"hf:{name}", size, patch)
     side = max(size // patch, 1)
     tokens = side * side + 1
-    return Shape(side, width, depth * tokens * (24 * width * width + 4 * tokens * width) / 1e9, exact)
+    return GridShape(side, width, depth * tokens * (24 * width * width + 4 * tokens * width) / 1e9, exact)
 
 
 def _usual_size(preprocessing: dict[str, Any]) -> int | None:

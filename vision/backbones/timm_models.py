@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ...core.errors import CapError, require, short_list
 from ..weights import WEIGHTS_FILE, WeightsSource, hash_weights, hub_file, save_tensors
-from .base import Pretrained, Shape, check_patches, tokens_to_maps
+from .base import GridShape, LoadedBackbone, check_patches, tokens_to_maps
 
 _HEADS = ("head.", "head_dist.", "fc.", "classifier.", "classif.", "last_linear.")
 
@@ -22,7 +22,9 @@ class _Body(nn.Module):
 
     def __init__(self, network: Any, layout: str, side: int) -> None:
         super().__init__()
-        self.network, self.layout, self.side = network, layout, side
+        self.network = network
+        self.layout = layout
+        self.side = side
 
     def forward(self, images: Tensor) -> Tensor:
         features = self.network.forward_features(images)
@@ -31,17 +33,17 @@ class _Body(nn.Module):
         return features.permute(0, 3, 1, 2) if self.layout == "channels last" else features
 
 
-def load(name: str, source: WeightsSource, size: int | None) -> Pretrained:
-    settings = _settings(name)
+def load(name: str, source: WeightsSource, size: int | None) -> LoadedBackbone:
+    settings = _find_settings(name)
     size = size or int(settings.input_size[-1])
     if source.path is None:
-        network = _published(name, source, settings)
+        network = _load_published(name, source, settings)
     else:
-        network = _headless(timm.create_model(name))
+        network = _remove_head(timm.create_model(name))
         source.fill(network, source.tensors(), unused=_HEADS)
     repository = settings.hf_hub_id
-    return Pretrained(
-        body=_body(name, network, settings, size),
+    return LoadedBackbone(
+        body=_build_body(name, network, settings, size),
         weights=hash_weights(network),
         size=size,
         mean=settings.mean,
@@ -54,28 +56,28 @@ def load(name: str, source: WeightsSource, size: int | None) -> Pretrained:
 
 def true_architecture(name: str) -> str:
     """timm lists OpenAI's, MetaCLIP's and DFN's weights under GELU models, with a note that they need QuickGELU."""
-    settings = _settings(name)
+    settings = _find_settings(name)
     if "quickgelu" in name or "quickgelu" not in " ".join(settings.notes or ()).lower():
-        return ""
+        return name
     return f"{name.partition('.')[0].replace('_clip_', '_clip_quickgelu_')}.{settings.tag}"
 
 
-def measure(name: str, size: int | None) -> Shape:
+def measure(name: str, size: int | None) -> GridShape:
     from torch.utils.flop_counter import FlopCounterMode
 
-    settings = _settings(name)
+    settings = _find_settings(name)
     size = size or int(settings.input_size[-1])
     try:
         with torch.device("meta"), torch.no_grad():
-            body = _body(name, _headless(timm.create_model(name)), settings, size)
+            body = _build_body(name, _remove_head(timm.create_model(name)), settings, size)
             with FlopCounterMode(display=False) as counter:
                 _, channels, _, side = body(torch.zeros(1, 3, size, size)).shape
     except (RuntimeError, NotImplementedError):  # A few models read their tensors' values, which meta ones lack.
-        return Shape(math.ceil(size / 32), 2048, 16 * (size / 224) ** 2, exact=False)
-    return Shape(side, channels, counter.get_total_flops() / 1e9)
+        return GridShape(math.ceil(size / 32), 2048, 16 * (size / 224) ** 2, exact=False)
+    return GridShape(side, channels, counter.get_total_flops() / 1e9)
 
 
-def _settings(name: str) -> Any:
+def _find_settings(name: str) -> Any:
     try:
         settings = timm.models.get_pretrained_cfg(name) if timm.is_model(name) else None
     except RuntimeError:  # an unknown tag
@@ -87,26 +89,26 @@ def _settings(name: str) -> Any:
     return settings
 
 
-def _published(name: str, source: WeightsSource, settings: Any) -> Any:
-    repository, overlay = settings.hf_hub_id, None
+def _load_published(name: str, source: WeightsSource, settings: Any) -> Any:
+    repository = settings.hf_hub_id
+    overlay = None
     with source.reading(f"https://huggingface.co/{repository}" if repository else settings.url or "timm"):
         if repository and not settings.hf_hub_filename and "@" not in repository:
             file = hub_file(repository, WEIGHTS_FILE, "pytorch_model.bin")
             overlay = {"state_dict": WeightsSource(source.model, file).tensors(), "custom_load": False}
         # With its classifier, since timm overlooks missing tensors when asked for a model without one.
-        return _headless(timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay))
+        return _remove_head(timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay))
 
 
-def _headless(network: Any) -> Any:
+def _remove_head(network: Any) -> Any:
     network.reset_classifier(0)
     return network.eval()
 
 
-def _body(name: str, network: Any, settings: Any, size: int) -> _Body:
+def _build_body(name: str, network: Any, settings: Any, size: int) -> _Body:
     native = settings.input_size[-1]
-    if hasattr(network, "num_prefix_tokens") and (
-        patch := getattr(getattr(network, "patch_embed", 0), "patch_size", 0)
-    ):
+    patch = getattr(getattr(network, "patch_embed", None), "patch_size", None)
+    if patch and hasattr(network, "num_prefix_tokens"):
         check_patches(f"timm:{name}", size, patch if isinstance(patch, int) else patch[0], native)
     refusal = f"--image-size {size}: timm:{name} cannot take that size. Leave the flag out to use {native}."
     if settings.fixed_input_size and size != native:

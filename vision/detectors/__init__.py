@@ -1,7 +1,7 @@
-"""Detectors turn a photograph into its best regions.
+"""Detectors turn an image into its best regions.
 
 A family is a module with `load`, and with `measure`, which gives without any weights the width of a feature, the
-GFLOP for a 4:3 photograph, and whether that width is certain.
+GFLOP for a 4:3 image, and whether that width is certain.
 """
 
 from importlib import import_module

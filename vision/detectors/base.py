@@ -1,4 +1,4 @@
-"""What all detectors share: resize the photograph, and pack each image's best regions into equal rows."""
+"""What all detectors share: resize the image, and pack each image's best regions into equal rows."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -37,7 +37,8 @@ class Detector(Network):
     stride = 1  # a network that pads its input to a multiple of this shares a batch among all that pad alike
 
     def __init__(self, request: DetectorRequest, *, weights: str, size: int, channels: int, **details: Any) -> None:
-        self.device, self._precision = request.device, request.precision
+        self.device = request.device
+        self._precision = request.precision
         self.batch_size = choose_batch_size(request.device, size * size * 4 // 3)
         resizing = {"longest": size * 1333 // USUAL_SIZE, "resize": "shorter side", "interpolation": "bilinear"}
         self.provenance = Provenance(
@@ -55,14 +56,15 @@ class Detector(Network):
     def _detect(self, pixels: Tensor, sizes: list[tuple[int, int]]) -> list[Regions]:
         """Each image's best distinct regions, best first, with boxes as shares of its width and height.
 
-        `sizes` are the (width, height) that the photographs fill of `pixels`.
+        `sizes` are the (width, height) that the images fill of `pixels`.
         """
 
     def resized(self, size: tuple[int, int]) -> tuple[int, int]:
-        """A photograph's (width, height) as the network sees it, before padding."""
+        """An image's (width, height) as the network sees it, before padding."""
         short, long = sorted(size)
         scale = min(self.provenance.size / short, self.provenance.details["longest"] / long)
-        short, long = (max(side, MIN_IMAGE_SIZE) for side in (round(short * scale), int(long * scale + 1e-6)))
+        short = max(round(short * scale), MIN_IMAGE_SIZE)
+        long = max(int(long * scale + 1e-6), MIN_IMAGE_SIZE)
         return (long, short) if size[0] > size[1] else (short, long)
 
     def prepare(self, image: Image.Image) -> Tensor:

@@ -1,7 +1,6 @@
 """`detectron2:CONFIG`: a Faster or Mask R-CNN of detectron2, by its model-zoo name or a YAML file."""
 
 import copy
-import pickle
 import warnings
 from importlib import import_module
 from pathlib import Path
@@ -17,22 +16,26 @@ from ..fast.folding import Lowered, accelerate
 from ..regions import Regions
 from ..weights import WeightsSource, hash_weights, save_tensors
 from .base import USUAL_SIZE, Detector, DetectorRequest
+from .pickled_arrays import read_pickled_arrays
 from .proposals import best_regions
 
 _CONFIG_FILE = "config.yaml"
-_C4, _STANDARD = "Res5ROIHeads", "StandardROIHeads"
+_C4 = "Res5ROIHeads"
+_STANDARD = "StandardROIHeads"
 _UNUSED = ("pixel_", "proposal_generator.anchor_generator.", "roi_heads.mask_head.", "roi_heads.keypoint_head.")
 
 
 class Detectron(Detector):
     def __init__(self, request: DetectorRequest) -> None:
-        source, device, precision = request.source, request.device, request.precision
+        source = request.source
+        device = request.device
+        precision = request.precision
         self._config = config = _read_config(request.name, source.path)
         require(
             not any(config.MODEL.RESNETS.DEFORM_ON_PER_STAGE) or (device.type, precision) == ("cuda", "fp32"),
             f"{source.model}: deformable convolutions run only with --device cuda --precision fp32.",
         )
-        self._plain = plain = _library("modeling").build_model(config).eval().requires_grad_(False)
+        self._plain = plain = _import_detectron2("modeling").build_model(config).eval().requires_grad_(False)
         tensors = _read_tensors(source, config.MODEL.WEIGHTS)
         # detectron2's frozen batch norm would make up missing statistics without a word.
         if missing := [key for key in plain.state_dict() if key not in tensors and "num_batches" not in key]:
@@ -52,13 +55,19 @@ class Detectron(Detector):
             overlap=config.MODEL.ROI_HEADS.NMS_THRESH_TEST,
         )
         self.licence = "see https://github.com/facebookresearch/detectron2/blob/main/MODEL_ZOO.md"
-        self.label_names, self.save = _label_names(config), self._save
+        self.label_names = _read_label_names(config)
+        self.save = self._save
         self._fast = fast = copy.deepcopy(plain).to(device)
-        heads, self.stride = fast.roi_heads, plain.backbone.size_divisibility or 1
+        heads = fast.roi_heads
+        self.stride = plain.backbone.size_divisibility or 1
         if config.MODEL.ROI_HEADS.NAME == _C4:
-            self._levels, self._pool, box_head = heads.in_features, heads.pooler, heads.res5
+            self._levels = heads.in_features
+            self._pool = heads.pooler
+            box_head = heads.res5
         else:
-            self._levels, self._pool, box_head = heads.box_in_features, heads.box_pooler, heads.box_head
+            self._levels = heads.box_in_features
+            self._pool = heads.box_pooler
+            box_head = heads.box_head
         # The proposal network and the layers that give boxes and scores stay float32.
         self._backbone, self._box_head = (_lower(part, device, precision) for part in (fast.backbone, box_head))
 
@@ -70,7 +79,8 @@ class Detectron(Detector):
             images = self._fast.preprocess_image([{"image": image} for image in unpadded])
             maps = self._backbone(images.tensor)
             proposals, _ = self._fast.proposal_generator(images, maps)
-        predictor, found = self._fast.roi_heads.box_predictor, []
+        predictor = self._fast.roi_heads.box_predictor
+        found = []
         for image, candidates in enumerate(proposals):
             own = [maps[level][image : image + 1].contiguous() for level in self._levels]
             features = self._box_head(self._pool(own, [candidates.proposal_boxes]))
@@ -101,14 +111,15 @@ load = Detectron
 def measure(name: str, size: int | None) -> tuple[int, float, bool]:
     """The arithmetic is a ResNet-50's, whatever the configuration's depth."""
     config = _read_config(name, None)
-    model, area = config.MODEL, ((size or config.INPUT.MIN_SIZE_TEST or USUAL_SIZE) / USUAL_SIZE) ** 2
+    model = config.MODEL
+    area = ((size or config.INPUT.MIN_SIZE_TEST or USUAL_SIZE) / USUAL_SIZE) ** 2
     proposals = model.RPN.POST_NMS_TOPK_TEST
     if model.ROI_HEADS.NAME == _C4:
         return 8 * model.RESNETS.RES2_OUT_CHANNELS, 1.5 * proposals + 170 * area, True
     return model.ROI_BOX_HEAD.FC_DIM, 0.03 * proposals + 320 * area, model.ROI_BOX_HEAD.NUM_FC > 0
 
 
-def _library(module: str) -> Any:
+def _import_detectron2(module: str) -> Any:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about the deprecated modules that it imports
@@ -122,12 +133,15 @@ def _library(module: str) -> Any:
 
 def _read_config(name: str, weights: Path | None) -> Any:
     """From an exported folder, else the named file, else the model zoo."""
-    config, url = _library("config").get_cfg(), None
+    config = _import_detectron2("config").get_cfg()
+    url = None
     file = weights / _CONFIG_FILE if weights and (weights / _CONFIG_FILE).is_file() else Path(name)
     if not file.is_file():
-        zoo, zoo_name = _library("model_zoo"), name.removesuffix(".yaml") + ".yaml"
+        zoo = _import_detectron2("model_zoo")
+        zoo_name = name.removesuffix(".yaml") + ".yaml"
         try:
-            file, url = Path(zoo.get_config_file(zoo_name)), zoo.get_checkpoint_url(zoo_name)
+            file = Path(zoo.get_config_file(zoo_name))
+            url = zoo.get_checkpoint_url(zoo_name)
         except RuntimeError:
             raise CapError(
                 f"--detector detectron2:{name}: neither a file nor a trained model of the zoo. "
@@ -137,7 +151,7 @@ def _read_config(name: str, weights: Path | None) -> Any:
         config.merge_from_file(str(file), allow_unsafe=False)
     except Exception as error:  # YAML's errors, and yacs's assertions and key errors
         cause = " ".join(str(error).split())[:200]
-        raise CapError(f"{file}: not a plain YAML configuration of detectron2 ({cause}). Mend the file.") from error
+        raise CapError(f"{file}: not a plain YAML configuration of detectron2 ({cause}). Fix the file.") from error
     model = config.MODEL
     require(
         model.META_ARCHITECTURE == "GeneralizedRCNN"
@@ -147,7 +161,10 @@ def _read_config(name: str, weights: Path | None) -> Any:
         f"{file}: this model gives no single feature for each region. Choose a Faster or Mask R-CNN with an FPN, "
         "C4 or DC5 head, such as COCO-Detection/faster_rcnn_R_50_FPN_3x.",
     )
-    model.DEVICE, model.MASK_ON, model.KEYPOINT_ON, model.WEIGHTS = "cpu", False, False, url or model.WEIGHTS
+    model.DEVICE = "cpu"
+    model.MASK_ON = False
+    model.KEYPOINT_ON = False
+    model.WEIGHTS = url or model.WEIGHTS
     return config
 
 
@@ -155,18 +172,14 @@ def _read_tensors(source: WeightsSource, published: str) -> dict[str, Tensor]:
     if source.path is None:
         require(published, f"{source.model}: the configuration names no MODEL.WEIGHTS. Give them with {source.flag}.")
         with source.reading(published):
-            path = Path(_library("utils.file_io").PathManager.get_local_path(published))
+            path = Path(_import_detectron2("utils.file_io").PathManager.get_local_path(published))
         source = WeightsSource(source.model, path, source.flag)
-    file = source.file()
-    if file.suffix != ".pkl":
-        return source.tensors()
-    with source.reading(str(file)), open(file, "rb") as stream:
-        arrays = pickle.load(stream, encoding="latin1")["model"]  # the zoo's format, and our only unrestricted pickle
-        return {key: torch.as_tensor(value) for key, value in arrays.items()}
+    return read_pickled_arrays(source) if source.file().suffix == ".pkl" else source.tensors()
 
 
-def _label_names(config: Any) -> list[str]:
-    classes, catalog = config.MODEL.ROI_HEADS.NUM_CLASSES, _library("data").MetadataCatalog
+def _read_label_names(config: Any) -> list[str]:
+    classes = config.MODEL.ROI_HEADS.NUM_CLASSES
+    catalog = _import_detectron2("data").MetadataCatalog
     for dataset in config.DATASETS.TRAIN:
         if len(names := catalog.get(dataset).get("thing_classes", [])) == classes:
             return list(names)
@@ -175,7 +188,7 @@ def _label_names(config: Any) -> list[str]:
 
 def _lower(network: nn.Module, device: torch.device, precision: str) -> Lowered:
     """Works in place and block by block, since detectron2's ResNet as a whole cannot be traced."""
-    layers = _library("layers")
+    layers = _import_detectron2("layers")
     for parent in list(network.modules()):
         for name, block in parent.named_children():
             if isinstance(block, layers.CNNBlockBase):
@@ -192,5 +205,6 @@ def _unbundle(bundle: Any) -> nn.Module:
         return bundle
     geometry = (bundle.kernel_size, bundle.stride, bundle.padding, bundle.dilation, bundle.groups)
     conv = nn.Conv2d(bundle.in_channels, bundle.out_channels, *geometry, device="meta")
-    conv.weight, conv.bias = bundle.weight, bundle.bias
+    conv.weight = bundle.weight
+    conv.bias = bundle.bias
     return nn.Sequential(conv, bundle.norm)

@@ -28,11 +28,13 @@ def _best_regions(output: Any, count: int) -> Regions:
 
 
 class _PlainDetr(nn.Module):
-    """Its boxes are shares of the photograph's sides, since it is not told their pixels."""
+    """Its boxes are shares of the image's sides, since it is not told their pixels."""
 
     def __init__(self, model: nn.Module, count: int) -> None:
         super().__init__()
-        self.model, self.count, self.normalise = model, count, Normalise(IMAGENET_MEAN, IMAGENET_STD)
+        self.model = model
+        self.count = count
+        self.normalise = Normalise(IMAGENET_MEAN, IMAGENET_STD)
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
         objects, boxes, scores, labels = _best_regions(self.model(pixel_values=self.normalise(pixels)), self.count)
@@ -42,7 +44,9 @@ class _PlainDetr(nn.Module):
 
 class Detr(Detector):
     def __init__(self, request: DetectorRequest) -> None:
-        source, device, precision = request.source, request.device, request.precision
+        source = request.source
+        device = request.device
+        precision = request.precision
         if read_json(source, _REPOSITORY, "config.json").get("model_type") != "detr":
             raise source.unfit("config.json describes another kind of model")
         self._plain = plain = load_transformer(source, _REPOSITORY, "DetrForObjectDetection")
@@ -54,7 +58,8 @@ class Detr(Detector):
             mean=list(IMAGENET_MEAN),
             std=list(IMAGENET_STD),
         )
-        self.licence, self.save = "apache-2.0", functools.partial(save_transformer, plain)
+        self.licence = "apache-2.0"
+        self.save = functools.partial(save_transformer, plain)
         self.label_names = [plain.config.id2label.get(label, "N/A") for label in range(plain.config.num_labels)]
         self._normalise = Normalise(IMAGENET_MEAN, IMAGENET_STD).to(device)
         # Only convolutions and the transformer's products are lowered: positions, sums, norms and heads stay float32.

@@ -23,7 +23,9 @@ class FasterRcnn(Detector):
     stride = 32
 
     def __init__(self, request: DetectorRequest) -> None:
-        source, device, precision = request.source, request.device, request.precision
+        source = request.source
+        device = request.device
+        precision = request.precision
         tensors = source.torchvision_tensors(_PUBLISHED.url)
         names = list(_PUBLISHED.meta["categories"])
         classes = len(tensors.get("roi_heads.box_predictor.cls_score.bias", names))  # A tuned one has its own.
@@ -37,7 +39,8 @@ class FasterRcnn(Detector):
             mean=list(IMAGENET_MEAN),
             std=list(IMAGENET_STD),
         )
-        self.licence, self.save = TORCHVISION_LICENCE, functools.partial(save_tensors, plain)
+        self.licence = TORCHVISION_LICENCE
+        self.save = functools.partial(save_tensors, plain)
         self.label_names = names if classes == len(names) else [str(label) for label in range(classes)]
         self._normalise = Normalise(IMAGENET_MEAN, IMAGENET_STD).to(device)
         # The layers that give boxes and scores stay float32.
@@ -47,12 +50,14 @@ class FasterRcnn(Detector):
         self._heads.box_head = Lowered(accelerate(plain.roi_heads.box_head, device, precision), precision)
 
     def _detect(self, pixels: Tensor, sizes: list[tuple[int, int]]) -> list[Regions]:
-        images, shapes = self._normalise(pixels), [(height, width) for width, height in sizes]
+        images = self._normalise(pixels)
+        shapes = [(height, width) for width, height in sizes]
         for image, (height, width) in zip(images, shapes, strict=True):
             image[:, height:] = image[:, :, width:] = 0  # torchvision pads after normalising
         maps = self._backbone(images)
         proposals, _ = self._rpn(ImageList(images, shapes), maps)
-        heads, found = self._heads, []
+        heads = self._heads
+        found = []
         for image, candidates in enumerate(proposals):  # One image's thousand proposals are already a large batch.
             own = {level: values[image : image + 1].contiguous() for level, values in maps.items()}
             features = heads.box_head(heads.box_roi_pool(own, [candidates], [shapes[image]]))

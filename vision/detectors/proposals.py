@@ -15,7 +15,8 @@ def best_regions(
     Takes features [proposals, channels], boxes [proposals, classes or 1, 4] in the pixels of an image of `size`
     (width, height), and scores [proposals, classes] without the background. A label is a column of `scores`.
     """
-    classes, extent = scores.shape[1], boxes.new_tensor([*size, *size])
+    classes = scores.shape[1]
+    extent = boxes.new_tensor([*size, *size])
     boxes = boxes.clamp(min=0).minimum(extent).expand(-1, classes, -1).reshape(-1, 4)
     scores = scores.flatten()
     usable = ((boxes[:, 2:] - boxes[:, :2] >= 0.01).all(1) & scores.isfinite()).nonzero()[:, 0]

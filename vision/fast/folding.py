@@ -13,7 +13,7 @@ from ...native.int8 import FLOAT_TYPES, Int8Linear
 from .winograd import Winograd
 
 _onednn: Any = torch.ops.mkldnn
-_LEAST_FOR_WINOGRAD = 100  # cells of a feature map: smaller ones are mostly padding to it
+_MIN_CELLS_FOR_WINOGRAD = 100  # cells of a feature map: smaller ones are mostly padding to it
 _RELUS = (F.relu, F.relu_, torch.relu)
 
 
@@ -21,7 +21,7 @@ def accelerate(network: nn.Module, device: torch.device, precision: str) -> nn.M
     """A copy for inference that takes inputs of `precision`'s float type, and equals `network` up to rounding."""
     dtype = FLOAT_TYPES[precision]
     fused = has_onednn(device, dtype)
-    shared = {id(each): nn.Parameter(each.data, requires_grad=False) for each in network.parameters()}
+    shared = {id(weight): nn.Parameter(weight.data, requires_grad=False) for weight in network.parameters()}
     fast = copy.deepcopy(network, shared).eval()  # no value is copied, and none is changed in place
     if isinstance(fast, nn.Sequential) or any(map(_is_norm, fast.modules())):
         fast = _fuse_convolutions(fast, fused)
@@ -36,7 +36,8 @@ class Lowered(nn.Module):
 
     def __init__(self, network: nn.Module, precision: str) -> None:
         super().__init__()
-        self.network, self.dtype = network, FLOAT_TYPES[precision]
+        self.network = network
+        self.dtype = FLOAT_TYPES[precision]
 
     def forward(self, x: Tensor) -> Any:
         y = self.network(x.to(self.dtype))
@@ -64,8 +65,10 @@ class _Linear(nn.Module):
     def __init__(self, linear: nn.Linear, precision: str) -> None:
         super().__init__()
         # Some models read these and do the product themselves.
-        self.weight, self.bias = linear.weight, linear.bias
-        self.in_features, self.out_features = linear.in_features, linear.out_features
+        self.weight = linear.weight
+        self.bias = linear.bias
+        self.in_features = linear.in_features
+        self.out_features = linear.out_features
         self.int8 = Int8Linear(linear.weight, linear.bias) if precision == "int8" else None
         fused = not self.int8 and has_onednn(linear.weight.device, linear.weight.dtype)
         self.packed = _onednn._reorder_linear_weight(linear.weight.detach(), 1024) if fused else None
@@ -89,11 +92,13 @@ class _Convolution(nn.Module):
         if norm is not None:
             # torch.nn.utils.fusion rounds otherwise, which in bfloat16 is enough to reorder a store's DETR regions.
             scale = norm.weight / (norm.running_var + getattr(norm, "eps", 1e-5)).sqrt()
-            weight, bias = weight * scale.view(-1, 1, 1, 1), (bias - norm.running_mean) * scale + norm.bias
+            weight = weight * scale.view(-1, 1, 1, 1)
+            bias = (bias - norm.running_mean) * scale + norm.bias
         self.weight = nn.Parameter(weight.contiguous(memory_format=torch.channels_last), requires_grad=False)
         self.bias = nn.Parameter(bias, requires_grad=False)
         self.geometry: Any = (conv.padding, conv.stride, conv.dilation, conv.groups)
-        self.relu, self.fused = relu, fused
+        self.relu = relu
+        self.fused = fused
         self.packed: Tensor | None = None
 
     @functools.cached_property
@@ -101,7 +106,7 @@ class _Convolution(nn.Module):
         return Winograd.of(self.weight, self.bias, self.geometry, relu=self.relu) if self.fused else None
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        if residual is None and len(x) and x.shape[2] * x.shape[3] >= _LEAST_FOR_WINOGRAD and self.winograd:
+        if residual is None and len(x) and x.shape[2] * x.shape[3] >= _MIN_CELLS_FOR_WINOGRAD and self.winograd:
             return self.winograd(x)
         x = x.contiguous(memory_format=torch.channels_last)
         if not self.fused or not x.numel() or (residual is not None and not self._can_add(x, residual)):
@@ -170,7 +175,9 @@ def _fuse_convolutions(network: nn.Module, fused: bool) -> nn.Module:
 
 def _fuse_chain(traced: fx.GraphModule, start: fx.Node, conv: nn.Conv2d, fused: bool) -> None:
     """Replaces a convolution, and the norm, shortcut and ReLU that alone use its result, by one node."""
-    chain, norm, residual = [start], None, None
+    chain = [start]
+    norm = None
+    residual = None
     if (user := _only_user(start)) and _is_norm(_module(user)):
         norm = _module(user)
         chain.append(user)

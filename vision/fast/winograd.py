@@ -13,7 +13,8 @@ from torch import Tensor
 
 from ...native.compiler import Kernels, compile_kernels
 
-_TILE, _POINTS = 4, 36  # the side of a tile of the output, and the values that it is computed from
+_TILE = 4
+_POINTS = 36  # the side of a tile of the output, and the values that it is computed from
 _BLOCK = 64  # channels, as in winograd.c
 _FILTER_TRANSFORM = [  # the paper's G
     [1 / 4, 0, 0],
@@ -36,7 +37,9 @@ class Winograd:
         one_axis = torch.tensor(_FILTER_TRANSFORM)
         taps = weight.permute(2, 3, 1, 0).reshape(9, -1)
         self.filters = (torch.kron(one_axis, one_axis) @ taps).view(_POINTS, inputs, outputs)
-        self.kernels, self.bias, self.least = kernels, bias, 0.0 if relu else -math.inf
+        self.kernels = kernels
+        self.bias = bias
+        self.least = 0.0 if relu else -math.inf
 
     @classmethod
     def of(cls, weight: Tensor, bias: Tensor, geometry: Any, *, relu: bool) -> Self | None:
@@ -50,7 +53,8 @@ class Winograd:
 
     def __call__(self, x: Tensor) -> Tensor:
         """Takes and returns [images, channels, height, width]."""
-        (images, channels, height, width), (_, inputs, outputs) = x.shape, self.filters.shape
+        images, channels, height, width = x.shape
+        _, inputs, outputs = self.filters.shape
         assert channels == inputs
         assert x.dtype == torch.float32
         x, y = x.permute(0, 2, 3, 1).contiguous(), x.new_empty(images, height, width, outputs)

@@ -45,7 +45,8 @@ class MultivariateResidual(nn.Module):
 
     def __init__(self, width: int, others: int) -> None:
         super().__init__()
-        self.projection, self.relation = ResidualProjection(width, others), Relation(width, others)
+        self.projection = ResidualProjection(width, others)
+        self.relation = Relation(width, others)
 
     def forward(self, objects: Tensor, *others: Tensor) -> Tensor:
         return self.projection(objects, *others) + self.relation(objects, *others)
@@ -56,7 +57,9 @@ class ContextGate(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.low, self.high, self.gate = Linear(width, width), Linear(width, width), Linear(3 * width, width)
+        self.low = Linear(width, width)
+        self.high = Linear(width, width)
+        self.gate = Linear(3 * width, width)
 
     def forward(self, low: Tensor, high: Tensor, visual: Tensor) -> tuple[Tensor, Tensor]:
         """Takes three [rows, width] tensors; returns [rows, 2 * width] and the gate."""
@@ -70,14 +73,15 @@ class Fusion(nn.Module):
 
     def __init__(self, kind: str, width: int, levels: int) -> None:
         super().__init__()
-        self.kind, self.width = kind, width * {"concat": levels, "pmrm": 2}.get(kind, 1)
+        self.kind = kind
+        self.width = width * {"concat": levels, "pmrm": 2}.get(kind, 1)
         if kind == "pmrm":
-            self.low, self.high = MultivariateResidual(width, 1), MultivariateResidual(width, 1)
+            self.low = MultivariateResidual(width, 1)
+            self.high = MultivariateResidual(width, 1)
             self.gate = ContextGate(width)
         elif kind not in ("add", "concat"):
-            self.join = {"projection": ResidualProjection, "relation": Relation, "mrm": MultivariateResidual}[kind](
-                width, 2
-            )
+            joins = {"projection": ResidualProjection, "relation": Relation, "mrm": MultivariateResidual}
+            self.join = joins[kind](width, 2)
 
     def forward(self, levels: Sequence[Tensor], visual: Tensor, memory: Memory) -> Tensor:
         if self.kind == "add":

@@ -45,7 +45,8 @@ class Han(PyramidDecoder):
 
     def __init__(self, shapes: Shapes, options: PyramidOptions) -> None:
         super().__init__(shapes, options)
-        width, self.levels = options.width, options.level_names
+        width = options.width
+        self.levels = options.level_names
         self.embedding = Embedding(shapes.vocabulary, width, scaled=options.normalise)
         self.pyramid = Pyramid(shapes, options)
         # The visual LSTM's matrix is in three parts, since only the last has to wait for the step before.

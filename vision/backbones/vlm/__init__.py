@@ -7,10 +7,11 @@ from torch import Tensor, nn
 
 from ....core.errors import require
 from ...weights import WeightsSource, hash_weights
-from ..base import Pretrained, Shape, tokens_to_maps
+from ..base import GridShape, LoadedBackbone, tokens_to_maps
 from .checkpoint import VlmCheckpoint
 
-_SMALL, _LARGE = Shape(8, 576, 215, exact=False), Shape(9, 2048, 670, exact=False)
+_SMALL = GridShape(8, 576, 215, exact=False)
+_LARGE = GridShape(9, 2048, 670, exact=False)
 
 
 class _Body(nn.Module):
@@ -23,21 +24,22 @@ class _Body(nn.Module):
         return tokens_to_maps(tokens, math.isqrt(tokens.shape[1]))
 
 
-def load(name: str, source: WeightsSource, size: int | None) -> Pretrained:
+def load(name: str, source: WeightsSource, size: int | None) -> LoadedBackbone:
     checkpoint = VlmCheckpoint(source)
-    processor, family = checkpoint.image_processor(), checkpoint.family
+    processor = checkpoint.image_processor()
+    family = checkpoint.family
 
     def prepare(image: Image.Image) -> Tensor:
         """The model's own resizing, so that an exported adapter sees the same pixels without cap."""
-        found = processor([image], do_rescale=False, do_normalize=False, return_tensors="pt", **family.one_view)
-        return found["pixel_values"].flatten(0, -3).byte()
+        prepared = processor([image], do_rescale=False, do_normalize=False, return_tensors="pt", **family.one_view)
+        return prepared["pixel_values"].flatten(0, -3).byte()
 
     own_size = prepare(Image.new("RGB", (32, 32))).shape[-1]
     require(size in (None, own_size), f"--image-size {size}: {source.model} takes {own_size} pixels. Leave it out.")
-    whole = checkpoint.model()
-    return Pretrained(
-        body=_Body(family.tower(whole)).eval(),
-        weights=hash_weights(whole),  # both halves, since the tokens mean nothing to another language half
+    model = checkpoint.model()
+    return LoadedBackbone(
+        body=_Body(family.tower(model)).eval(),
+        weights=hash_weights(model),  # both halves, since the tokens mean nothing to another language half
         size=own_size,
         mean=processor.image_mean,
         std=processor.image_std,
@@ -49,5 +51,5 @@ def load(name: str, source: WeightsSource, size: int | None) -> Pretrained:
     )
 
 
-def measure(name: str, size: int | None) -> Shape:
+def measure(name: str, size: int | None) -> GridShape:
     return _SMALL if "256M" in name or "500M" in name else _LARGE
