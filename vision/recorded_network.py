@@ -49,7 +49,7 @@ def load_network(
         "weights": weights,
         "size": provenance.size,
         "device": device,
-        "precision": precision or _choose_precision(provenance.precision, device),
+        "precision": precision or computing_precision(provenance.precision, device),
     }
     if provenance.kind == "grid":
         pooled = "global" in provenance.details
@@ -68,7 +68,8 @@ def load_network(
     return network
 
 
-def _choose_precision(recorded: str, device: torch.device) -> str:
+def computing_precision(recorded: str, device: torch.device) -> str:
+    """The precision at which this hardware computes features that were recorded at another, or the same one."""
     if recorded == "int8":
         return recorded if has_native_int8(device) else "fp32"
     if device.type != "cpu" and recorded == "fp16":  # every accelerator has it
