@@ -1,16 +1,13 @@
 """The training loop: cross-entropy, then self-critical training from the best of that."""
 
 import math
-import signal
-import threading
 import time
-from collections.abc import Generator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ..core.console import Progress, duration, notice
 from ..core.device import seeded
@@ -18,42 +15,49 @@ from ..core.errors import require
 from ..core.ranks import Ranks
 from ..core.store.loader import Features, Loader
 from ..models.decoder import Decoder
+from ..trained.checkpoint import Checkpoint, Position
 from ..trained.log import PHASES, EpochRecord, Log
-from ..trained.run import BEST, phase_file
 from ..trained.settings import TrainSettings
-from ..trained.tensors import load_tensors, save_tensors
-from . import checkpoints, run_folder
-from .checkpoints import Checkpoint, Position
+from ..trained.writer import RunWriter
 from .data import Batch, Corpus
-from .objectives import OBJECTIVES
+from .objectives import CrossEntropy, SelfCritical
 from .optimiser import Optimiser
+from .rewards import Reward, make_reward
+from .stopping import Stopped, StopSignals
 from .validation import Validation, judge_epoch
 
 SECONDS_BETWEEN_SAVES = 300
-_UNUSED = 0.02  # of the attention
 _STEPS_BETWEEN_CHECKS = 200  # on a GPU, where reading the loss stalls the queue
-
-
-class Stopped(KeyboardInterrupt):
-    """Training was saved and ended on a signal."""
-
-    def __init__(self, number: int) -> None:
-        super().__init__()
-        self.number = number
+_UNUSED = 0.02  # of the attention
+_ALL = 0.995
 
 
 class Phase:
     """A phase's objective and optimiser."""
 
-    def __init__(self, name: str, model: Decoder, corpus: Corpus, settings: TrainSettings, ranks: Ranks) -> None:
-        self.name, self.settings, self.ranks = name, settings, ranks
-        self.epochs = settings.epochs if name == "xe" else settings.scst_epochs
-        self.steps_an_epoch = math.ceil(len(corpus) / settings.batch_size)
-        self.optimiser = Optimiser(model, settings, name, self.steps_an_epoch, ranks)
-        self.objective = OBJECTIVES[name](model, corpus, settings, self.optimiser)
-        self.seed = settings.seed, PHASES.index(name)
+    def __init__(
+        self,
+        name: str,
+        model: Decoder,
+        corpus: Corpus,
+        settings: TrainSettings,
+        ranks: Ranks,
+        reward: Reward | None = None,
+    ) -> None:
+        self.name = name
+        self.ranks = ranks
+        self.seed = (settings.seed, PHASES.index(name))
+        self.steps_per_epoch = math.ceil(len(corpus) / settings.batch_size)
+        self.optimiser = Optimiser(model, settings, name, self.steps_per_epoch, ranks)
+        if name == "xe":
+            self.epochs = settings.epochs
+            self.objective = CrossEntropy(model, corpus, settings, self.optimiser)
+        else:
+            self.epochs = settings.scst_epochs
+            reward = reward or make_reward(corpus, settings)
+            self.objective = SelfCritical(model, corpus, settings, self.optimiser, reward)
 
-    def step(self, number: int, features: Features, batch: Batch) -> torch.Tensor:
+    def step(self, number: int, features: Features, batch: Batch) -> Tensor:
         """Returns the loss or the reward, and after it the decoder's extra losses."""
         if len(batch.images):  # an epoch's last batch may have fewer images than there are processes
             with seeded(self.objective.device, *self.seed, number, self.ranks.rank):
@@ -61,169 +65,191 @@ class Phase:
         return self.optimiser.step(number)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Trainer:
-    folder: Path
     model: Decoder
     corpus: Corpus
     loader: Loader
+    reward: Reward | None
     validation: Validation
     settings: TrainSettings
     ranks: Ranks
-    replaces: Path | None = None  # the run that this one becomes, once it has trained for an epoch
-    at: Position = field(default_factory=Position, init=False)
+    writer: RunWriter
+    has_parent: bool
+    position: Position = field(default_factory=Position, init=False)
     phase: Phase = field(init=False)
-    _metrics: list[torch.Tensor] = field(default_factory=list, init=False)  # of the steps since the last check
-    _saved: float = field(default=0.0, init=False)  # when
-    _signal: int = field(default=0, init=False)  # the one that asked training to stop
+    _signals: StopSignals = field(init=False)
+    _metrics: list[Tensor] = field(default_factory=list, init=False)  # of the steps since the last check
+    _saved_at: float = field(default=0.0, init=False)
 
-    def run(self) -> None:
-        checkpoint, optimiser_state = checkpoints.load(self.folder), {}
-        self.ranks.barrier()  # all have read the checkpoint before the first may replace it
+    def fit(self, checkpoint: Checkpoint | None = None) -> None:
+        optimiser_state = {}
         if checkpoint:
-            self.at, optimiser_state = checkpoint.position, checkpoint.optimiser
+            position = self.position = checkpoint.position
+            optimiser_state = checkpoint.optimiser
             self.model.load_weights(checkpoint.weights)
-            notice(f"Resuming {self.folder} after {self.at.epoch} {self.at.phase} epochs and {self.at.batch} steps.")
-        with self._catching_signals():
-            if self.at.phase == "xe":
-                self._train(optimiser_state)
+            done = f"{position.epoch} {position.phase} epochs and {position.batch} steps"
+            notice(f"Resuming {self.writer.folder} after {done}.")
+
+        with StopSignals(self.ranks) as self._signals:
+            if self.position.phase == "xe":
+                self._train_phase(optimiser_state)
                 if not self.settings.scst_epochs:
                     return
-                self.ranks.barrier()
-                if self.at.log:
-                    self.model.load_weights(load_tensors(self.folder / phase_file("xe"))[0])
-                self.at, optimiser_state = Position("scst", log=self.at.log), {}
-            self._train(optimiser_state)
+                if self.position.log.best("xe"):
+                    self.model.load_weights(self.writer.best_weights("xe"))
+                self.position = Position("scst", log=self.position.log)
+                optimiser_state = {}
+            self._train_phase(optimiser_state)
 
-    def _train(self, optimiser_state: dict[str, torch.Tensor]) -> None:
-        self.phase = Phase(self.at.phase, self.model, self.corpus, self.settings, self.ranks)
+    def _train_phase(self, optimiser_state: dict[str, Tensor]) -> None:
+        self.phase = Phase(self.position.phase, self.model, self.corpus, self.settings, self.ranks, self.reward)
         if optimiser_state:
             self.phase.optimiser.restore(optimiser_state)
-        self._saved = time.monotonic()
-        untouched = not self.at.log and not self.at.batch
-        if untouched and self.model.frozen and len(self.validation.corpus):
+        self._saved_at = time.monotonic()
+        untouched = not self.position.log and not self.position.batch
+        if untouched and self.model.pretrained and len(self.validation.corpus):
             self._end_epoch(0, {})
-        self._take_over()
-        while self.at.epoch < self.phase.epochs and not self._out_of_patience():
-            self._epoch()
-            extras = {name: total / self.at.batch for name, total in self.at.extra_totals.items()}
-            means = {self.phase.objective.metric: self.at.total / self.at.batch, "extra_losses": extras or None}
-            self._end_epoch(self.at.epoch + 1, means)
+        self._adopt_draft()
 
-    def _epoch(self) -> None:
-        at, phase = self.at, self.phase
-        size, buffer = self.settings.batch_size, self.settings.shuffle_buffer or 0
-        everything = self.corpus.batches(size, self.ranks, shuffle=phase.seed, epoch=at.epoch, buffer=buffer)
-        batches, done = everything[at.batch :], sum(len(batch.everyone) for batch in everything[: at.batch])
-        crop_seed = (self.settings.seed << 20) + len(at.log)
-        rows = (self.corpus.rows[batch.images] for batch in batches)
-        loaded = self.loader.batches(rows, crop_seed=crop_seed, buffer=buffer // self.ranks.count)
-        label, began = f"{phase.name} {at.epoch + 1}/{phase.epochs}", time.monotonic() - at.seconds
-        with closing(loaded), Progress(label, len(self.corpus), done=done) as progress:
+        while self.position.epoch < self.phase.epochs:
+            if self._out_of_patience():
+                self._announce_early_stop()
+                return
+            self._train_epoch()
+            self._end_epoch(self.position.epoch + 1, self._epoch_means())
+
+    def _train_epoch(self) -> None:
+        position = self.position
+        phase = self.phase
+        buffer = self.settings.shuffle_buffer or 0
+        whole_epoch = self.corpus.batches(
+            self.settings.batch_size, self.ranks, shuffle=phase.seed, epoch=position.epoch, buffer=buffer
+        )
+        images_done = sum(len(batch.everyone) for batch in whole_epoch[: position.batch])
+        batches = whole_epoch[position.batch :]
+        loaded = self.loader.batches(
+            (self.corpus.rows[batch.images] for batch in batches),
+            crop_seed=(self.settings.seed << 20) + len(position.log),
+            buffer=buffer // self.ranks.count,
+        )
+        label = f"{phase.name} {position.epoch + 1}/{phase.epochs}"
+        began = time.monotonic() - position.seconds
+
+        with closing(loaded), Progress(label, len(self.corpus), done=images_done) as progress:
             for batch, features in zip(batches, loaded, strict=True):
-                self._metrics.append(phase.step(at.epoch * phase.steps_an_epoch + at.batch, features, batch))
-                at.batch, at.seconds = at.batch + 1, time.monotonic() - began
+                step = position.epoch * phase.steps_per_epoch + position.batch
+                self._metrics.append(phase.step(step, features, batch))
+                position.batch += 1
+                position.seconds = time.monotonic() - began
                 progress.advance(len(batch.everyone))
                 if self.loader.device.type == "cpu" or len(self._metrics) == _STEPS_BETWEEN_CHECKS:
-                    self._check()
-                if time.monotonic() - self._saved > SECONDS_BETWEEN_SAVES:
-                    self._save()
+                    self._add_up_metrics()
+                if time.monotonic() - self._saved_at > SECONDS_BETWEEN_SAVES:
+                    self._save_checkpoint()
                 self._stop_if_asked()
-        self._check(weights=True)
+        self._add_up_metrics()
+        self._require_finite_weights()
 
-    def _check(self, *, weights: bool = False) -> None:
-        """Adds up the losses or rewards so far, and refuses to go on from numbers that are not finite."""
-        if self._metrics:
-            main, *extras = torch.stack(self._metrics).T.tolist()
-            self.at.total = sum(main, self.at.total)
-            for name, values in zip(self.phase.objective.extra_losses, extras, strict=False):
-                self.at.extra_totals[name] = sum(values, self.at.extra_totals.get(name, 0.0))
-            self._metrics = []
-        checked = self.phase.optimiser.parameters.values() if weights else ()
-        self._require_finite(self.at.total if all(each.isfinite().all() for each in checked) else math.nan)
+    def _epoch_means(self) -> dict[str, Any]:
+        steps = self.position.batch
+        extra_losses = {name: total / steps for name, total in self.position.extra_totals.items()}
+        return {self.phase.objective.metric: self.position.total / steps, "extra_losses": extra_losses or None}
 
-    def _require_finite(self, value: float) -> None:
+    def _end_epoch(self, number: int, means: dict[str, Any]) -> None:
+        """Validates, saves and reports."""
+        position = self.position
+        with self.phase.optimiser.with_ema():
+            scores = self.validation()
+            record = EpochRecord(
+                phase=position.phase, epoch=number, seconds=round(position.seconds, 2), **means | scores
+            )
+            self._require_finite(math.isfinite(record.val_loss or 0))
+            # A parent is scored for comparison, but it has not seen this run's captions, so it is never the model.
+            if number or not self.has_parent:
+                record = judge_epoch(record, position.log, self.settings.stop_on)
+            self.writer.save_weights(record, self.model.saved_weights())
+        self.position = Position(position.phase, number, log=Log([*position.log, record]))
+        self._save_checkpoint()
+        self.writer.write_tensorboard(record)
+        self._adopt_draft()
+        notice(self._describe_epoch(record))
+        self._stop_if_asked()
+
+    def _adopt_draft(self) -> None:
+        if any(record.epoch for record in self.position.log):
+            self.writer.adopt_draft()
+
+    def _out_of_patience(self) -> bool:
+        best = self.position.log.best(self.position.phase)
+        patience = self.settings.patience
+        return bool(patience and best and self.position.epoch - best.epoch >= patience)
+
+    def _announce_early_stop(self) -> None:
+        position = self.position
+        notice(
+            f"Stopping {position.phase} early, after epoch {position.epoch} of {self.phase.epochs}: "
+            f"validation has not improved for {self.settings.patience} epochs (--patience)."
+        )
+
+    def _add_up_metrics(self) -> None:
+        """Moves the losses or rewards since the last call into the position's totals."""
+        if not self._metrics:
+            return
+        main, *extras = torch.stack(self._metrics).T.tolist()
+        self._metrics = []
+        position = self.position
+        position.total = sum(main, position.total)
+        for name, values in zip(self.phase.objective.extra_losses, extras, strict=False):
+            position.extra_totals[name] = sum(values, position.extra_totals.get(name, 0.0))
+        self._require_finite(math.isfinite(position.total))
+
+    def _require_finite_weights(self) -> None:
+        self._require_finite(all(weight.isfinite().all() for weight in self.phase.optimiser.parameters.values()))
+
+    def _require_finite(self, is_finite: bool) -> None:
         require(
-            math.isfinite(value),
-            f"{self.replaces or self.folder}: the loss is not finite in {self.at.phase} epoch {self.at.epoch + 1}. "
+            is_finite,
+            f"{self.writer.folder}: the loss is not finite in {self.position.phase} epoch {self.position.epoch + 1}. "
             "The last good checkpoint stays. Train again with a lower --lr, or with --precision fp32.",
         )
 
-    def _end_epoch(self, number: int, measured: dict[str, Any]) -> None:
-        """Validates, saves and reports."""
-        at = self.at
-        with self.phase.optimiser.with_ema():
-            measured |= self.validation(self.model)
-            record = EpochRecord(phase=at.phase, epoch=number, seconds=round(at.seconds, 2), **measured)
-            self._require_finite(record.val_loss or 0)
-            record = judge_epoch(record, at.log, self.settings.stop_on)
-            for name, wanted in ((phase_file(at.phase), record.best), (BEST, record.kept)):
-                if wanted and self.ranks.first:
-                    save_tensors(self.folder / name, self.model.saved_weights())
-        self.at = Position(at.phase, number, log=Log([*at.log, record]))
+    def _save_checkpoint(self) -> None:
+        self._add_up_metrics()
+        self._require_finite_weights()
         if self.ranks.first:
-            checkpoints.write_tensorboard(self.folder, self.at.log)
-        self._save()
-        self._take_over()
-        notice(_summary(record, self.phase.epochs))
-        self._stop_if_asked()
-
-    def _take_over(self) -> None:
-        if self.replaces and any(record.epoch for record in self.at.log):
-            self.ranks.barrier()
-            if self.ranks.first:
-                run_folder.replace_run(self.replaces)
-            self.folder, self.replaces = self.replaces, None
-
-    def _out_of_patience(self) -> bool:
-        recent = self.at.log.of(self.at.phase)[-self.settings.patience :]
-        return bool(self.settings.patience and recent) and not any(record.best for record in recent)
-
-    def _save(self) -> None:
-        self._check(weights=True)
-        if self.ranks.first:
-            Checkpoint(self.at, self.model.saved_weights(), self.phase.optimiser.state()).save(self.folder)
-        self._saved = time.monotonic()
+            checkpoint = Checkpoint(self.position, self.model.saved_weights(), self.phase.optimiser.state())
+            self.writer.save_checkpoint(checkpoint)
+        self._saved_at = time.monotonic()
 
     def _stop_if_asked(self) -> None:
-        if self.ranks.add_up(torch.tensor(self._signal)):
-            self._save()
-            notice(f"Saved {self.folder}. The same command with --resume, and no --overwrite, goes on from here.")
+        if number := self._signals.received():
+            self._save_checkpoint()
+            notice(f"Saved {self.writer.folder}. The same command with --resume goes on from here.")
             self.ranks.barrier()
-            raise Stopped(self._signal or signal.SIGINT)
+            raise Stopped(number)
 
-    @contextmanager
-    def _catching_signals(self) -> Generator[None]:
-        """Ctrl-C and SIGTERM wait for the end of a step. A second Ctrl-C does not."""
-
-        def note(number: int, frame: object) -> None:
-            if self._signal == number == signal.SIGINT and self.ranks.count == 1:
-                raise KeyboardInterrupt
-            self._signal = number
-
-        self._signal = 0
-        caught = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        earlier = {number: signal.signal(number, note) for number in caught}
-        try:
-            yield
-        finally:
-            for number, handler in earlier.items():
-                signal.signal(number, handler)
+    def _describe_epoch(self, record: EpochRecord) -> str:
+        figures = _figures(record)
+        if not record.epoch:
+            return f"{'parent' if self.has_parent else 'untuned'}: {figures}"
+        best = ", best so far" if record.best else ""
+        return f"{record.phase} {record.epoch}/{self.phase.epochs}: {figures} ({duration(record.seconds)}{best})"
 
 
-def _summary(record: EpochRecord, epochs: int) -> str:
+def _figures(record: EpochRecord) -> str:
     named = {"loss": record.loss, "reward": record.reward}
     named |= {f"{name} loss": value for name, value in (record.extra_losses or {}).items()}
     named["validation loss"] = record.val_loss
     parts = [f"{name} {value:.3f}" for name, value in named.items() if value is not None]
     if record.val_cider is not None:
         parts.append(f"CIDEr {record.cider_text()}")
-    shares = [
-        f"{name} {share:.0%}{' (unused)' * (share < _UNUSED)}" for name, share in (record.attention or {}).items()
-    ]
+    # A level that has an attention to itself always gets all of it, which says nothing.
+    shares = [_share_text(level, share) for level, share in (record.attention or {}).items() if share < _ALL]
     if shares:
         parts.append(f"attention on {', '.join(shares)}")
-    if not record.epoch:
-        return f"untuned: {', '.join(parts)}"
-    best = ", best so far" if record.best else ""
-    return f"{record.phase} {record.epoch}/{epochs}: {', '.join(parts)} ({duration(record.seconds)}{best})"
+    return ", ".join(parts)
+
+
+def _share_text(level: str, share: float) -> str:
+    return f"{level} {share:.0%} (unused)" if share < _UNUSED else f"{level} {share:.0%}"

@@ -13,7 +13,7 @@ from ..core.limits import MAX_EXTRA_LOSSES
 from ..core.store.loader import Features
 from ..models.captions import Captions
 from ..models.decoder import Decoder
-from ..models.fast.graphs import Graphs, Stages, finish, has_fixed_shapes
+from ..models.fast.graphs import Graphs, StagedWork, finish, has_fixed_shapes
 from ..models.fast.session import precision_scope
 from ..models.layers import cross_entropy
 from ..models.memory import Memory
@@ -22,7 +22,7 @@ from ..text.tokenizers import SpecialTokens
 from ..trained.settings import TrainSettings
 from .data import Batch, Corpus
 from .optimiser import Optimiser
-from .rewards import Samples, make_reward
+from .rewards import Reward, Samples
 
 _RULED_OUT = -1e4  # a logit; finite, since padding has the end for its target and zero for its weight
 
@@ -64,9 +64,11 @@ class Objective:
     metric: str  # the log's name for what `__call__` adds up
 
     def __init__(self, model: Decoder, corpus: Corpus, settings: TrainSettings, optimiser: Optimiser) -> None:
-        self.model, self.corpus, self.settings, self.optimiser = model, corpus, settings, optimiser
+        self.model = model
+        self.corpus = corpus
+        self.settings = settings
+        self.optimiser = optimiser
         self.device = optimiser.buffer.device
-        self.dense = self.device.type != "cpu"  # a GPU gains more from fixed shapes than from less padding
         self.extra_losses: list[str] = []  # the decoder's, known from its first batch on
         self.graphs = Graphs(self.device, capture=settings.fast != "none", undo=optimiser.buffer.zero_)
 
@@ -79,7 +81,7 @@ class Objective:
     def _start_learning(self) -> None:
         self.model.train()
         if self.model.backbone:
-            self.model.backbone.eval()  # batch statistics of a few photographs would undo the pretraining
+            self.model.backbone.eval()  # batch statistics of a few images would undo the pretraining
 
 
 class CrossEntropy(Objective):
@@ -87,7 +89,7 @@ class CrossEntropy(Objective):
 
     def __call__(self, features: Features, batch: Batch) -> None:
         self._start_learning()
-        captions = self.corpus.captions(batch, dense=self.dense).to(self.device)
+        captions = self.corpus.collate(batch, self.model, self.device)
         if has_fixed_shapes([self.model], self.device):
             self.graphs.run("learn", self._learn, features, captions)
         else:
@@ -109,13 +111,13 @@ class CrossEntropy(Objective):
         share = (captions.weights * (captions.positions == 0)).sum()
         losses = self.model.extra_losses(memory, replace(captions, weights=captions.weights / share), hidden)
         self.extra_losses = self.extra_losses or list(losses)
-        usable = len(losses) <= MAX_EXTRA_LOSSES and all(each.dim() == 0 for each in losses.values())
+        usable = len(losses) <= MAX_EXTRA_LOSSES and all(loss.dim() == 0 for loss in losses.values())
         require(
             usable and list(losses) == self.extra_losses,
             f"{type(self.model).__name__}.extra_losses: must give the same names for every batch, "
             f"at most {MAX_EXTRA_LOSSES}, each with a scalar.",
         )
-        return [share * each for each in losses.values()]
+        return [share * loss for loss in losses.values()]
 
 
 class SelfCritical(Objective):
@@ -123,9 +125,12 @@ class SelfCritical(Objective):
 
     metric = "reward"
 
-    def __init__(self, model: Decoder, corpus: Corpus, settings: TrainSettings, optimiser: Optimiser) -> None:
+    def __init__(
+        self, model: Decoder, corpus: Corpus, settings: TrainSettings, optimiser: Optimiser, reward: Reward
+    ) -> None:
         super().__init__(model, corpus, settings, optimiser)
-        self.reward = make_reward(corpus, settings)
+        self.reward = reward
+        self.dense = self.device.type != "cpu"  # a GPU gains more from fixed shapes than from less padding
         self.sampler = Sampler(temperature=settings.scst_temperature)
         self.fixed = has_fixed_shapes([model], self.device, corpus.max_words)
         # Learning from the pass that drew the samples saves a second one, if both would have dropout.
@@ -142,7 +147,8 @@ class SelfCritical(Objective):
             written = sample(search, self.corpus.max_words, sampler=self.sampler)
         tokens, lengths, rewards = self._rewarded(written, features, batch)
         advantages = self._advantages(rewards, None, features, batch)
-        weights = torch.from_numpy(advantages[:, None] * (np.arange(tokens.shape[1]) < lengths[:, None])).float()
+        is_written = np.arange(tokens.shape[1]) < lengths[:, None]
+        weights = torch.from_numpy(advantages[:, None] * is_written).float()
         with self._scope():
             loss = recorded_loss(search, written[0], weights, self.sampler.temperature)
         self._backward(loss)
@@ -151,12 +157,17 @@ class SelfCritical(Objective):
     def _in_two_passes(self, features: Features, batch: Batch) -> np.ndarray:
         # A graph cannot hand its activations to another. So with fixed shapes, sampling and learning each encode
         # the images, and one seed gives both the same dropout.
-        memory, seed = (None, int(torch.randint(1 << 62, ()))) if self.fixed else (self._encode(features), 0)
+        memory = None if self.fixed else self._encode(features)
+        seed = int(torch.randint(1 << 62, ())) if self.fixed else 0
         with seeded(self.device, seed) if self.fixed else nullcontext():
             written = self._write(memory, features, self.settings.samples, self.sampler)
         tokens, lengths, rewards = self._rewarded(written, features, batch)
-        advantages, special = self._advantages(rewards, memory, features, batch), self.model.shapes.special
-        captions = Captions.of(tokens, lengths, advantages, dense=self.dense, rounded=True, special=special)
+        advantages = self._advantages(rewards, memory, features, batch)
+        padded = not self.model.pretrained  # to a large model, padding costs more than new shapes do
+        special = self.model.shapes.special
+        captions = Captions.of(
+            tokens, lengths, advantages, dense=self.dense and padded, rounded=padded, special=special
+        )
         if self.fixed:
             with seeded(self.device, seed):
                 self.graphs.run("learn", self._learn, features, captions.to(self.device))
@@ -170,7 +181,8 @@ class SelfCritical(Objective):
         if self.settings.baseline == "greedy":
             without_dropout = None if self.model.training else memory
             self.model.eval()
-            baseline = self._rewarded(self._write(without_dropout, features, 1, None), features, batch)[2]
+            greedy = self._write(without_dropout, features, 1, None)
+            _, _, baseline = self._rewarded(greedy, features, batch)
         else:
             baseline = (rewards.sum(axis=1, keepdims=True) - rewards) / (samples - 1)
         return (rewards - baseline).ravel() / (samples * len(batch.everyone))
@@ -201,7 +213,7 @@ class SelfCritical(Objective):
     def _write(
         self, memory: Memory | None, features: Features, per_image: int, sampler: Sampler | None
     ) -> tuple[Tensor, ...]:
-        def stages(features: Features) -> Stages:
+        def stages(features: Features) -> StagedWork:
             encoded = self._encode(features) if memory is None else memory
             with self._scope():
                 search = SearchState.of([self.model], [encoded], per_image)
@@ -214,10 +226,8 @@ class SelfCritical(Objective):
         self, written: tuple[Tensor, ...], features: Features, batch: Batch
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Captions' tokens and lengths, and their rewards as [images, per_image]."""
-        tokens, lengths = written[0].cpu().numpy(), written[1].cpu().numpy()
+        tokens = written[0].cpu().numpy()
+        lengths = written[1].cpu().numpy()
         per_image = len(tokens) // len(features)
         rewards = self.reward(Samples(self.corpus, tokens, lengths, np.repeat(batch.images, per_image), features))
         return tokens, lengths, rewards.reshape(-1, per_image)
-
-
-OBJECTIVES: dict[str, type[Objective]] = {"xe": CrossEntropy, "scst": SelfCritical}

@@ -1,10 +1,9 @@
-"""What self-critical training maximises. It is a weighted sum of metrics and of the user's own functions."""
+"""What self-critical training maximises: a weighted sum of metrics and of the user's own functions."""
 
 import inspect
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +16,11 @@ from ..evaluate.metrics import load_metric
 from ..text.cider import Cider
 from ..text.tokenizers import END, TOKENIZERS
 from ..text.vocabulary import Encoded, lacks_spaces
+from ..trained.reward_text import RewardTerm, parse_reward
 from ..trained.settings import TrainSettings
 from .data import Corpus
+
+_OFFERED = ("captions", "references", "photographs", "features")  # the parameters that a user's function may have
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,8 @@ class Samples:
 
     @cached_property
     def finished(self) -> np.ndarray:
-        return self.tokens[np.arange(len(self.tokens)), self.lengths - 1] == self.corpus.tokenizer.special.end
+        last_tokens = self.tokens[np.arange(len(self.tokens)), self.lengths - 1]
+        return last_tokens == self.corpus.tokenizer.special.end
 
     @cached_property
     def captions(self) -> list[str]:
@@ -45,98 +48,82 @@ class Samples:
         return [self.corpus.store.captions(row) for row in self.corpus.rows[self.images]]
 
     @property
-    def photographs(self) -> list[Path]:
-        files = self.corpus.store.index.files
-        return [Path(self.corpus.photographs or "") / files[row] for row in self.corpus.rows[self.images]]
-
-    @property
     def features(self) -> Features:
-        each = len(self.images) // len(self.batch_features)
-        return Features(**{name: x.repeat_interleave(each, dim=0) for name, x in self.batch_features.tensors().items()})
+        per_image = len(self.images) // len(self.batch_features)
+        tensors = self.batch_features.tensors()
+        return Features(**{name: tensor.repeat_interleave(per_image, dim=0) for name, tensor in tensors.items()})
+
+    def image_paths(self, folder: Path | None) -> list[Path]:
+        return [self.corpus.store.image_path(row, folder) for row in self.corpus.rows[self.images]]
 
 
 Reward = Callable[[Samples], np.ndarray]  # a value for each sample
 
-_OFFERED = ("captions", "references", "photographs", "features")  # to a function of the user's own
+
+def make_reward(corpus: Corpus, settings: TrainSettings, images: Path | None = None) -> Reward:
+    """Runs the files that `--reward` names. `images` is the images' folder, if they have moved."""
+    weighted = []
+    for term in parse_reward(settings.reward):
+        if term.file:
+            reward = _own_reward(term, images)
+        elif term.name == "cider":
+            reward = _cider_reward(corpus)
+        else:
+            reward = _metric_reward(term.name, corpus, settings, images)
+        weighted.append((term.weight, reward))
+    return lambda samples: np.sum([weight * reward(samples) for weight, reward in weighted], axis=0)
 
 
-def cider_reward(corpus: Corpus, settings: TrainSettings) -> Reward:
+def reward_reads_images(text: str) -> bool:
+    """Whether it may: a function of the user's own is not imported to find out."""
+    return any(term.file or term.name == "clipscore" for term in parse_reward(text))
+
+
+def _cider_reward(corpus: Corpus) -> Reward:
     """CIDEr-D on the words that are scored, and the end: without that, captions drift to endings such as "with a"."""
     texts = [caption for row in corpus.rows for caption in corpus.store.captions(row)]
     unit = "chars" if lacks_spaces(texts) else "words"
     if corpus.tokenizer.name == unit:
         cider = Cider.from_arrays(corpus.encoded.tokens, corpus.encoded.offsets, corpus.first, end=END)
         return lambda samples: cider.score(samples.tokens, samples.lengths, samples.images)
+
     tokenizer = TOKENIZERS[unit].fit(texts)
     references = Encoded.of(map(tokenizer.encode, texts))
     cider = Cider.from_arrays(references.tokens, references.offsets, corpus.first, end=END)
 
     def reward(samples: Samples) -> np.ndarray:
-        pairs = zip(samples.captions, samples.finished.tolist(), strict=True)
-        written = Encoded.of(tokenizer.encode(text) + [END] * finished for text, finished in pairs)
+        endings = [[END] if finished else [] for finished in samples.finished]
+        pairs = zip(samples.captions, endings, strict=True)
+        written = Encoded.of(tokenizer.encode(caption) + ending for caption, ending in pairs)
         return cider.score_flat(written.tokens, np.diff(written.offsets), samples.images)
 
     return reward
 
 
-def metric_reward(name: str, corpus: Corpus, settings: TrainSettings) -> Reward:
+def _metric_reward(name: str, corpus: Corpus, settings: TrainSettings, images: Path | None) -> Reward:
     """The value that `cap eval --per-image` would give each caption."""
-    needs = MetricSettings(images=corpus.photographs, clip_model=settings.clip_model, device=settings.device)
-    metric = load_metric(name)(ReferenceSet.of_store(corpus.store, corpus.rows, needs))
+    metric_settings = MetricSettings(images=images, clip_model=settings.clip_model, device=settings.device)
+    metric = load_metric(name)(ReferenceSet.of_store(corpus.store, corpus.rows, metric_settings))
     return lambda samples: metric.reward(samples.captions, samples.images.tolist())
 
 
-MakeReward = Callable[[Corpus, TrainSettings], Reward]
-
-REWARDS: dict[str, MakeReward] = {"cider": cider_reward} | {
-    name: partial(metric_reward, name) for name in ("bleu", "meteor", "rouge", "clipscore")
-}
-_TERM = re.compile(
-    rf"""\s* (?P<sign>^[+-]?|[+-]) \s* (?: (?P<weight>(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d\d?)?) \s*\*\s* )?
-    (?P<name>{"|".join(REWARDS)}|[^*]+?\.py:\w+) \s* (?=[+-]|$)""",
-    re.VERBOSE | re.IGNORECASE,
-)
-
-
-def find_rewards(text: str) -> list[tuple[float, MakeReward]]:
-    """The terms of a sum such as `cider + 0.5*bleu - mine.py:length`. A file that it names is run."""
-    terms, place = [], 0
-    while place < len(text) or not terms:
-        term = _TERM.match(text, place)
-        if not term:
-            raise CapError(
-                f"--reward {text}: unknown. Choose from {short_list(REWARDS)}, or FILE.py:FUNCTION, "
-                "or add some up, as in 'cider+0.5*bleu'."
-            )
-        weight, place = float(term["sign"] + (term["weight"] or "1")), term.end()
-        terms.append((weight, REWARDS.get(term["name"].lower()) or _own_reward(term["name"])))
-    return terms
-
-
-def make_reward(corpus: Corpus, settings: TrainSettings) -> Reward:
-    terms = [(weight, make(corpus, settings)) for weight, make in find_rewards(settings.reward)]
-    return lambda samples: np.sum([weight * reward(samples) for weight, reward in terms], axis=0)
-
-
-def check_reward(corpus: Corpus, settings: TrainSettings) -> None:
-    """Missing weights or photographs should not come to light only in the second phase."""
-    for _, make in find_rewards(settings.reward):
-        if make is not cider_reward:
-            make(corpus, settings)
-
-
-def _own_reward(name: str) -> MakeReward:
-    file, _, attribute = name.rpartition(":")
-    function = getattr(import_file(Path(file)), attribute, None)
+def _own_reward(term: RewardTerm, images: Path | None) -> Reward:
+    assert term.file
+    label = f"--reward {term.file}:{term.name}"
+    function = getattr(import_file(Path(term.file)), term.name, None)
     if not callable(function):
-        raise CapError(f"{file}: has no function called {attribute}.")
-    asked = [each.name for each in inspect.signature(function).parameters.values() if each.default is each.empty]
-    require(set(asked) <= set(_OFFERED), f"--reward {name}: name its parameters among {short_list(_OFFERED)}.")
+        raise CapError(f"{term.file}: has no function called {term.name}.")
+    parameters = inspect.signature(function).parameters.values()
+    needed = [parameter.name for parameter in parameters if parameter.default is parameter.empty]
+    require(set(needed) <= set(_OFFERED), f"{label}: name its parameters among {short_list(_OFFERED)}.")
+
+    def argument(name: str, samples: Samples) -> object:
+        return samples.image_paths(images) if name == "photographs" else getattr(samples, name)
 
     def reward(samples: Samples) -> np.ndarray:
-        values = np.asarray(function(**{each: getattr(samples, each) for each in asked}), float)
+        values = np.asarray(function(**{name: argument(name, samples) for name in needed}), float)
         usable = values.shape == samples.images.shape and np.isfinite(values).all()
-        require(usable, f"--reward {name}: must return one finite number for each of the captions.")
+        require(usable, f"{label}: must return one finite number for each of the captions.")
         return values
 
-    return lambda corpus, settings: reward
+    return reward

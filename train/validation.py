@@ -1,20 +1,26 @@
 """Scoring the model on the validation split after each epoch, and choosing among the epochs."""
 
 import statistics
+from collections import defaultdict
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
+from ..core.console import notice
+from ..core.errors import require
 from ..core.ranks import Ranks
+from ..core.store import FeatureStore
+from ..core.store.image_set import ImageSet
 from ..core.store.loader import Loader
 from ..evaluate import score
-from ..evaluate.runs import references_of, scoring_tokenizer
+from ..evaluate.runs import references_of
 from ..evaluate.statistics import bad_endings
 from ..models.decoder import Decoder
 from ..models.fast.session import precision_scope
 from ..models.light.pyramid import SHOWN_AS
-from ..text.tokenizers import Tokenizer
 from ..trained.decoding import DecodeSettings, Ensemble, TrainedModel
 from ..trained.log import EpochRecord, Log
 from ..trained.settings import TrainSettings
@@ -25,63 +31,103 @@ FEW_IMAGES = 200  # below this, one lucky caption can decide the mean of CIDEr
 _TRIMMED = 0.1  # the share of the images that is left out at each end
 
 
-class Validation:
-    def __init__(self, loader: Loader, tokenizer: Tokenizer, settings: TrainSettings, ranks: Ranks) -> None:
-        self.loader, self.tokenizer, self.settings, self.ranks = loader, tokenizer, settings, ranks
-        self.corpus = Corpus(loader.store, "val", tokenizer, settings.max_words)
-        self.references = references_of(loader.store, self.corpus.rows)
+def validation_rows(store: FeatureStore, trained_on: ImageSet) -> np.ndarray:
+    """The captioned validation images that neither the run nor its parents train on."""
+    rows = store.captioned_rows("val")
+    if not len(rows):
+        return rows
+    seen = trained_on.contains(store, rows)
+    require(
+        not seen.all(),
+        f"{store.path}: all of its {len(rows):,} val images are among those that the run or its parents train on, "
+        "so none is left to validate on. Add new images with `cap add`.",
+    )
+    if seen.any():
+        notice(f"Validation leaves out {seen.sum():,} of {len(rows):,} images, which the run or its parents train on.")
+    return rows[~seen]
 
-    def __call__(self, model: Decoder) -> dict[str, Any]:
-        """The loss for a caption, and what `cap eval` would give. Nothing, if there are no validation images."""
+
+class Validation:
+    def __init__(
+        self,
+        model: Decoder,
+        loader: Loader,
+        corpus: Corpus,
+        settings: TrainSettings,
+        ranks: Ranks,
+        allowed_repeats: str,
+    ) -> None:
+        self.model = model
+        self.loader = loader
+        self.corpus = corpus
+        self.settings = settings
+        self.ranks = ranks
+        self.references = references_of(loader.store, corpus.rows)
+        # One for all epochs, so that its CUDA graphs are captured once. Training changes the weights in place.
+        self.ensemble = Ensemble(
+            [TrainedModel(model)],
+            corpus.tokenizer,
+            loader.device,
+            settings.precision,
+            settings.fast,
+            allowed_repeats=allowed_repeats,
+        )
+
+    def __call__(self) -> dict[str, Any]:
+        """Fields of an `EpochRecord`: the loss, and what `cap eval` would give. None, without validation images."""
         if not len(self.corpus):
             return {}
-        model.eval()
-        settings, decoding = self.settings, DecodeSettings.for_run(self.settings, {})
-        ensemble = Ensemble(
-            [TrainedModel(model)], self.tokenizer, self.loader.device, settings.precision, settings.fast
-        )
-        texts = [found[0].text for found in ensemble.decode_rows([self.loader], self.corpus.rows, decoding, self.ranks)]
-        predictions, tokenizer = dict(zip(self.references, texts, strict=True)), scoring_tokenizer(self.references)
-        scores = score(predictions, self.references, metrics="cider", tokenizer=tokenizer)
-        found: dict[str, Any] = {
-            "val_loss": self._loss(model),
+        self.model.eval()
+        decoding = DecodeSettings.for_run(self.settings, {})
+        decoded = self.ensemble.decode_rows([self.loader], self.corpus.rows, decoding, self.ranks)
+        texts = [captions[0].text for captions in decoded]
+        scores = score(dict(zip(self.references, texts, strict=True)), self.references, metrics="cider")
+        measured: dict[str, Any] = {
+            "val_loss": self._loss(),
             "val_cider": scores.scores["CIDEr"],
             "val_bad_endings": bad_endings(texts),
         }
         if len(texts) <= FEW_IMAGES:
-            found["val_cider_interval"] = scores.intervals.get("CIDEr")
-        if len(texts) < FEW_IMAGES and settings.stop_on == "loss":
-            found["val_trimmed_cider"] = trimmed_mean(list(scores.per_image["CIDEr"].values()))
-        if self.loader.sources.keys() & {"objects"} or self.loader.derived:
-            found["attention"] = self._attention(model) or None
-        return found
+            measured["val_cider_interval"] = scores.intervals.get("CIDEr")
+        if len(texts) < FEW_IMAGES and self.settings.stop_on == "loss":
+            measured["val_trimmed_cider"] = trimmed_mean(list(scores.per_image["CIDEr"].values()))
+        if "objects" in self.loader.sources or self.loader.derived:
+            measured["attention"] = self._attention() or None
+        return measured
+
+    def _scope(self) -> AbstractContextManager[None]:
+        return precision_scope(self.loader.device, self.settings.precision, self.settings.fast)
 
     @torch.no_grad()
-    def _attention(self, model: Decoder) -> dict[str, float]:
+    def _attention(self) -> dict[str, float]:
         """The weight on each level's own slots, averaged over the words of the first batch's references."""
-        corpus, device = self.corpus, self.loader.device
-        batch = corpus.batches(self.settings.batch_size, Ranks())[0]
-        (features,) = self.loader.batches([corpus.rows[batch.images]])
-        captions, totals = corpus.captions(batch, dense=True).to(device), {}
-        real = captions.pad(captions.weights) > 0
-        with precision_scope(device, self.settings.precision, self.settings.fast):
+        model = self.model
+        batch = self.corpus.batches(self.settings.batch_size, Ranks())[0]
+        (features,) = self.loader.batches([self.corpus.rows[batch.images]])
+        captions = self.corpus.captions(batch, dense=True).to(self.loader.device)
+        is_real = captions.pad(captions.weights) > 0  # [rows, steps]
+        totals: dict[str, Any] = defaultdict(int)
+        with self._scope():
             memory = replace(model.encode_images(features, captions.rows // len(features)), explaining=True)
             state = model.start(memory)
-            for words, counted in zip(captions.pad(captions.words).T, real.T, strict=True):
+            for words, counted in zip(captions.pad(captions.words).T, is_real.T, strict=True):
                 _, state = model.step(memory, state, words)
-                for name in memory.shown.keys() & SHOWN_AS.values():
-                    totals[name] = totals.get(name, 0) + (memory.shown[name].float().sum(dim=-1) * counted).sum()
-        return {name: round(float(total / real.sum()), 4) for name, total in sorted(totals.items())}
+                for level in memory.shown.keys() & SHOWN_AS.values():
+                    totals[level] += (memory.shown[level].float().sum(dim=-1) * counted).sum()
+        return {level: round(float(total / is_real.sum()), 4) for level, total in sorted(totals.items())}
 
     @torch.no_grad()
-    def _loss(self, model: Decoder) -> float:
-        device, corpus = self.loader.device, self.corpus
+    def _loss(self) -> float:
+        """For a caption."""
+        corpus = self.corpus
         batches = corpus.batches(self.settings.batch_size, Ranks())[self.ranks.rank :: self.ranks.count]
-        total = torch.zeros((), device=device)
-        for batch, features in zip(batches, self.loader.batches(corpus.rows[b.images] for b in batches), strict=True):
-            captions = corpus.captions(batch, dense=device.type != "cpu").to(device)
-            with precision_scope(device, self.settings.precision, self.settings.fast):
-                total += caption_loss(model, model.encode_images(features), captions) * len(batch.images) / len(corpus)
+        loaded = self.loader.batches(corpus.rows[batch.images] for batch in batches)
+        total = torch.zeros((), device=self.loader.device)
+        for batch, features in zip(batches, loaded, strict=True):
+            captions = corpus.collate(batch, self.model, self.loader.device)
+            with self._scope():
+                loss = caption_loss(self.model, self.model.encode_images(features), captions)
+            total += loss * len(batch.images) / len(corpus)
         return float(self.ranks.add_up(total))
 
 
@@ -92,22 +138,21 @@ def trimmed_mean(values: list[float]) -> float:
 
 def judge_epoch(record: EpochRecord, log: Log, stop_on: str) -> EpochRecord:
     """The record, with whether its epoch is the best of its phase and whether it becomes the run's model."""
-    not_worse = log.untuned is None or (record.val_cider or 0) >= (log.untuned.val_cider or 0)
     if record.phase == "xe":
-        best = kept = not_worse and _better(record, log.best("xe"), by_loss=stop_on == "loss")
-    else:
-        best = _better(record, log.best(record.phase), by_loss=False)
-        kept = best and not_worse and _better(record, log.best("xe"), by_loss=False)
-    return replace(record, best=best, kept=kept)
+        best = _is_better(record, log.best("xe"), by_loss=stop_on == "loss")
+        return replace(record, best=best, kept=best)
+    best = _is_better(record, log.best("scst"), by_loss=False)
+    return replace(record, best=best, kept=best and _is_better(record, log.best("xe"), by_loss=False))
 
 
-def _better(record: EpochRecord, other: EpochRecord | None, *, by_loss: bool) -> bool:
+def _is_better(record: EpochRecord, other: EpochRecord | None, *, by_loss: bool) -> bool:
     """The loss settles equal CIDEr. Without validation images, the later epoch is the better."""
     if other is None or record.val_loss is None or other.val_loss is None:
         return True
-    ours, theirs = record.val_trimmed_cider, other.val_trimmed_cider
-    if ours is None or theirs is None:
-        ours, theirs = record.val_cider or 0, other.val_cider or 0
-    if by_loss or ours == theirs:
+    if record.val_trimmed_cider is not None and other.val_trimmed_cider is not None:
+        gain = record.val_trimmed_cider - other.val_trimmed_cider
+    else:
+        gain = (record.val_cider or 0) - (other.val_cider or 0)
+    if by_loss or gain == 0:
         return record.val_loss < other.val_loss
-    return ours > theirs
+    return gain > 0

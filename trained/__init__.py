@@ -1,1 +1,1 @@
-"""A finished run: its configuration and log, loading it, and decoding with it."""
+"""The only code that knows a run's files: writing them, checkpoints, migration, loading and decoding."""

@@ -22,9 +22,9 @@ from ..vision.backbones import Backbone
 from ..vision.tuned_backbone import StoreBackbone
 from .config import FeatureRecord
 from .decoding import DecodeSettings, Ensemble, TrainedModel
+from .files import CONFIG, derived_file
 from .log import PHASES
-from .run import CONFIG, Run, derived_file
-from .tensors import load_tensors
+from .run import Run
 
 _NARROWEST_IN_INT8 = 64  # below it, as in LoRA's matrices, converting costs more than the product
 
@@ -52,7 +52,7 @@ class RunSettings(DecodeSettings):
 
 
 def build_decoder(
-    kind: type[Decoder],
+    decoder_class: type[Decoder],
     options: Any,
     features: Mapping[str, FeatureRecord],
     tokenizer: Tokenizer,
@@ -65,15 +65,15 @@ def build_decoder(
     """A decoder with its initial weights. With `tuned`, it holds a trainable copy of that backbone."""
     sizes: dict[str, Any] = {}
     if "grid" in features:
-        sizes |= {"cells": features["grid"].provenance.cells, "channels": features["grid"].provenance.channels}
+        sizes["cells"] = features["grid"].provenance.cells
+        sizes["channels"] = features["grid"].provenance.channels
     if "objects" in features:
-        sizes |= {"object_channels": features["objects"].provenance.channels}
-    for each in derived.values():
-        sizes |= each.shapes(tokenizer)
+        sizes["object_channels"] = features["objects"].provenance.channels
+    for derived_input in derived.values():
+        sizes |= derived_input.shapes(tokenizer)
+    shapes = Shapes(vocabulary=len(tokenizer), special=tokenizer.special, published=published, **sizes)
     with seeded(torch.device("cpu"), seed):
-        decoder = kind(
-            Shapes(vocabulary=len(tokenizer), special=tokenizer.special, published=published, **sizes), options
-        )
+        decoder = decoder_class(shapes, options)
     decoder.backbone = tuned.trainable() if tuned else None
     return decoder
 
@@ -82,26 +82,36 @@ def load_trained(
     run: Run, settings: RunSettings, device: torch.device, backbone: Backbone | None = None
 ) -> TrainedModel:
     """A run whose backbone was tuned needs the published one as `backbone`."""
-    config, kind, path = run.config, run.decoder_class(settings.decoder), run.weights_path(settings.phase)
+    config = run.config
+    decoder_class = run.decoder_class(settings.decoder)
+    weights_path = run.weights_path(settings.phase)
     run.check_fitted()
-    derived, published = {}, None
+    derived = {}
     for name in DERIVED.keys() & config.reads:
         count = config.features[name].count if name in config.features else 0
         derived[name] = DERIVED[name].load(run.folder / derived_file(name), count)
-    tuned = backbone if config.training.finetune else None
-    options = kind.Options.pick(config.options)
+    published = None
     if "grid" in config.networks:
-        dtype = DTYPES.get(settings.precision_for(run, device), torch.float32)
+        dtype = DTYPES[settings.precision_for(run, device)]
         published = PretrainedSource(config.networks["grid"], settings.weights or run.origin("grid"), dtype)
-    decoder = build_decoder(kind, options, config.features, run.tokenizer, derived, published=published, tuned=tuned)
+
+    decoder = build_decoder(
+        decoder_class,
+        run.options(decoder_class),
+        config.features,
+        run.tokenizer,
+        derived,
+        published=published,
+        tuned=backbone if config.training.finetune else None,
+    )
     require(decoder.frozen == config.frozen, f"{run.folder}: was trained beside other frozen weights. Restore those.")
     try:
-        decoder.load_weights(load_tensors(path)[0])
+        decoder.load_weights(run.weights(settings.phase))
     except RuntimeError as error:
-        raise CapError(f"{path}: does not fit the model that {CONFIG} describes. {error}") from error
+        raise CapError(f"{weights_path}: does not fit the model that {CONFIG} describes. {error}") from error
     if settings.precision == "int8":
         quantise(decoder)
-    return TrainedModel(decoder.to(device).eval(), {name: each.to(device) for name, each in derived.items()})
+    return TrainedModel(decoder.to(device).eval(), {name: module.to(device) for name, module in derived.items()})
 
 
 def quantise(decoder: Decoder) -> None:
@@ -116,8 +126,9 @@ def quantise(decoder: Decoder) -> None:
 def load_for_store(
     run: Run, store: FeatureStore, settings: RunSettings, device: torch.device, images: Path | None = None
 ) -> tuple[TrainedModel, Loader]:
-    """The model, and a loader of what it reads. A tuned backbone reads the photographs, from `images` if given."""
-    networks, tuned = run.config.networks, None
+    """The model, and a loader of what it reads. A tuned backbone reads the images, from `images` if given."""
+    networks = run.config.networks
+    tuned = None
     if run.config.training.finetune:
         tuned = StoreBackbone(store, networks.pop("grid"), settings.weights or run.origin("grid"), images, device)
     sets = {kind: store.set_with(provenance) for kind, provenance in networks.items()}
@@ -134,10 +145,13 @@ def ensemble_of(
             run.tokenizer == first.tokenizer,
             f"{run.folder}: its vocabulary differs from that of {first.folder}, so they cannot be an ensemble.",
         )
-    frequencies = None
-    if settings.consensus:
-        frequencies = Cider.from_arrays(**first.references(), end=first.tokenizer.special.end)
-    precision = settings.precision_for(first, device)
-    ensemble = Ensemble(members, first.tokenizer, device, precision, frequencies=frequencies)
-    ensemble.rules(settings)  # a mistake in the steering should not wait for the first batch
+    ensemble = Ensemble(
+        members,
+        first.tokenizer,
+        device,
+        settings.precision_for(first, device),
+        allowed_repeats=first.config.allowed_repeats,
+        load_frequencies=lambda: Cider.from_arrays(**first.references(), end=first.tokenizer.special.end),
+    )
+    ensemble.check(settings)  # a mistake in the steering should not wait for the first batch
     return ensemble

@@ -12,7 +12,7 @@ class EpochRecord:
     """What was not measured is None, and is not written."""
 
     phase: str
-    epoch: int  # 0 is a pretrained model before tuning
+    epoch: int  # 0 is a pretrained decoder before this run's first step
     loss: float | None = None  # for a caption, in the phase xe
     extra_losses: dict[str, float] | None = None  # the decoder's own, in that phase
     reward: float | None = None  # in the phase scst
@@ -28,16 +28,19 @@ class EpochRecord:
 
     @classmethod
     def from_json(cls, value: Mapping[str, Any]) -> Self:
-        return cls(**{key: each for key, each in value.items() if key in cls.__dataclass_fields__})
+        return cls(**value)
 
     def cider_text(self) -> str:
         """Times 100, as people read it."""
         assert self.val_cider is not None
-        bounds = "–".join(f"{100 * each:.1f}" for each in self.val_cider_interval or ())
-        return f"{100 * self.val_cider:.1f}" + (f" ({bounds})" if bounds else "")
+        score = f"{100 * self.val_cider:.1f}"
+        if not self.val_cider_interval:
+            return score
+        low, high = self.val_cider_interval
+        return f"{score} ({100 * low:.1f}–{100 * high:.1f})"
 
     def to_json(self) -> dict[str, Any]:
-        return {key: each for key, each in asdict(self).items() if each is not None}
+        return {key: value for key, value in asdict(self).items() if value is not None}
 
 
 class Log(list[EpochRecord]):

@@ -17,11 +17,13 @@ from ..core.files import write_bytes
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], note: Any = None) -> None:
     copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-    metadata = {"sha256": _checksum(copies)} | ({} if note is None else {"note": json.dumps(note)})
+    metadata = {"sha256": _checksum(copies)}
+    if note is not None:
+        metadata["note"] = json.dumps(note)
     write_bytes(path, safetensors.torch.save(copies, metadata))
 
 
-def load_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
+def load_tensors(path: Path, *, needs_checksum: bool = True) -> tuple[dict[str, Tensor], Any]:
     """The tensors and the note that `save_tensors` wrote."""
     remedy = "Restore the file, or train again."
     try:
@@ -32,8 +34,8 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
             note = json.loads(metadata.get("note", "null"))
     except (OSError, safetensors.SafetensorError, ValueError) as error:
         raise CapError(f"{path}: cannot be read ({error}). {remedy}") from error
-    if "sha256" in metadata:  # the first release wrote none
-        require(metadata["sha256"] == _checksum(tensors), f"{path}: was altered: its checksum is wrong. {remedy}")
+    if needs_checksum or "sha256" in metadata:
+        require(metadata.get("sha256") == _checksum(tensors), f"{path}: was altered: its checksum is wrong. {remedy}")
     return tensors, note
 
 

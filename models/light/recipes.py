@@ -1,17 +1,12 @@
-"""Named sets of settings, for the decoders and their trainer. `docs/han.md` and `docs/cnn.md` give the sources."""
+"""Named sets of settings, for the decoders and their trainer. `docs/han.md` and `docs/cnn.md` give the sources.
 
-from dataclasses import dataclass
+A value that is a function takes the default that it replaces, which may depend on the data.
+"""
+
 from typing import Any
 
-
-@dataclass(frozen=True)
-class Preferred:
-    """A recipe's value for a run that starts from nothing. One that is resumed, or has a parent, keeps its own."""
-
-    value: Any
-
-
 _PLAIN: dict[str, Any] = {
+    "tokenizer": lambda usual: "words" if usual == "subword" else usual,
     "schedule": "steps",
     "warmup": 0,
     "prior": False,
@@ -85,30 +80,11 @@ CNN_PARAGRAPHS = CNN_PAPER | {
 # NIC is here as CNN+CNN's baseline, so it trains as that does.
 NIC_PAPER = _CNN_TRAINING | {"width": 512, "dropout": 0.3, "normalise": False}
 
-# A function takes the default for the data set's size.
 BEST: dict[str, Any] = {
     "scst_epochs": lambda usual: usual + 4,
     "patience": lambda usual: usual * 2,
 }
 
-HAN_BEST = BEST | {"retrieval": Preferred(True)}
+HAN_BEST = BEST | {"retrieval": True}
 
 TRANSFORMER_BEST = BEST | {"epochs": lambda usual: usual + 6}
-
-VLM_BEST: dict[str, Any] = {"scst_epochs": 1}
-
-
-def vlm_defaults(images: int) -> dict[str, Any]:
-    """A pretrained model needs few steps, and forgets little in them."""
-    return {
-        "tokenizer": "pretrained",
-        "epochs": 2 if images < 1000 else 1,
-        "scst_epochs": 0,
-        "batch_size": 4 if images < 20_000 else 16,
-        "lr": 3e-4,
-        "scst_lr": 2e-5,
-        "warmup": 0.05,
-        "label_smoothing": 0.0,
-        "weight_decay": 0.0,
-        "average": 0.0,
-    }

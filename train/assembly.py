@@ -1,0 +1,197 @@
+"""From a plan to a trainer: the captions, the loader, the model, and the run's first files."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from importlib.metadata import distributions
+from pathlib import Path
+
+import torch
+
+from ..core.console import notice, warn
+from ..core.device import device_name
+from ..core.errors import short_list
+from ..core.ranks import Ranks
+from ..core.store.loader import Loader
+from ..core.store.shuffling import choose_buffer
+from ..models.decoder import Decoder
+from ..models.derived import DerivedInput
+from ..models.registry import DECODERS, name_of
+from ..models.search import fit_repeats
+from ..trained.config import Machine, RunConfig, StoreRecord
+from ..trained.loading import build_decoder
+from ..trained.reward_text import without_folders
+from ..trained.settings import TrainSettings
+from ..trained.writer import RunWriter
+from ..vision.tuned_backbone import StoreBackbone
+from .adapting import adopt_weights
+from .data import Corpus
+from .inputs import pretrained_source
+from .loop import Trainer
+from .plan import TrainingPlan
+from .rewards import make_reward
+from .validation import FEW_IMAGES, Validation, validation_rows
+
+_MUCH_LOST = 0.1  # of the training words
+_FEW_CAPTIONS = 3000
+
+
+def build_trainer(plan: TrainingPlan, writer: RunWriter, device: torch.device, ranks: Ranks) -> Trainer:
+    inputs = plan.inputs
+    store = inputs.store
+    corpus = Corpus(store, store.captioned_rows("train"), inputs.tokenizer, plan.settings.max_words)
+    settings = replace(plan.settings, max_words=corpus.max_words)
+    held_out = Corpus(store, validation_rows(store, plan.images.images), inputs.tokenizer, corpus.max_words)
+    # Made now, so that missing weights or images do not come to light only in the second phase.
+    reward = make_reward(corpus, settings, plan.locations.images) if settings.scst_epochs else None
+
+    tuned = _tuned_backbone(plan, device) if settings.finetune else None
+    derived, derived_values = inputs.fit_derived()
+    loader = Loader(store, inputs.sets, inputs.reads, device, pixels=tuned and tuned.pixels, derived=derived_values)
+    if not plan.resumed and settings.shuffle_buffer is None:  # the run keeps the choice, so that it resumes exactly
+        buffer = ranks.gather(choose_buffer(len(store), loader.bytes_per_image))[0]
+        settings = replace(settings, shuffle_buffer=buffer or None)
+    if loader.keep_on_device():
+        notice(f"The features fit on {device}, and are kept there.")
+    model = _initial_model(plan, corpus, derived, tuned)
+
+    if plan.resumed:
+        config = _resumed_config(plan, settings)
+        writer.update(config, derived, plan.images.images)
+    else:
+        config = _new_config(plan, settings, model, corpus, device, ranks)
+        writer.begin(config, inputs.tokenizer, derived, corpus.references(), plan.images.images)
+    _announce(plan, config, device, corpus, held_out)
+
+    model.to(device)
+    return Trainer(
+        model=model,
+        corpus=corpus,
+        loader=loader,
+        reward=reward,
+        validation=Validation(model, loader, held_out, settings, ranks, config.allowed_repeats),
+        settings=settings,
+        ranks=ranks,
+        writer=writer,
+        has_parent=config.parent is not None,
+    )
+
+
+def _tuned_backbone(plan: TrainingPlan, device: torch.device) -> StoreBackbone:
+    grid = plan.inputs.sets["grid"]
+    weights = plan.locations.weights or grid.origin
+    return StoreBackbone(plan.inputs.store, grid.provenance, weights, plan.locations.images, device)
+
+
+def _initial_model(
+    plan: TrainingPlan, corpus: Corpus, derived: Mapping[str, DerivedInput], tuned: StoreBackbone | None
+) -> Decoder:
+    settings = plan.settings
+    grid = plan.inputs.sets.get("grid")
+    model = build_decoder(
+        plan.decoder,
+        plan.options,
+        plan.inputs.feature_records(),
+        corpus.tokenizer,
+        derived,
+        published=grid and pretrained_source(grid, plan.locations.weights, settings.precision),
+        tuned=tuned and tuned.network,
+        seed=settings.seed,
+    )
+    bias = getattr(model.word_layer(), "bias", None)
+    has_word_bias = isinstance(bias, torch.Tensor) and bias.shape == (len(corpus.tokenizer),)
+    if settings.prior and not model.pretrained and bias is not None and has_word_bias:
+        # Otherwise the first steps saturate the states to learn these frequencies, and take epochs to recover.
+        bias.data.copy_(torch.from_numpy(corpus.log_frequencies()))
+    if plan.parent:
+        adopt_weights(model, corpus.tokenizer, plan.parent)
+    return model
+
+
+def _new_config(
+    plan: TrainingPlan, settings: TrainSettings, model: Decoder, corpus: Corpus, device: torch.device, ranks: Ranks
+) -> RunConfig:
+    folder = plan.locations.out
+    store = plan.inputs.store
+    saved = [parameter for parameter in model.parameters() if parameter.requires_grad or not model.pretrained]
+    allowed_repeats = ""
+    if plan.allow_repeats:
+        allowed_repeats = fit_repeats(corpus.all_token_ids(), corpus.tokenizer, settings.no_loop)
+    libraries = ("cap-captioning", "torch", "numpy")
+    return RunConfig(
+        model=name_of(plan.decoder),
+        own_code=plan.decoder not in DECODERS.values(),
+        pretrained=model.pretrained,
+        frozen=model.frozen,
+        parameters=sum(parameter.numel() for parameter in saved),
+        options=asdict(plan.options),
+        training=replace(settings, reward=without_folders(settings.reward)),
+        allowed_repeats=allowed_repeats,
+        parent=_relative(plan.parent.folder, folder) if plan.parent else None,
+        ablation=plan.ablation,
+        unrecorded_images=bool(plan.images.gap),
+        reads=plan.inputs.reads,
+        features=plan.inputs.feature_records(),
+        store=StoreRecord(
+            path=str(store.path.resolve()),
+            relative=_relative(store.path, folder),
+            id=store.index.id,
+            content=store.content_hash(plan.inputs.sets),
+        ),
+        machine=Machine(
+            device=device.type, precision=settings.precision, threads=torch.get_num_threads(), processes=ranks.count
+        ),
+        versions={name: found.version for name in libraries for found in distributions(name=name)},
+        checksums={},
+    )
+
+
+def _resumed_config(plan: TrainingPlan, settings: TrainSettings) -> RunConfig:
+    assert plan.resumed
+    parent = plan.resumed.parent_folder
+    return replace(
+        plan.resumed.config,
+        training=replace(settings, reward=without_folders(settings.reward)),
+        parent=_relative(parent, plan.locations.out) if parent else None,
+        unrecorded_images=bool(plan.images.gap),
+    )
+
+
+def _relative(path: Path, start: Path) -> str:
+    try:
+        return Path(os.path.relpath(path.resolve(), start.resolve())).as_posix()
+    except ValueError:  # on another drive
+        return str(path.resolve())
+
+
+def _announce(plan: TrainingPlan, config: RunConfig, device: torch.device, corpus: Corpus, held_out: Corpus) -> None:
+    sets = short_list(record.set for record in config.features.values())
+    notice(
+        f"Training {config.model} ({config.parameters / 1e6:.1f} M parameters) into {plan.locations.out} on "
+        f"{len(corpus):,} images of {sets}, in {config.training.precision} on {device_name(device)}."
+    )
+    if not config.pretrained:
+        _announce_vocabulary(corpus, held_out)
+    if len(corpus.lengths) < _FEW_CAPTIONS and not (config.pretrained or config.parent):
+        notice(
+            f"{len(corpus.lengths):,} captions are too few to learn a language from, so expect broken sentences. "
+            "The pretrained decoder vlm needs only a few hundred. To add its features: "
+            f"`{corpus.store.extract_command(preset='vlm')}`"
+        )
+    if plan.images.gap:
+        warn(f"Validation may count images that the run's parents trained on: {plan.images.gap}.")
+    if not len(held_out):
+        notice("There are no validation captions, so every epoch runs and the last is kept.")
+    elif len(held_out) < FEW_IMAGES and config.training.stop_on == "loss":
+        notice(f"CIDEr on {len(held_out)} validation images is mostly luck, so their loss chooses the best epoch.")
+
+
+def _announce_vocabulary(corpus: Corpus, held_out: Corpus) -> None:
+    tokenizer = corpus.tokenizer
+    text = f"The vocabulary has {len(tokenizer):,} tokens ({tokenizer.name}), "
+    text += f"and loses {corpus.unknown_share:.1%} of the training words"
+    if len(held_out):
+        text += f" and {held_out.unknown_share:.1%} of the validation words"
+    if corpus.unknown_share > _MUCH_LOST:
+        text += ". Lower --min-count, or try --tokenizer subword"
+    notice(f"{text}.")
