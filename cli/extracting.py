@@ -1,51 +1,71 @@
-"""`cap extract`, `cap import` and `cap drop`."""
+"""`cap extract`, `cap add`, `cap import` and `cap drop`."""
 
+import itertools
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from ..core.console import is_first_process, notice, size
-from ..core.errors import short_list
+from ..core.errors import shell_command, short_list
 from ..core.store import FeatureStore
-from ..extract.extraction import dry_run, extract
-from ..extract.importers.importing import ImportSettings, import_features
-from ..extract.settings import PRESETS, ExtractSettings
-from ..extract.shards.index_update import drop
+from ..extract import drop, import_features
+from ..extract.extraction import update_store
+from ..extract.importers.importing import ImportSettings
+from ..extract.request import ExtractRequest
+from ..extract.settings import DEFAULT_NETWORKS, PRESETS, ExtractSettings, FolderSettings
 from .flags import Json, flags_of, given, show, show_json
 from .stores import contents_text, skipped_lines, store_text
 
 Annotations = Annotated[list[Path] | None, typer.Option(help="A file of captions, or a split's list. Repeatable.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what was found and what would change.")]
+Store = Annotated[Path, typer.Argument(help="The store's .h5 file.")]
 
 
-@flags_of(ExtractSettings)
+@flags_of(ExtractSettings, defaults=DEFAULT_NETWORKS)
 def extract_command(
-    dataset: Annotated[Path, typer.Argument(help="A folder with photographs and their captions.")] = Path("data/coco"),
+    dataset: Annotated[
+        Path | None,
+        typer.Argument(help="A folder with images and their captions. Default: data/coco, or those that --out has."),
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="The store. Default: data/<DATASET's name>.h5.")] = None,
     annotations: Annotations = None,
     preset: Annotated[
         str | None,
         typer.Option(metavar="|".join(PRESETS), help="A choice of networks: laptop is quickest, best scores higher."),
     ] = None,
-    dry: Annotated[bool, typer.Option("--dry-run", help="Only say what was found and what it will take.")] = False,
+    dry_run: DryRun = False,
     json: Json = False,
     **options: Any,
 ) -> None:
-    """Run it again to go on after a crash, to add a backbone, or after photographs or captions have changed.
+    """Run it again to go on after a crash, to add a backbone, or after images or captions have changed.
+    The defaults are for a new store: in an existing one, a flag that is left out is as recorded.
 
     \b
     Examples:
-      cap extract --backbone resnet101
-      cap extract my-photos --preset laptop --dry-run
+      cap extract my-photos --preset laptop
+      cap extract --out data/my-photos.h5 --backbone vgg16
     """
-    arguments = {"out": out, "annotations": annotations or (), "preset": preset, **given(options)}
-    if dry:
-        found = dry_run(dataset, **arguments)
-        show_json(found) if json else show(_survey_text(found))
-    elif store := extract(dataset, **arguments):
-        _show_store(store, json)
-    else:
-        notice("This part is done. The last one to end writes the index.")
+    settings = ExtractSettings.parse(preset, given(options))
+    _carry_out(ExtractRequest.to_extract(dataset, out, annotations or (), settings), dry_run=dry_run, json=json)
+
+
+@flags_of(FolderSettings, without=["overwrite"], defaults={"uncaptioned": True})
+def add_command(
+    store: Store,
+    folder: Annotated[Path, typer.Argument(help="A folder with the images, and perhaps their captions.")],
+    annotations: Annotations = None,
+    dry_run: DryRun = False,
+    json: Json = False,
+    **options: Any,
+) -> None:
+    """It uses the store's own networks. An image that is already there keeps its split and gets the new captions.
+
+    \b
+    Example:
+      cap add data/my-photos.h5 new-photos --annotations new-reviewed.csv
+    """
+    _carry_out(ExtractRequest.to_add(store, folder, annotations or (), given(options)), dry_run=dry_run, json=json)
 
 
 @flags_of(ImportSettings)
@@ -58,7 +78,7 @@ def import_command(
     json: Json = False,
     **options: Any,
 ) -> None:
-    """A new store needs --annotations, but no photographs.
+    """A new store needs --annotations, but no images.
 
     \b
     Example:
@@ -68,7 +88,7 @@ def import_command(
 
 
 def drop_command(
-    store: Annotated[Path, typer.Argument(help="The store's .h5 file.")],
+    store: Store,
     name: Annotated[str, typer.Argument(help="The set, as `cap info` names it, or its model.")],
 ) -> None:
     """The concepts that were fitted on it go too.
@@ -77,21 +97,54 @@ def drop_command(
     Example:
       cap drop data/coco.h5 vgg16
     """
-    show(f"Dropped {name} from {store}, which freed {size(drop(store, name))}.")
+    freed = drop(store, name)
+    show(f"Dropped {name} from {store}, which freed {size(freed)}.")
+
+
+def _carry_out(request: ExtractRequest, *, dry_run: bool, json: bool) -> None:
+    if dry_run and json:
+        show_json(request.survey())
+    elif dry_run:
+        show(_survey_text(request.survey()))
+    elif store := update_store(request):
+        _show_store(store, json)
+        _suggest_training(store)
+    else:
+        notice("This part is done. The last one to end writes the index.")
 
 
 def _show_store(store: FeatureStore, json: bool) -> None:
-    if is_first_process():
-        show_json(store.describe()) if json else show(f"{store.path}: {store_text(store.describe(), skipped=False)}")
+    if not is_first_process():
+        return
+    if json:
+        show_json(store.describe())
+    else:
+        show(f"{store.path}: {store_text(store.describe(), details=False)}")
+
+
+def _suggest_training(store: FeatureStore) -> None:
+    grids = store.sets_of("grid")
+    if not grids or not len(store.captioned_rows("train")) or not len(store.captioned_rows("val")):
+        return
+    pretrained = [grid for grid in grids if grid.provenance.model.startswith("vlm:")]
+    model = "vlm" if pretrained else "han"
+    words = ["cap", "train", model, "--features", store.path]
+    if len(pretrained or grids) > 1:
+        words += ["--backbone", (pretrained or grids)[0].name]
+    if not pretrained and len(detectors := store.sets_of("objects")) > 1:
+        words += ["--detector", detectors[0].name]
+    names = itertools.chain([model], (f"{model}-{number}" for number in itertools.count(2)))
+    out = next(folder for name in names if not (folder := Path("runs") / name).exists())
+    notice(f"Next: {shell_command(*words, '--out', out)}")
 
 
 def _survey_text(found: dict[str, Any]) -> str:
     needed = f"{'at most' if found['exact'] else 'roughly'} {size(found['bytes'])}"
     lines = [
         f"Annotations: {short_list(found['annotations']) or 'none'}",
-        f"Photographs: {found['photographs']}",
-        f"Found: {contents_text(found)}",
+        f"Images: {found['photographs']}",
+        f"The store would hold {contents_text(found)}",
         *skipped_lines(found),
-        f"Disk: {found['store']} needs {needed} before compression; {size(found['free'])} are free",
+        f"Disk: {found['store']} needs {needed} more before compression; {size(found['free'])} are free",
     ]
     return "\n".join(lines + found["notices"])

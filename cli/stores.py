@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from ..core.console import notice, size
-from ..core.errors import require
+from ..core.errors import require, shell_command, short_list
+from ..core.settings import flag
 from ..core.store import FeatureStore
 from ..text.tables import render
 from .flags import Json, show, show_json
@@ -15,9 +16,7 @@ from .flags import Json, show, show_json
 def download_command(
     name: Annotated[str, typer.Argument(metavar="coco|flickr8k")],
     out: Annotated[Path | None, typer.Option(help="Default: data/<name>.")] = None,
-    splits_only: Annotated[
-        bool, typer.Option("--splits-only", help="Only captions and split, no photographs.")
-    ] = False,
+    splits_only: Annotated[bool, typer.Option("--splits-only", help="Only captions and split, no images.")] = False,
     mirror: Annotated[str | None, typer.Option(metavar="URL", help="Another address with the same files.")] = None,
 ) -> None:
     """Run it again to go on after a broken connection.
@@ -30,7 +29,8 @@ def download_command(
 
     folder = download_dataset(name, out, splits_only=splits_only, mirror=mirror)
     show(str(folder))
-    notice(f"Next{', once the photographs are there too' * splits_only}: cap extract {folder}")
+    when = "Next, once the images are there too" if splits_only else "Next"
+    notice(f"{when}: {shell_command('cap', 'extract', folder)}")
 
 
 def info_command(
@@ -50,12 +50,17 @@ def info_command(
         if verify:
             run.weights_path()
             run.check()
-        about, text = run.describe(), _run_text
+        about = run.describe()
+        text = _run_text(about)
     else:
         store = FeatureStore(path)
         store.check(list(store.sets.values()), checksums=verify)
-        about, text = store.describe(), store_text
-    show_json(about) if json else show(text(about))
+        about = store.describe()
+        text = store_text(about)
+    if json:
+        show_json(about)
+    else:
+        show(text)
     if verify:
         notice("Every file is whole.")
 
@@ -70,7 +75,7 @@ def skipped_lines(about: dict[str, Any]) -> list[str]:
     return [f"Skipped: {len(lines):,}", *lines] if lines else []
 
 
-def store_text(about: dict[str, Any], *, skipped: bool = True) -> str:
+def store_text(about: dict[str, Any], *, details: bool = True) -> str:
     rows = [["set", "model", "an image", "precision", "shards", "disk"]]
     for name, features in about["features"].items():
         recipe = features["recipe"]
@@ -78,8 +83,29 @@ def store_text(about: dict[str, Any], *, skipped: bool = True) -> str:
         shape = "×".join(map(str, features["arrays"][recipe["kind"]][1:]))
         counts = [str(features["shards"]), size(features["bytes"])]
         rows.append([name, model, f"{shape} {recipe['kind']}", recipe.get("precision", ""), *counts])
-    heading = contents_text(about) + ", in Karpathy's split" * about["karpathy"]
-    return "\n".join([heading, render(rows), *(skipped_lines(about) if skipped else [])])
+    heading = contents_text(about)
+    if about["machine_captions"]:
+        heading += f", {about['machine_captions']:,} of them a model's"
+    if about["karpathy"]:
+        heading += ", in Karpathy's split"
+    return "\n".join([heading, render(rows), *(_detail_lines(about) if details else [])])
+
+
+def _detail_lines(about: dict[str, Any]) -> list[str]:
+    lines = ["Sources:"]
+    for source in about["sources"]:
+        words = [word for file in source["annotations"] for word in ("--annotations", file)]
+        for name, value in (source["flags"] or {}).items():
+            if value is not False:
+                words += [flag(name)] if value is True else [flag(name), value]
+        gone = " (not there now)" if source["root"] and not Path(source["root"]).exists() else ""
+        place = source["root"] or "imported without images"
+        lines.append(f"  {place}{gone}: {source['images']:,} images  {shell_command(*words)}".rstrip())
+    if about["groups"]:
+        lines.append(f"Groups: {about['groups']:,}, of up to {about['largest_group']:,} images that share a split")
+    if about["columns"]:
+        lines.append(f"Columns: {short_list(about['columns'], 20)}")
+    return lines + skipped_lines(about)
 
 
 def _run_text(about: dict[str, Any]) -> str:
@@ -92,6 +118,6 @@ def _run_text(about: dict[str, Any]) -> str:
         lines.append(f"{phase}: best after epoch {best['epoch']} of {about['epochs'][phase]}{cider}")
     lines += [
         f"store: {about['store']['path']}",
-        *(f"{kind}: {listed(each)}" for kind, each in about["features"].items()),
+        *(f"{kind}: {listed(recipe)}" for kind, recipe in about["features"].items()),
     ]
     return "\n".join(lines + [f"{name}: {listed(about[name])}" for name in ("options", "training", "machine")])

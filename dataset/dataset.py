@@ -1,9 +1,9 @@
-"""A folder to a data set: its photographs, each with its captions and split."""
+"""A folder to a data set: its images, each with its captions and the split that the data states."""
 
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..core import limits
@@ -11,16 +11,14 @@ from ..core.console import printable
 from ..core.errors import CapError, require, short_list
 from .discovery.search import discover, not_named
 from .entries import Entry, Part, Skipped, counted
-from .folders import Folder, list_files, list_photographs, with_packed, without_nested_copies
+from .folders import Folder, below, list_files, with_packed, without_nested_copies
 from .merging import merge
-from .names import is_photograph
+from .names import is_image
 from .packed import is_packed
 from .reading import Reader
-from .settings import DEFAULTS, DatasetSettings
+from .settings import DEFAULTS, ReadSettings
 from .splits import decide_splits, spread
-from .summary import summarise_reading
-
-__all__ = ["Dataset", "find_dataset", "list_photographs"]
+from .summary import other_name_columns, summarise_reading
 
 
 @dataclass(frozen=True)
@@ -31,76 +29,100 @@ class Dataset:
     karpathy: bool = False  # whether the split is Karpathy's
     sources: list[Path] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    split_from: list[str] = field(default_factory=list)  # what states the split, in words
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """Which of a folder's images and captions to take."""
+
+    limit: int | None = None
+    uncaptioned: bool = False  # take every image that has no caption
+    also: Collection[str] = ()  # take these files even without a caption
+    machine_captions: bool = False  # a model wrote the captions, except those that a person is known to have checked
+    ignored: Collection[Path] = ()  # annotation files that a search must not find
+
+    def takes_uncaptioned(self, file: str) -> bool:
+        return self.uncaptioned or file in self.also
+
+
+_CAPTIONED = Selection()
 
 
 def find_dataset(
     folder: Path,
-    settings: DatasetSettings = DEFAULTS,
+    settings: ReadSettings = DEFAULTS,
     *,
     annotations: Sequence[Path] = (),
     images: Path | None = None,
-    limit: int | None = None,
-    need_photographs: bool = True,
+    selection: Selection = _CAPTIONED,
+    need_images: bool = True,
 ) -> Dataset:
-    """Finds annotations, split lists and photographs under `folder`, unless `annotations` or `images` name them.
+    """Finds annotations, split lists and images under `folder`, unless `annotations` or `images` name them.
 
     `folder` may also be one tar or Parquet file. The data set's notices begin with an account of how it was read.
     """
-    require(limit is None or limit > 0, f"--limit {limit}: must be at least 1.")
-    folder, only = Path(os.path.abspath(folder)), None
+    folder = Path(os.path.abspath(folder))
+    only = None
     if is_packed(folder) and folder.is_file():
-        folder, only = folder.parent, [folder.name]
+        only = [folder.name]
+        folder = folder.parent
     root = Path(os.path.abspath(images or folder))
-    files = []
-    if need_photographs:
-        files = without_nested_copies(with_packed(root, only if only and not images else list_files(root)))
-    # The store keeps names as UTF-8, which a name from an old archive may not be.
-    misnamed = {file for file in files if is_photograph(file) and re.search("[\ud800-\udfff]", file)}
-    skipped = [Skipped(printable(file), "the name is not UTF-8") for file in sorted(misnamed)]
-    photographs = Folder(root, (file for file in files if file not in misnamed)) if need_photographs else None
+    pictures, skipped = _list_images(root, None if images else only, selection) if need_images else (None, [])
 
     reader = Reader(settings)
     if annotations:
         paths = dict.fromkeys(Path(os.path.abspath(path)) for path in annotations)
         parts = [reader.part(path, folder) for path in paths]
-        passed_over = not_named(photographs, paths) if photographs else []
-        parts = [photographs.locate(part) for part in parts] if photographs else parts
+        passed_over = not_named(pictures, paths) if pictures else []
+        parts = [pictures.locate(part) for part in parts] if pictures else parts
+    elif pictures and root == folder:
+        parts, passed_over = discover(pictures, pictures, reader)
     else:
-        searched = photographs if photographs and root == folder else Folder(folder, only or list_files(folder))
-        parts, passed_over = discover(searched, photographs, reader)
+        searched = Folder(folder, _without_ignored(folder, only or list_files(folder), selection))
+        parts, passed_over = discover(searched, pictures, reader)
     reader.finish()
+
+    begun = Dataset(root, [], skipped, notices=passed_over)
     if parts:
-        begun = Dataset(root, [], skipped, notices=passed_over)
-        return _captioned(begun, parts, photographs, settings, limit, stray_lists=not annotations)
-    if photographs is None:
+        return _captioned(begun, parts, pictures, selection, stray_lists=not annotations)
+    if pictures is None:
         raise CapError("\n".join([f"{folder}: holds no annotations. Name them with --annotations.", *passed_over]))
-    found = [Entry(file, split="test") for file in photographs.photographs]
-    problem = f"{root}: holds no photographs. Check the path, or name their folder with --images."
-    require(found, "\n".join([problem, *passed_over]))
-    notices = ["Found no captions, so all photographs form one test split.", *passed_over]
-    return Dataset(root, spread(found, limit or len(found)), skipped, notices=notices)
+    problem = f"{root}: holds no images. Check the path, or name their folder with --images."
+    require(pictures.images, "\n".join([problem, *passed_over]))
+    found = spread([Entry(file) for file in pictures.images], selection.limit)
+    return replace(begun, images=found, notices=["Found no captions.", *passed_over])
+
+
+def _list_images(root: Path, only: list[str] | None, selection: Selection) -> tuple[Folder, list[Skipped]]:
+    files = without_nested_copies(with_packed(root, _without_ignored(root, only or list_files(root), selection)))
+    # The store keeps names as UTF-8, which a name from an old archive may not be.
+    misnamed = {file for file in files if is_image(file) and re.search("[\ud800-\udfff]", file)}
+    skipped = [Skipped(printable(file), "the name is not UTF-8") for file in sorted(misnamed)]
+    return Folder(root, (file for file in files if file not in misnamed)), skipped
+
+
+def _without_ignored(folder: Path, files: list[str], selection: Selection) -> list[str]:
+    ignored = {below(path, folder) for path in selection.ignored if not is_packed(path)}
+    return [file for file in files if file not in ignored]
 
 
 def _captioned(
-    begun: Dataset,
-    parts: list[Part],
-    photographs: Folder | None,
-    settings: DatasetSettings,
-    limit: int | None,
-    stray_lists: bool,
+    begun: Dataset, parts: list[Part], pictures: Folder | None, selection: Selection, *, stray_lists: bool
 ) -> Dataset:
-    """Gives the entries their splits, and sorts them into the data set's images and those it skips."""
+    """Sorts the annotated images into those of the data set and those that it skips."""
+    limit = selection.limit
+    if selection.machine_captions:
+        parts = [_as_machine_captions(part) for part in parts]
     entries = sorted(merge(parts), key=lambda entry: entry.file)
     annotated = {entry.file for part in parts if not part.is_list for entry in part.entries}
-    present = annotated & photographs.files.keys() if photographs else annotated
+    present = annotated & pictures.files.keys() if pictures else annotated
     if limit and limit <= len(present):
         entries = [entry for entry in entries if entry.file in present]  # a partial download is enough to try
-    decided = decide_splits(parts, entries, present, settings, stray_lists=stray_lists)
-    entries, notices, skipped = decided.entries, begun.notices + decided.notices, list(begun.skipped)
-    if any(entry.captions for entry in entries):
-        # Only a test split is of use without captions: for a server that keeps the references.
-        skipped += [Skipped(e.file, "no caption", e.split) for e in entries if not e.captions and e.split != "test"]
-        entries = [entry for entry in entries if entry.captions or entry.split == "test"]
+    decided = decide_splits(parts, entries, present, stray_lists=stray_lists)
+    notices = begun.notices + decided.notices
+    entries = decided.entries if selection.machine_captions else _without_machine_captions(decided.entries, notices)
+    entries, uncaptioned = _sort_out_uncaptioned(entries, selection)
 
     here = [entry for entry in entries if entry.file in present]
     absent = [entry for entry in entries if entry.file not in present]
@@ -110,15 +132,55 @@ def _captioned(
     if not here or limits.too_many_failures(len(absent), len(here) + len(absent)):
         remedy = f", or try those that are here with --limit {len(here)}" if here else ""
         raise CapError(
-            f"{begun.root}: lacks {len(absent):,} of the {counted(len(here) + len(absent), 'photograph')} named in "
+            f"{begun.root}: lacks {len(absent):,} of the {counted(len(here) + len(absent), 'image')} named in "
             f"{short_list(part.path.name for part in parts)}, "
             f"such as {short_list((entry.file for entry in absent), 3)}. "
-            f"Name their folder with --images{remedy}."
+            f"Name their folder with --images{remedy}.{other_name_columns(parts, pictures)}"
         )
-    skipped += [Skipped(entry.file, "no such file", entry.split) for entry in absent]
-    if any(entry.captions for entry in here) and not any(entry.split == "train" for entry in here):
+    if any(entry.captions for entry in here) and all(entry.split in ("val", "test") for entry in here):
         notices.append("No image is in train. A split named in a file's or folder's name holds for all in it.")
-    if photographs and (unnamed := [file for file in photographs.photographs if file not in annotated]):
-        notices.append(f"Left out {counted(len(unnamed), 'photograph')} without captions: {short_list(unnamed, 3)}.")
-    notices = summarise_reading(parts, here, decided.split_from) + notices
-    return Dataset(begun.root, here, skipped, decided.karpathy, [part.path for part in parts], notices)
+
+    unnamed = [file for file in pictures.images if file not in annotated] if pictures else []
+    if left_out := [file for file in unnamed if not selection.takes_uncaptioned(file)]:
+        count = counted(len(left_out), "image")
+        notices.append(f"Left out {count} without captions: {short_list(left_out, 3)}. --uncaptioned keeps them.")
+    taken = [Entry(file) for file in unnamed if selection.takes_uncaptioned(file)]
+    return Dataset(
+        root=begun.root,
+        images=sorted(here + spread(taken, limit and limit - len(here)), key=lambda entry: entry.file),
+        skipped=begun.skipped + uncaptioned + [Skipped(entry.file, "no such file", entry.split) for entry in absent],
+        karpathy=decided.karpathy,
+        sources=[part.path for part in parts],
+        notices=summarise_reading(parts, here) + notices,
+        split_from=decided.split_from,
+    )
+
+
+def _as_machine_captions(part: Part) -> Part:
+    """A review file, or one in which cap knows its own captions, already says which of them are a person's."""
+    if part.is_review or any(entry.machine_captions or entry.review for entry in part.entries):
+        return part
+    entries = (replace(entry, captions=(), machine_captions=entry.captions) for entry in part.entries)
+    return replace(part, entries=tuple(entries))
+
+
+def _without_machine_captions(entries: list[Entry], notices: list[str]) -> list[Entry]:
+    if count := sum(len(entry.machine_captions) for entry in entries):
+        notices.append(
+            f"Left out {counted(count, 'caption')} that a model wrote and nobody has checked. "
+            "--machine-captions trains on them."
+        )
+    return [replace(entry, machine_captions=()) if entry.machine_captions else entry for entry in entries]
+
+
+def _sort_out_uncaptioned(entries: list[Entry], selection: Selection) -> tuple[list[Entry], list[Skipped]]:
+    if not any(entry.captions or entry.machine_captions for entry in entries):
+        return entries, []
+    kept, skipped = [], []
+    for entry in entries:
+        # A test split is of use without captions too: for a server that keeps the references.
+        if entry.captions or entry.machine_captions or entry.split == "test" or selection.takes_uncaptioned(entry.file):
+            kept.append(entry)
+        else:
+            skipped.append(Skipped(entry.file, "no caption", entry.split))
+    return kept, skipped

@@ -1,8 +1,7 @@
-"""Stage 1: photographs and their captions into a feature store."""
+"""Stage 1: images and their captions into a feature store."""
 
-from ..vision.tuned_backbone import tunable
-from .extraction import extract
+from .extraction import add, extract
 from .importers.importing import import_features
 from .shards.index_update import drop
 
-__all__ = ["drop", "extract", "import_features", "tunable"]
+__all__ = ["add", "drop", "extract", "import_features"]

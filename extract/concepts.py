@@ -23,18 +23,25 @@ from ..models.derived.concepts import ConceptPredictor
 from ..text.stop_words import STOP_WORDS
 from ..text.vocabulary import lacks_spaces, split_words
 
-WORDS, FOLDS, EPOCHS, RATE, INPUT_DROPOUT = 2000, 4, 12, 1e-3, 0.3
+WORDS = 2000
+FOLDS = 4
+EPOCHS = 12
+LEARNING_RATE = 1e-3
+INPUT_DROPOUT = 0.3
 MOST_IMAGES = 120_000  # fitted on: all of COCO's, and a sample of anything larger
 _ROWS_AT_ONCE = 1024
 
 
 def concept_set(store: FeatureStore, grid: FeatureSet, count: int, device: torch.device) -> FeatureSet | None:
     """The concepts of `grid`: the store's own if they are whole and up to date, else newly fitted."""
-    name, rows = f"concepts-{grid.name}", store.captioned_rows("train")
+    name = f"concepts-{grid.name}"
+    rows = store.captioned_rows("train")
     if len(rows) > MOST_IMAGES:
         rows = np.sort(np.random.default_rng(0).choice(rows, MOST_IMAGES, replace=False))
     captions = [store.captions(row) for row in rows]
-    basis = digest([[shard.name for shard in grid.shards], rows.tolist(), captions, count])
+    groups = np.unique(store.groups[rows], return_inverse=True)[1]
+    shared_groups = [groups.tolist()] if len(set(groups)) < len(rows) else []
+    basis = digest([[shard.name for shard in grid.shards], rows.tolist(), captions, count, *shared_groups])
     old = store.sets.get(name)
     if old and old.provenance.basis == basis and all((store.folder / file.name).exists() for file in old.files):
         return old
@@ -47,8 +54,9 @@ def concept_set(store: FeatureStore, grid: FeatureSet, count: int, device: torch
         return torch.from_numpy(store.read(grid.name, "global", some_rows)).to(device)
 
     kept = min(count, len(words))
-    scores, numbers = np.empty((len(store), kept), np.float32), np.empty((len(store), kept), np.int32)
-    predictor, scores[rows], numbers[rows] = fit_and_predict(means_of(rows), targets, words, kept)
+    scores = np.empty((len(store), kept), np.float32)
+    numbers = np.empty((len(store), kept), np.int32)
+    predictor, scores[rows], numbers[rows] = fit_and_predict(means_of(rows), targets, groups, words, kept)
     others = np.setdiff1d(np.arange(len(store)), rows)
     for start in range(0, len(others), _ROWS_AT_ONCE):
         part = others[start : start + _ROWS_AT_ONCE]
@@ -73,17 +81,23 @@ def concept_words(captions: Sequence[Sequence[str]]) -> tuple[list[str], np.ndar
 
 
 def fit_and_predict(
-    means: Tensor, targets: np.ndarray, words: list[str], count: int
+    means: Tensor, targets: np.ndarray, groups: np.ndarray, words: list[str], count: int
 ) -> tuple[ConceptPredictor, Tensor, Tensor]:
-    """Returns the final predictor, and each image's top scores and concepts from a fold that never saw it.
+    """Returns the final predictor, and each image's top scores and concepts from a fold that never saw its group.
 
-    A predictor is too right on its own training images, and a decoder would learn to trust it too much.
+    The predictor overfits its training images, and a decoder would learn to trust it too much. `groups` counts from 0.
     """
     everyone = torch.arange(len(means))
-    folds = torch.randperm(len(means), generator=torch.Generator().manual_seed(0)) % FOLDS
-    held_out = [folds < 0] + ([folds == fold for fold in range(FOLDS)] if len(means) >= FOLDS else [])
-    scores, numbers = torch.empty(len(means), count), torch.empty(len(means), count, dtype=torch.long)
-    stop, threads = Event(), torch.get_num_threads()
+    group_count = int(groups.max()) + 1
+    fold_of_group = torch.randperm(group_count, generator=torch.Generator().manual_seed(0)) % FOLDS
+    folds = fold_of_group[torch.from_numpy(groups)]
+    held_out = [torch.zeros(len(means), dtype=torch.bool)]  # the final predictor sees every image
+    if group_count >= FOLDS:
+        held_out += [folds == fold for fold in range(FOLDS)]
+    scores = torch.empty(len(means), count)
+    numbers = torch.empty(len(means), count, dtype=torch.long)
+    stop = Event()
+    threads = torch.get_num_threads()
 
     def fit_one(seed: int) -> ConceptPredictor:
         # One thread for each fit is faster than sharing each, and makes the result the same on any number of cores.
@@ -113,7 +127,8 @@ def _fit(
     def used(rows: Tensor) -> Tensor:
         return torch.from_numpy(np.unpackbits(targets[rows.numpy()], axis=1, count=len(words))).to(device).float()
 
-    device, random = means.device, torch.Generator().manual_seed(seed)
+    device = means.device
+    random = torch.Generator().manual_seed(seed)
     predictor = ConceptPredictor(means.shape[1], words)
     with torch.no_grad():
         for layer in (predictor.first, predictor.second, predictor.last):
@@ -126,10 +141,10 @@ def _fit(
         uses = torch.stack([used(rows).sum(0) for rows in parts]).sum(0)
         predictor.last.bias.copy_(((uses + 0.5) / (len(seen) + 1)).logit())
     batch = min(256, max(16, len(seen) // 16))
-    optimiser = torch.optim.Adam(predictor.parameters(), RATE, fused=True)
+    optimiser = torch.optim.Adam(predictor.parameters(), LEARNING_RATE, fused=True)
     precision = "bf16" if choose_precision("auto", device) == "bf16" else "fp32"
     for epoch in range(EPOCHS):
-        optimiser.param_groups[0]["lr"] = RATE * (1 - epoch / EPOCHS)
+        optimiser.param_groups[0]["lr"] = LEARNING_RATE * (1 - epoch / EPOCHS)
         for rows in seen[torch.randperm(len(seen), generator=random)].split(batch):
             if stop.is_set():
                 return predictor
@@ -153,10 +168,13 @@ def _write(
     scores: np.ndarray,
     numbers: np.ndarray,
 ) -> FeatureSet:
-    prefix, embeddings = f"{store.index.id}-{name}", predictor.embeddings.half().numpy()
-    paths, start = [], 0
+    prefix = f"{store.index.id}-{name}"
+    embeddings = predictor.embeddings.half().numpy()
+    paths = []
+    start = 0
     for place, shard in enumerate(grid.shards):
-        rows = slice(start, start := start + shard.rows)
+        rows = slice(start, start + shard.rows)
+        start = rows.stop
         with writing_shard(store.folder / f"{prefix}-{place:04}-{provenance.basis}", shard.rows, "none") as writer:
             if shard.rows:
                 arrays = {"concepts": numbers[rows], "scores": scores[rows], "embeddings": embeddings[numbers[rows]]}
@@ -167,6 +185,5 @@ def _write(
         partial.write_bytes(predictor.to_bytes())
         path = publish(partial, stem, ".safetensors")
     file = StoreFile(path.name, path.stat().st_size)
-    return FeatureSet(name=name, provenance=provenance, compression="none", predictor=file, names=predictor.words).over(
-        paths
-    )
+    features = FeatureSet(name=name, provenance=provenance, compression="none", predictor=file, names=predictor.words)
+    return features.over(paths)

@@ -1,29 +1,35 @@
 """`cap import`: object features that were computed elsewhere, into a store."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from ...core.console import Progress, notice
-from ...core.errors import require, short_list
+from ...core.errors import CapError, require, shell_command, short_list
 from ...core.limits import MAX_BOXES, require_space, too_many_failures
 from ...core.settings import refuse_unknown, setting
 from ...core.store import FeatureStore
-from ...core.store.index import FeatureSet, Index
+from ...core.store.index import FeatureSet, Index, Source
 from ...core.store.index_file import shard_folder
 from ...core.store.provenance import Provenance
+from ...core.store.records import ImageRecord, read_records
 from ...core.store.shards import writing_shard
-from ...dataset import Entry, Skipped
-from ...dataset.dataset import Dataset, find_dataset
+from ...dataset import Entry, ReadSettings, Skipped
+from ...dataset.dataset import find_dataset
 from ...dataset.names import match_names
 from ...vision.batching import to_float16
 from ...vision.regions import pad_regions
+from ..contents.contents import Contents
+from ..contents.losses import describe_loss
+from ..contents.sources import Batch, add_command, given_flags
+from ..contents.splitting import SplitRule
+from ..contents.update import BatchUpdate
 from ..settings import StoreSettings
-from ..shards.index_update import build_index, commit, existing_index, index_lock, lock_for_writing
+from ..shards.index_update import commit, existing_index, index_lock, lock_for_writing
 from ..shards.integrity import remove_damaged
-from ..shards.plan import ShardPlan, finished, make_plan, refuse_losses, set_name
+from ..shards.plan import find_shard, make_plan, set_name
 from . import FeatureSource, open_source
 
 
@@ -41,23 +47,22 @@ def import_features(
     `options` are the flags of `cap import`.
     """
     refuse_unknown(options, ImportSettings.names(), "import_features")
-    settings, path = ImportSettings(**options), Path(store)
-    there = existing_index(path, settings.overwrite) if path.is_file() else None
+    settings = ImportSettings(**options)
+    path = Path(store)
+    there = existing_index(path, settings.overwrite)
     require(there or annotations, f"{path}: a new store needs captions. Name them with --annotations.")
-    if annotations and there and there.photographs:
-        notice(f"{path} keeps the captions that it has; `cap extract` changes them.")
+    if annotations and there and there.sources[0].folder:
+        command = add_command(path, there.sources[0].folder, annotations)
+        notice(f"{path} keeps the captions that it has. To change them: {command}")
         annotations = ()
-    files = [Path(file) for file in annotations]
-    dataset = None
-    if files:
-        dataset = find_dataset(files[0].parent, settings, annotations=files, need_photographs=False)
+    batch = _read_annotations([Path(file) for file in annotations], settings, there) if annotations else None
     with (
         open_source(Path(source)) as opened,
         lock_for_writing(path, "import", overwrite=settings.overwrite) as old,
         index_lock(path),
     ):
         remove_damaged(shard_folder(path), verify=settings.verify)
-        index = _index_of(path, dataset, opened, old, settings) if dataset else old
+        index = _index_of(path, batch, opened, old, settings) if batch else old
         assert index is not None
         provenance = Provenance(
             kind="objects",
@@ -69,7 +74,7 @@ def import_features(
         )
         name = set_name(provenance, old)
         others = [features for features in (old.sets.values() if old else ()) if features.name != name]
-        if dataset:
+        if batch:
             others = [imported_set(path, index, features) for features in others]
         wanted = FeatureSet(
             name=name, provenance=provenance, compression=settings.compress, origin=str(Path(source).resolve())
@@ -79,56 +84,59 @@ def import_features(
 
 def imported_set(path: Path, index: Index, features: FeatureSet, source: FeatureSource | None = None) -> FeatureSet:
     """`features` for the index's images: the shards that are missing or out of date are read from the source."""
-    plan = _plan_of(path, index)
-    stems = {number: plan.stem(features.name, features.provenance, number) for number in plan.shards}
-    missing = {stem: plan.shards[number] for number, stem in stems.items() if not finished(stem)}
+    plan = make_plan(path, [record for record in read_records(index) if record.present], index, None)
+    stems = {number: plan.stem(features, number) for number in plan.shards}
+    missing = {stem: plan.shards[number] for number, stem in stems.items() if not find_shard(stem)}
     if missing and source:
         _fill(missing, source, features, len(index.files))
     elif missing:
         origin = Path(features.origin or "")
         lost = (
             f"{origin}: the store's images changed, and {features.name} must be imported from here again. "
-            f"Put the same features back, or run `cap drop {path} {features.name}`."
+            f"Put the same features back, or run `{shell_command('cap', 'drop', path, features.name)}`."
         )
         require(origin.exists(), lost)
         with open_source(origin) as reopened:
             require(reopened.fingerprint() == features.provenance.source, lost)
             _fill(missing, reopened, features, len(index.files))
-    return features.over(found for stem in stems.values() if (found := finished(stem)))
+    return plan.assemble(features)
 
 
-def _index_of(
-    path: Path, dataset: Dataset, source: FeatureSource, old: Index | None, settings: ImportSettings
-) -> Index:
+def _read_annotations(files: list[Path], settings: ImportSettings, old: Index | None) -> Batch:
+    recorded = (old.sources[0].flags if old else None) or {}
+    flags = {name: value for name, value in (recorded | given_flags(settings)).items() if value != ""}
+    reading = ReadSettings(**{name: flags[name] for name in ReadSettings.names() if name in flags})
+    dataset = find_dataset(files[0].parent, reading, annotations=files, need_images=False)
+    named = [os.path.abspath(file) for file in files]
+    return Batch(0, [Source(annotations=named, found=named, flags=flags)], dataset)
+
+
+def _index_of(path: Path, batch: Batch, source: FeatureSource, old: Index | None, settings: ImportSettings) -> Index:
     """An index of the annotated images that have features."""
+    dataset = batch.dataset
     keys = _keys(dataset.images, source, len(dataset.images))
     images = [image for image in dataset.images if image.file in keys]
     lacking = [
-        Skipped(each.file, "no imported features", each.split) for each in dataset.images if each.file not in keys
+        Skipped(image.file, "no imported features", image.split) for image in dataset.images if image.file not in keys
     ]
-    dataset = replace(dataset, images=images, skipped=dataset.skipped + lacking)
     for text in dataset.notices:
         notice(text)
-    if not settings.prune:
-        refuse_losses(path, dataset, old, limited=False)
-    plan = make_plan(path, dataset, {image.file: "" for image in images}, old, shard_size=settings.shard_size)
-    return build_index(plan, [], folder=None)
+    contents = Contents.of(old)
+    dataset = replace(dataset, images=images, skipped=dataset.skipped + lacking)
+    update = BatchUpdate(contents, replace(batch, dataset=dataset), fingerprints=None)
+    update.apply()
+    SplitRule.of(0, contents.sources, contents.records).check(settings)
+    if not settings.prune and (loss := describe_loss(path, update)):
+        raise CapError(loss)
+    notice(contents.describe_split(dataset.split_from))
+    plan = make_plan(path, contents.present, old, contents.shard_size(0))
+    return contents.build_index(plan.id, plan.folder.name, old)
 
 
-def _plan_of(path: Path, index: Index) -> ShardPlan:
-    images = [
-        Entry(file, key if isinstance(key, int) else None) for file, key in zip(index.files, index.ids, strict=True)
-    ]
-    rows = groupby(range(len(images)), lambda row: int(index.shard_numbers[row]))
-    shards = {number: [images[row] for row in members] for number, members in rows}
-    return ShardPlan(
-        path, index.id, Dataset(path.parent, images), dict(zip(index.files, index.checksums, strict=True)), shards
-    )
-
-
-def _keys(images: Sequence[Entry], source: FeatureSource, total: int) -> dict[str, str]:
+def _keys(images: Sequence[Entry] | Sequence[ImageRecord], source: FeatureSource, total: int) -> dict[str, str]:
     """The source's key for each file that has one. The others are named."""
-    names, files = list(source.counts), [image.file for image in images]
+    names = list(source.counts)
+    files = [image.file for image in images]
 
     def matched(ids: Sequence[int | str | None]) -> dict[str, str]:
         found = zip(names, match_names(names, files, ids), strict=True)
@@ -147,8 +155,9 @@ def _keys(images: Sequence[Entry], source: FeatureSource, total: int) -> dict[st
     return keys
 
 
-def _fill(missing: dict[Path, list[Entry]], source: FeatureSource, features: FeatureSet, total: int) -> None:
-    images, most = [image for members in missing.values() for image in members], features.provenance.objects
+def _fill(missing: dict[Path, list[ImageRecord]], source: FeatureSource, features: FeatureSet, total: int) -> None:
+    images = [image for members in missing.values() for image in members]
+    most = features.provenance.objects
     keys = _keys(images, source, total)
     boxes = sum(min(source.counts[key], most) for key in keys.values())
     require_space(

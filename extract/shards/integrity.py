@@ -13,7 +13,8 @@ _STAMPS = "shards.json"  # each file's size and dates when it was last known to 
 
 def remove_damaged(folder: Path, *, verify: bool) -> None:
     """Reads the files that have changed since they were last known to be whole, or with `verify` all of them."""
-    known, stamps = {} if verify else _known(folder), _stamps(folder)
+    known = {} if verify else _known(folder)
+    stamps = _stamps(folder)
     doubtful = [name for name, stamp in stamps.items() if known.get(name) != stamp]
     with Progress("checking shards", len(doubtful), "shards") as progress:
         for name in doubtful:
@@ -33,7 +34,7 @@ def trust_new(folder: Path) -> None:
 def _stamps(folder: Path) -> dict[str, str]:
     files = [file for file in folder.iterdir() if file.suffix in (".h5", ".safetensors")]
     statuses = {file.name: file.stat() for file in files if STORE_FILE.fullmatch(file.name)}
-    return {name: f"{each.st_size} {each.st_mtime_ns} {each.st_ctime_ns}" for name, each in statuses.items()}
+    return {name: f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}" for name, stat in statuses.items()}
 
 
 def _known(folder: Path) -> dict[str, str]:

@@ -13,7 +13,7 @@ from PIL import Image
 
 from cap.core.errors import CapError
 from cap.core.store import FeatureStore, shards
-from cap.extract import concepts, drop, estimate, sets
+from cap.extract import concepts, drop, sets
 from cap.extract.shards import index_update
 from cap.models.derived.concepts import ConceptPredictor
 from cap.vision import batching
@@ -25,7 +25,7 @@ def changed(before, after):
     return sorted(name[9:].rsplit("-", 2)[0] for name, inode in after.items() if before.get(name) != inode)
 
 
-def test_rows_hold_their_own_photographs_features_whatever_the_shapes(scenes, tmp_path):
+def test_rows_hold_their_own_images_features_whatever_the_shapes(scenes, tmp_path):
     for path in sorted((scenes / "images").iterdir())[::3]:
         Image.open(path).resize((96, 48)).save(path)
     store = toys.make_store(scenes, tmp_path / "s.h5")
@@ -99,7 +99,7 @@ def test_growing_computes_only_what_changed_and_leaves_nothing_stale(scenes, sto
     written = [name for name in changed(before, toys.shard_files(store_copy)) if not name.startswith("concepts")]
     assert written == sorted(f"{name}-{number}" for name in ("toy", "toy-a", "toy-b") for number in ("0001", "0005"))
     assert "zebra" in store.sets["concepts-toy-a"].names
-    assert toys.shard_files(store_copy).keys() == {file.name for each in store.sets.values() for file in each.files}
+    assert toys.shard_files(store_copy).keys() == {file.name for one in store.sets.values() for file in one.files}
     fresh = toys.make_store(scenes, tmp_path / "fresh.h5", backbone="toy:b")
     rows = [store.index.files.index(file) for file in fresh.index.files]
     assert np.allclose(store.read("toy-b", "grid", rows), fresh.read("toy-b", "grid", range(37)), atol=5e-3)
@@ -138,7 +138,7 @@ def test_dropping_frees_the_disk(store_copy, cap):
     assert len(toys.shard_files(store_copy)) == 5
 
 
-def test_unreadable_photographs_are_skipped_named_and_counted(scenes, tiny_store, tiny_run, tmp_path, cap):
+def test_unreadable_images_are_skipped_named_and_counted(scenes, tiny_store, tiny_run, tmp_path, cap):
     bad = ["images/00002.png", "images/00031.png", "images/00033.png"]
     whole = (scenes / bad[0]).read_bytes()
     (scenes / bad[0]).write_bytes(whole[:150])
@@ -158,7 +158,7 @@ def test_unreadable_photographs_are_skipped_named_and_counted(scenes, tiny_store
     before = toys.shard_files(store.path)
     (scenes / bad[0]).write_bytes(whole)
     assert len(toys.make_store(scenes, store.path)) == 34
-    assert changed(before, toys.shard_files(store.path)) == ["toy-0000", "toy-a-0000"]
+    assert changed(before, toys.shard_files(store.path)) == ["toy-0005", "toy-a-0005"]
 
 
 def test_a_whole_shard_may_be_unreadable_but_not_the_folder(scenes, tmp_path):
@@ -170,7 +170,7 @@ def test_a_whole_shard_may_be_unreadable_but_not_the_folder(scenes, tmp_path):
     assert all(np.isfinite(values).all() for name, values in toys.contents(store.path).items() if "features" in name)
     for path in paths[8:11]:
         path.write_bytes(b"junk")
-    with pytest.raises(CapError, match="11 of 36 photographs cannot be read"):
+    with pytest.raises(CapError, match="11 of 36 images cannot be read"):
         toys.make_store(scenes, tmp_path / "t.h5")
 
 
@@ -215,7 +215,6 @@ def test_a_small_disk_is_refused_before_any_network_loads(tiny_scenes, tmp_path,
 
 def test_a_dry_run_tells_all_and_does_nothing(scenes, tmp_path, cap, monkeypatch):
     monkeypatch.setattr(sets, "load_backbone", None)
-    monkeypatch.setattr(estimate, "_GFLOP_A_SECOND", {True: 1e-3, False: 1e-3})
     (scenes / "images/00001.png").write_bytes(b"")
     shutil.copy(scenes / "images/00000.png", scenes / "images/00035.png")
     found = cap("extract", scenes, "--dry-run", "--json").json
@@ -224,10 +223,8 @@ def test_a_dry_run_tells_all_and_does_nothing(scenes, tmp_path, cap, monkeypatch
     assert found["bytes"] == pytest.approx(35 * 2 * (197 * 2048 + 15 * 1024 + 10 * 512), rel=0.01)
     text = cap("extract", scenes, "--dry-run").out
     assert "images/00000.png (train) = images/00035.png (test)" in text
-    assert "hours" in text
-    assert "--preset laptop" in text
     assert not (tmp_path / "data").exists()
-    assert "Identical photographs" in cap("extract", scenes, "--dry-run", "--preset", "laptop").out
+    assert "lie in different splits" in cap("extract", scenes, "--dry-run", "--preset", "laptop").out
 
 
 def test_parts_in_any_order_give_the_store_of_one_process(tiny_scenes, tiny_store, tmp_path):
@@ -239,7 +236,7 @@ def test_parts_in_any_order_give_the_store_of_one_process(tiny_scenes, tiny_stor
 
 
 def test_a_second_writer_is_refused(tiny_scenes, store_copy):
-    with index_update.claimed(store_copy, "another"):
+    with index_update.lock_for_writing(store_copy, "another"):
         for command in (lambda: toys.make_store(tiny_scenes, store_copy), lambda: drop(store_copy, "toy")):
             with pytest.raises(CapError, match="another command"):
                 command()
@@ -253,11 +250,14 @@ def test_concept_words_are_common_content_words():
     assert np.unpackbits(targets, axis=1, count=5).tolist() == [[1, 1, 0, 1, 0], [1, 1, 1, 0, 1]]
 
 
-def test_training_images_get_concepts_from_folds_that_never_saw_them():
+@pytest.mark.parametrize("copies", [1, 2])
+def test_training_images_get_concepts_from_folds_that_saw_neither_them_nor_a_copy(copies):
     random = torch.Generator().manual_seed(0)
-    means = torch.randn(64, 200, generator=random).half()
-    targets = torch.nn.functional.one_hot(torch.randint(8, (64,), generator=random)).bool()  # nothing to generalise
-    predictor, _, cached = concepts.fit_and_predict(means, np.packbits(targets, axis=1), list("abcdefgh"), 1)
+    groups = np.arange(64).repeat(copies)
+    means = torch.randn(64, 200, generator=random).half()[groups]
+    labels = torch.randint(8, (64,), generator=random)[groups]  # nothing to generalise
+    targets = torch.nn.functional.one_hot(labels).bool()
+    predictor, _, cached = concepts.fit_and_predict(means, np.packbits(targets, axis=1), groups, list("abcdefgh"), 1)
     assert targets.gather(1, predictor.top(means, 1)[1]).float().mean() > 0.8
     assert targets.gather(1, cached).float().mean() < 0.35
 

@@ -1,15 +1,20 @@
+import errno
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
+import h5py
 import pytest
+import torch
 import toys
 from PIL import Image
 
 from cap.core.errors import CapError
 from cap.core.store import FeatureStore
 from cap.extract import drop, sets
-from cap.extract.shards import integrity
-from cap.vision import images
+from cap.extract.contents import fingerprints
+from cap.extract.shards import index_update, integrity
+from cap.vision import batching, images
 from cap.vision.backbones import Backbone
 
 
@@ -52,7 +57,7 @@ def test_an_earlier_store_without_the_suffix_keeps_its_folder(tiny_scenes, store
 def test_a_store_stays_whole_until_its_replacement_is(scenes, store_copy, monkeypatch):
     before = toys.contents(store_copy)
     repaint(scenes)
-    monkeypatch.setattr("cap.extract.extraction.concept_set", lambda *arguments: 1 / 0)
+    monkeypatch.setattr("cap.extract.filling.concept_set", lambda *arguments: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         toys.make_store(scenes, store_copy, overwrite=True)
     assert_whole(store_copy)
@@ -78,21 +83,67 @@ def test_a_damaged_index_is_made_again_from_its_shards(tiny_scenes, tiny_store, 
     toys.assert_same_store(tiny_store, store_copy)
 
 
-def test_a_photograph_skipped_for_lack_of_memory_is_tried_again(tiny_scenes, tiny_store, tmp_path, monkeypatch):
-    def starved(source, open=images._open):
+@pytest.mark.parametrize("stage", [fingerprints, batching])
+def test_an_image_skipped_for_lack_of_memory_is_tried_again(stage, tiny_scenes, tiny_store, tmp_path, monkeypatch):
+    def starved(source):
         if source.name == "00009.png":
-            raise MemoryError
-        return open(source)
+            raise images.UnreadableImage(source.name, "too large for the memory")
+        return images.load_image(source)
 
     with monkeypatch.context() as patch:
-        patch.setattr(images, "_open", starved)
-        store = toys.make_store(tiny_scenes, tmp_path / "s.h5", concepts=3)
-        assert [image.reason for image in store.index.skipped] == ["too large for the memory"]
-        before = toys.shard_files(store.path)
-        toys.make_store(tiny_scenes, store.path, concepts=3)
-        assert toys.shard_files(store.path) == before
-    toys.make_store(tiny_scenes, store.path, concepts=3)
-    toys.assert_same_store(tiny_store, store.path)
+        patch.setattr(stage, "load_image", starved)
+        for _ in range(2):
+            store = toys.make_store(tiny_scenes, tmp_path / "s.h5", concepts=3)
+            assert [image.reason for image in store.index.skipped] == ["too large for the memory"]
+    store = toys.make_store(tiny_scenes, store.path)
+    whole = FeatureStore(tiny_store)
+    rows = [store.index.files.index(file) for file in whole.index.files]
+    assert not store.index.skipped
+    assert store.read("toy-a", "grid", rows) == pytest.approx(whole.read("toy-a", "grid", range(36)), abs=5e-3)
+
+
+def test_dropping_frees_a_full_disk(store_copy, monkeypatch):
+    folder = store_copy.with_suffix(".shards")
+
+    def write_if_room(path, index, write=index_update.write_index):
+        if any("toy-a" in file.name for file in folder.iterdir()):
+            raise OSError(errno.ENOSPC, "full")
+        write(path, index)
+
+    monkeypatch.setattr(index_update, "write_index", write_if_room)
+    assert drop(store_copy, "toy-a") > 0
+    assert_whole(store_copy)
+
+
+def test_dropped_concepts_do_not_come_back(tiny_scenes, store_copy):
+    drop(store_copy, "concepts-toy-a")
+    assert toys.extract(tiny_scenes, out=store_copy).sets.keys() == {"toy", "toy-a"}
+
+
+def test_a_store_that_h5py_has_open_can_be_read(store_copy):
+    with h5py.File(store_copy) as file:
+        grid = file["features/toy-a/grid"]
+        expected = grid[:3]
+        assert (FeatureStore(store_copy).read("toy-a", "grid", range(3)) == expected).all()
+
+
+def test_an_int8_set_is_extended_on_the_cpu_whatever_the_device(tiny_store, monkeypatch):
+    features = FeatureStore(tiny_store).sets["toy-a"]
+    features = replace(features, provenance=replace(features.provenance, precision="int8"))
+    monkeypatch.setattr(sets, "load_network", lambda provenance, **options: options["device"])
+    assert sets.SetUpdate(features).load(tiny_store, torch.device("cuda")) == torch.device("cpu")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [["--images", "no/such"], ["--weights", "no/such"], ["--detector-weights", "no/such"], ["--detector", "nonesuch"]],
+)
+def test_a_flag_that_names_nothing_is_refused(words, tiny_scenes, store_copy, cap):
+    assert " ".join(words) in cap("extract", tiny_scenes, "--out", store_copy, *words, fails=True).err
+
+
+def test_a_detectors_flag_needs_a_detector(tiny_scenes, cap):
+    assert "no detector" in cap("extract", tiny_scenes, "--preset", "vlm", "--detector-size", 99, fails=True).err
 
 
 @pytest.mark.parametrize("most", [1, 0])

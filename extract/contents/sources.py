@@ -1,0 +1,183 @@
+"""Reading a folder for a store: as the command says, and otherwise as the store recorded."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ...core.errors import CapError, require, shell_command
+from ...core.settings import flag
+from ...core.store.index import Source
+from ...core.store.records import ImageRecord
+from ...dataset import DatasetSettings, ReadSettings
+from ...dataset.dataset import Dataset, Selection, find_dataset
+from ...dataset.packed import is_packed
+from ..settings import FolderSettings, StoreSettings
+
+RECORDED_FLAGS = (*DatasetSettings.names(), "uncaptioned", "machine_captions", "shard_size")
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One source, as it reads now."""
+
+    number: int
+    sources: list[Source]  # all of the store's, with this one up to date
+    dataset: Dataset
+    adding: bool = False  # `cap add` removes nothing, whereas `cap extract` follows the folder
+    insists: bool = False  # whether its captions hold even if they are the same as last time
+    elsewhere: bool = False  # whether the source was last read from another folder
+    guessed: bool = False  # whether neither the command nor the store says how to read it
+
+    @property
+    def source(self) -> Source:
+        return self.sources[self.number]
+
+
+def read_source(
+    store: Path,
+    sources: Sequence[Source],
+    records: Sequence[ImageRecord],
+    folder: Path,
+    annotations: Sequence[Path],
+    settings: FolderSettings,
+    *,
+    adding: bool,
+) -> Batch:
+    named = [os.path.abspath(path) for path in annotations]
+    number = _choose_source(sources, folder, named, adding=adding)
+    old = sources[number] if number < len(sources) else Source(flags={"uncaptioned": True} if adding else {})
+    elsewhere = old.folder is not None and not _is_same(old.folder, folder)
+    source = _bring_up_to_date(old, folder, named, settings, elsewhere=elsewhere)
+    others = [_follow_move(other, old, source) if elsewhere else other for other in sources]
+    flags = source.flags or {}
+    apart = _lies_apart(source)
+    require(
+        folder.is_dir() or (is_packed(folder) and folder.exists()) or (source.annotations and apart),
+        f"{folder}: no such folder. Name the folder with your images and captions, or run `cap download`.",
+    )
+    selection = Selection(
+        limit=settings.limit,
+        uncaptioned=bool(flags.get("uncaptioned")),
+        also=_kept_without_captions(records, number, settings),
+        machine_captions=bool(flags.get("machine_captions")),
+        ignored=[Path(file) for other in others for file in other.annotations if file not in old.found],
+    )
+    try:
+        dataset = find_dataset(
+            folder,
+            ReadSettings(**{name: flags[name] for name in ReadSettings.names() if name in flags}),
+            annotations=[Path(file) for file in source.annotations],
+            images=Path(source.root or "") if apart else None,
+            selection=selection,
+        )
+    except CapError as error:
+        advice = _recorded_advice(store, source, named, settings)
+        if elsewhere:
+            advice.append(f"If this is a new batch, add it with: {add_command(store, folder, annotations)}")
+        raise CapError("\n".join([str(error), *advice])) from error
+    source = replace(source, root=str(dataset.root), found=[str(path) for path in dataset.sources])
+    return Batch(
+        number=number,
+        sources=[*others[:number], source, *others[number + 1 :]],
+        dataset=dataset,
+        adding=adding,
+        insists=adding and bool(named),
+        elsewhere=elsewhere,
+        guessed=old.flags is None and not named and not settings.column_flags,
+    )
+
+
+def given_flags(settings: StoreSettings) -> dict[str, Any]:
+    """Those of the command's flags that a source records."""
+    values = {name: getattr(settings, name, None) for name in RECORDED_FLAGS}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def add_command(store: Path, folder: Path | str, annotations: Sequence[Path | str] = ()) -> str:
+    named = [word for file in annotations for word in ("--annotations", file)]
+    return shell_command("cap", "add", store, folder, *named)
+
+
+def _choose_source(sources: Sequence[Source], folder: Path, named: list[str], *, adding: bool) -> int:
+    """The number of the source that the command means. One past the last is a new source."""
+    here = [number for number, source in enumerate(sources) if source.folder and _is_same(source.folder, folder)]
+    if 0 in here and not (adding and named):
+        return 0
+    # The same folder with other annotations, such as corrections, is a source of its own.
+    if exact := [number for number in here if named and set(named) == set(sources[number].found)]:
+        return exact[-1]
+    if adding:
+        return here[-1] if here and not named else len(sources)
+    return here[-1] if here else 0
+
+
+def _bring_up_to_date(
+    old: Source, folder: Path, named: list[str], settings: FolderSettings, *, elsewhere: bool
+) -> Source:
+    place = os.path.abspath(folder)
+    annotations = old.annotations
+    root = old.root if _lies_apart(old) else None
+    if elsewhere:
+        annotations = [moved for file in annotations if os.path.exists(moved := _moved(file, old, place))]
+        root = root and _moved(root, old, place)
+    if settings.images:
+        root = os.path.abspath(settings.images)
+    # An empty value, as in `--group-column ""`, withdraws a recorded flag.
+    flags = {name: value for name, value in ((old.flags or {}) | given_flags(settings)).items() if value != ""}
+    return Source(folder=place, root=root, annotations=named or annotations, flags=flags)
+
+
+def _lies_apart(source: Source) -> bool:
+    """Whether `--images` named the images' folder."""
+    if not source.folder or not source.root:
+        return False
+    own = os.path.dirname(source.folder) if is_packed(source.folder) else source.folder
+    return source.root not in (own, source.folder)
+
+
+def _moved(path: str, old: Source, folder: str) -> str:
+    """Where `path` is, now that the source is at `folder`. What lay inside has moved; what lay beside it may have."""
+    old_folder = old.folder or ""
+    inside = Path(path).is_relative_to(old_folder)
+    if not inside and (os.path.exists(path) or Path(path).anchor != Path(old_folder).anchor):
+        return path
+    moved = os.path.normpath(os.path.join(folder, os.path.relpath(path, old_folder)))
+    return moved if inside or os.path.exists(moved) else path
+
+
+def _follow_move(other: Source, old: Source, new: Source) -> Source:
+    def follow(path: str) -> str:
+        return path if os.path.exists(path) else _moved(path, old, new.folder or "")
+
+    return replace(
+        other,
+        folder=other.folder and follow(other.folder),
+        root=other.root and follow(other.root),
+        annotations=[follow(file) for file in other.annotations],
+        found=[follow(file) for file in other.found],
+    )
+
+
+def _kept_without_captions(records: Sequence[ImageRecord], number: int, settings: FolderSettings) -> set[str]:
+    """The source's files that are in the store without a caption from it."""
+    mentioned = [record for record in records if record.present and number in record.mentions]
+    if settings.uncaptioned is False:
+        mentioned = [record for record in mentioned if record.captions]
+    return {record.mentions[number].file for record in mentioned if not record.captions or record.author != number}
+
+
+def _recorded_advice(store: Path, source: Source, named: list[str], settings: FolderSettings) -> list[str]:
+    """Names the flags that the user did not type."""
+    words = [] if named else [word for file in source.annotations for word in ("--annotations", file)]
+    if _lies_apart(source) and not settings.images:
+        words += ["--images", source.root]
+    for name, value in (source.flags or {}).items():
+        if name in ReadSettings.names() and getattr(settings, name) is None:
+            words += [flag(name), value]
+    return [f"{store} records {shell_command(*words)}. Give a flag again to change it."] if words else []
+
+
+def _is_same(recorded: str, folder: Path) -> bool:
+    return Path(recorded).resolve() == folder.resolve()
