@@ -1,4 +1,4 @@
-"""The layers that decoders are made of, in their plain form. Inside `precision_scope`, each takes its fast path."""
+"""The layers that decoders are made of, in their plain form. Inside `precision_scope`, fast paths take over."""
 
 import math
 
@@ -7,11 +7,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .captions import Captions
-from .fast import attention, pointwise
+from .fast import attention, loss
 from .fast import embedding as fast_embedding
 from .fast import linear as fast_linear
 from .fast.session import with_fast_path
 from .memory import Memory
+
+Dropout = nn.Dropout
 
 
 @with_fast_path(fast_linear.linear)
@@ -24,12 +26,6 @@ def embedding(words: Tensor, weight: Tensor) -> Tensor:
     return F.embedding(words, weight)
 
 
-@with_fast_path(pointwise.dropout)
-def dropout(x: Tensor, rate: float) -> Tensor:
-    return F.dropout(x, rate)
-
-
-@with_fast_path(pointwise.lstm_cell)
 def lstm_cell(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
     """Takes the gates before squashing, [rows, 4 * width] in PyTorch's order; returns the new state and cell."""
     enter, forget, new, out = gates.to(cell.dtype).chunk(4, dim=-1)
@@ -49,7 +45,7 @@ def weighted_sum(weights: Tensor, values: Tensor, memory: Memory) -> Tensor:
     return memory.ungroup(memory.group(weights.to(values.dtype)) @ values)
 
 
-@with_fast_path(pointwise.cross_entropy)
+@with_fast_path(loss.cross_entropy)
 def cross_entropy(logits: Tensor, targets: Tensor, weights: Tensor, smoothing: float = 0.0) -> Tensor:
     """The weighted sum over tokens."""
     return (F.cross_entropy(logits.float(), targets, reduction="none", label_smoothing=smoothing) * weights).sum()
@@ -60,11 +56,6 @@ class Linear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
-
-
-class Dropout(nn.Dropout):
-    def forward(self, input: Tensor) -> Tensor:
-        return dropout(input, self.p) if self.training and self.p else input
 
 
 class Embedding(nn.Embedding):

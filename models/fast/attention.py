@@ -17,113 +17,119 @@ _KEY_LIMIT = 20.0
 _QUERY_LIMIT = 30.0
 
 
-def _exponentials(kernels: Kernels, values: Tensor, limit: float) -> tuple[Tensor, int]:
-    out = torch.empty(values.shape)
-    return out, kernels("doubled_exponentials", values.contiguous(), out, out.numel(), limit)
+def _doubled_exponentials(kernels: Kernels, values: Tensor, limit: float) -> tuple[Tensor, int]:
+    """e^2x with x clamped to `limit`, and how many values were beyond it."""
+    exponentials = torch.empty(values.shape)
+    beyond = kernels("doubled_exponentials", values.contiguous(), exponentials, exponentials.numel(), limit)
+    return exponentials, beyond
 
 
-class _Keys:
+class _SharedKeys:
+    """The images' keys as the kernel reads them, and the sums of their gradients over all time steps."""
+
     def __init__(self, kernels: Kernels, keys: Tensor, weight: Tensor) -> None:
         self.kernels = kernels
         self.weight = weight.detach().float().contiguous()
-        exponentials, beyond = _exponentials(kernels, keys.detach(), _KEY_LIMIT)
+        exponentials, beyond = _doubled_exponentials(kernels, keys.detach(), _KEY_LIMIT)
         self.raw = int(beyond > 0)
         self.values = keys.detach().float().contiguous() if self.raw else exponentials
-        self.sums: tuple[Tensor, ...] = ()
+        self.grad_sums: tuple[Tensor, ...] = ()
 
     def gradients(self) -> tuple[Tensor, Tensor]:
-        keys, weight = self.sums
-        self.sums = ()
-        return keys.mul_(self.weight), weight.sum(0)
+        keys_grad, weight_grad = self.grad_sums
+        self.grad_sums = ()
+        return keys_grad.mul_(self.weight), weight_grad.sum(0)
 
 
-class _Scores(torch.autograd.Function):
+class _AdditiveScores(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, queries: Tensor, token: Tensor, keys: _Keys, owner: Tensor) -> Tensor:
-        queries = (
-            queries.detach().float().contiguous() if keys.raw else _exponentials(keys.kernels, queries, _QUERY_LIMIT)[0]
-        )
-        shape = keys.values.shape
-        rows = len(queries)
-        scores = torch.empty(rows, shape[1])
-        keys.kernels("scores_forward", keys.values, queries, keys.weight, owner, scores, keys.raw, *shape, rows)
-        ctx.kept = keys, queries, owner
+    def forward(ctx: Any, queries: Tensor, token: Tensor, keys: _SharedKeys, owner: Tensor) -> Tensor:
+        if keys.raw:
+            queries = queries.detach().float().contiguous()
+        else:
+            queries, _ = _doubled_exponentials(keys.kernels, queries, _QUERY_LIMIT)
+        images, slots, width = keys.values.shape
+        scores = torch.empty(len(queries), slots)
+        inputs = (keys.values, queries, keys.weight, owner)
+        keys.kernels("scores_forward", *inputs, scores, keys.raw, images, slots, width, len(queries))
+        ctx.kept = (keys, queries, owner)
         return scores
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Tensor, None, None, None]:
         keys, queries, owner = ctx.kept
-        shape = keys.values.shape
-        keys.sums = keys.sums or (torch.zeros(shape), torch.zeros(shape[0], shape[2]))
-        grad = torch.zeros_like(queries)
-        inputs = keys.values, queries, owner, grads[0].contiguous()
-        keys.kernels("scores_backward", *inputs, keys.sums[0], grad, keys.sums[1], keys.raw, *shape, len(queries))
-        return grad.mul_(keys.weight), None, None, None
+        images, slots, width = keys.values.shape
+        keys.grad_sums = keys.grad_sums or (torch.zeros(images, slots, width), torch.zeros(images, width))
+        keys_grad, weight_grad = keys.grad_sums
+        queries_grad = torch.zeros_like(queries)
+        inputs = (keys.values, queries, owner, grads[0].contiguous())
+        outputs = (keys_grad, queries_grad, weight_grad)
+        keys.kernels("scores_backward", *inputs, *outputs, keys.raw, images, slots, width, len(queries))
+        return queries_grad.mul_(keys.weight), None, None, None
 
 
-def _fits(session: Session, rows: Tensor, slots: Tensor, memory: Memory) -> bool:
-    """The kernels trust their sizes, so anything irregular is left to the plain function and its errors."""
-    regular = rows.dim() == 2 and slots.dim() == 3 and len(rows) == len(memory) and len(slots) == memory.images
-    return bool(session.kernels) and regular and max(len(rows), slots.shape[2]) <= MAX_ON_STACK
+def _fits_kernel(keys: Tensor, queries: Tensor, weight: Tensor, memory: Memory) -> bool:
+    """The kernel trusts its sizes, so anything irregular is left to the plain function and its errors."""
+    return (
+        keys.dim() == 3
+        and len(keys) == memory.images
+        and queries.shape == (len(memory), keys.shape[2])
+        and weight.shape == keys.shape[2:]
+        and max(queries.shape) <= MAX_ON_STACK
+    )
 
 
 def additive_scores(session: Session, keys: Tensor, queries: Tensor, weight: Tensor, memory: Memory) -> Tensor | None:
-    if not (_fits(session, queries, keys, memory) and keys.shape[2:] == queries.shape[1:] == weight.shape):
+    kernels = session.kernels
+    if not kernels or not _fits_kernel(keys, queries, weight, memory):
         return None
 
-    def share() -> tuple[Tensor, _Keys]:
-        assert session.kernels
-        shared = _Keys(session.kernels, keys.to(session.dtype), weight)
+    def share() -> tuple[Tensor, _SharedKeys]:
+        shared = _SharedKeys(kernels, keys.to(session.dtype), weight)
         return apply(Collect, shared.gradients, keys, weight), shared
 
     token, shared = session.once(keys, f"keys {id(weight)}", share)
-    return apply(_Scores, queries.to(session.dtype), token, shared, memory.owner)
+    return apply(_AdditiveScores, queries.to(session.dtype), token, shared, memory.owner)
 
 
-class _Values:
-    def __init__(self, kernels: Kernels, values: Tensor) -> None:
-        self.kernels = kernels
+class _SharedValues:
+    """The images' values, whose gradient is one product for all time steps."""
+
+    def __init__(self, values: Tensor) -> None:
         self.values = values.detach().contiguous()
-        self.sum: Tensor | None = None
+        self.uses: list[tuple[Tensor, Tensor]] = []  # some weights, and the gradient of their sums
 
-    def gradients(self) -> tuple[Tensor | None]:
-        total = self.sum
-        self.sum = None
-        return (total,)
+    def gradients(self) -> tuple[Tensor]:
+        weights, grads = (torch.cat(parts, dim=1) for parts in zip(*self.uses, strict=True))
+        self.uses.clear()
+        return (weights.mT @ grads,)
 
 
-class _Sum(torch.autograd.Function):
+class _WeightedSum(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, weights: Tensor, token: Tensor, shared: _Values, owner: Tensor) -> Tensor:
-        out = torch.zeros(len(weights), shared.values.shape[2])
-        shared.kernels("sum_forward", weights, shared.values, owner, out, *shared.values.shape, len(weights))
-        ctx.kept = shared, owner
+    def forward(ctx: Any, weights: Tensor, token: Tensor, shared: _SharedValues) -> Tensor:
+        ctx.shared = shared
         ctx.save_for_backward(weights)
-        return out
+        return weights @ shared.values
 
     @staticmethod
-    def backward(ctx: Any, *grads: Any) -> tuple[Tensor, None, None, None]:
-        shared, owner = ctx.kept
+    def backward(ctx: Any, *grads: Any) -> tuple[Tensor, None, None]:
         (weights,) = ctx.saved_tensors
-        if shared.sum is None:
-            shared.sum = torch.zeros(shared.values.shape)
-        grad = torch.empty_like(weights)
-        inputs = weights, shared.values, owner, grads[0].contiguous()
-        shared.kernels("sum_backward", *inputs, grad, shared.sum, *shared.values.shape, len(weights))
-        return grad, None, None, None
+        if ctx.needs_input_grad[1]:
+            ctx.shared.uses.append((weights.detach(), grads[0]))
+        return grads[0] @ ctx.shared.values.mT, None, None
 
 
 def weighted_sum(session: Session, weights: Tensor, values: Tensor, memory: Memory) -> Tensor | None:
-    if not (_fits(session, weights, values, memory) and weights.shape[1] == values.shape[1]):
+    if not values.is_cpu:
         return None
 
-    def share() -> tuple[Tensor, _Values]:
-        assert session.kernels
-        shared = _Values(session.kernels, values.to(session.dtype))
+    def share() -> tuple[Tensor, _SharedValues]:
+        shared = _SharedValues(values.to(session.dtype))
         return apply(Collect, shared.gradients, values), shared
 
     token, shared = session.once(values, "values", share)
-    return apply(_Sum, weights.float().contiguous(), token, shared, memory.owner).to(session.dtype)
+    return memory.ungroup(apply(_WeightedSum, memory.group(weights.to(session.dtype)), token, shared))
 
 
 def attend(

@@ -1,4 +1,4 @@
-/* CPU kernels for the steps that PyTorch would run as many passes over memory.
+/* CPU kernels for additive attention and the loss, which PyTorch would run as many passes over memory.
  *
  * kernels.py compiles this file once for float32 and once, with -DBF16, for bfloat16. Arithmetic is float32 in both.
  * One thread owns each output, so the results do not depend on the number of threads.
@@ -37,8 +37,6 @@ INLINE float exponential(float x) {
     float series = 1 + r * (1 + r * (1 / 2.f + r * (1 / 6.f + r * (1 / 24.f + r * (1 / 120.f + r * (1 / 720.f))))));
     return series * (word){.bits = (rounded.bits + 127) << 23}.number;
 }
-INLINE float sigmoid(float x) { return 1 / (1 + exponential(-x)); }
-INLINE float hyperbolic(float x) { return 1 - 2 / (1 + exponential(2 * x)); }
 
 /* out = e^2x with x clamped to `limit`. Returns how many values were beyond it. */
 count doubled_exponentials(const real *x, float *out, count size, float limit) {
@@ -54,10 +52,10 @@ count doubled_exponentials(const real *x, float *out, count size, float limit) {
 
 /* The attention kernels go image by image, so that its keys are read once for all of its rows. */
 #define ROWS_OF(image) \
-    count mine[rows + 1], many = 0; \
+    count own_rows[rows + 1], own_count = 0; \
     for (count row = 0; row < rows; row++) \
-        if (owner[row] == image) mine[many++] = row; \
-    if (!many) continue
+        if (owner[row] == image) own_rows[own_count++] = row; \
+    if (!own_count) continue
 
 /* Sums over the width in several independent lanes: a single running sum would wait on each addition. */
 enum { LANES = 64 };
@@ -91,14 +89,14 @@ void scores_forward(const float *keys, const float *queries, const float *w, con
         ROWS_OF(image);
         for (count slot = 0; slot < slots; slot++) {
             const float *k = keys + (image * slots + slot) * width;
-            for (count i = 0; i < many; i++) {
-                const float *q = queries + mine[i] * width;
+            for (count i = 0; i < own_count; i++) {
+                const float *q = queries + own_rows[i] * width;
                 if (raw) {
                     SUM(total, w[d] / RAW);
-                    scores[mine[i] * slots + slot] = whole - 2 * total;
+                    scores[own_rows[i] * slots + slot] = whole - 2 * total;
                 } else {
                     SUM(total, w[d] / FACTORED);
-                    scores[mine[i] * slots + slot] = whole - 2 * total;
+                    scores[own_rows[i] * slots + slot] = whole - 2 * total;
                 }
             }
         }
@@ -123,77 +121,13 @@ void scores_backward(const float *keys, const float *queries, const count *owner
         for (count slot = 0; slot < slots; slot++) {
             const float *k = keys + (image * slots + slot) * width;
             float *dk = d_keys + (image * slots + slot) * width;
-            for (count i = 0; i < many; i++) {
-                const float *q = queries + mine[i] * width;
-                float *dq = d_queries + mine[i] * width, g = d_scores[mine[i] * slots + slot];
+            for (count i = 0; i < own_count; i++) {
+                const float *q = queries + own_rows[i] * width;
+                float *dq = d_queries + own_rows[i] * width, g = d_scores[own_rows[i] * slots + slot];
                 if (raw) { ADD_SLOPES(RAW) } else { ADD_SLOPES(FACTORED) }
             }
         }
     }
-}
-
-/* out[row] += sum over slots of weights[row, slot] values[image, slot]. */
-void sum_forward(const float *weights, const real *values, const count *owner, float *out,
-                 count images, count slots, count width, count rows) {
-    PARALLEL_IMAGES for (count image = 0; image < images; image++) {
-        ROWS_OF(image);
-        for (count slot = 0; slot < slots; slot++) {
-            const real *v = values + (image * slots + slot) * width;
-            for (count i = 0; i < many; i++) {
-                float *o = out + mine[i] * width, weight = weights[mine[i] * slots + slot];
-                SIMD for (count d = 0; d < width; d++) o[d] += weight * load(v[d]);
-            }
-        }
-    }
-}
-
-/* Sets the weights' gradient, and adds to the values'. */
-void sum_backward(const float *weights, const real *values, const count *owner, const float *d_out,
-                  float *d_weights, float *d_values, count images, count slots, count width, count rows) {
-    PARALLEL_IMAGES for (count image = 0; image < images; image++) {
-        ROWS_OF(image);
-        float v[width];
-        for (count slot = 0; slot < slots; slot++) {
-            count at = (image * slots + slot) * width;
-            SIMD for (count d = 0; d < width; d++) v[d] = load(values[at + d]);
-            for (count i = 0; i < many; i++) {
-                const float *g = d_out + mine[i] * width;
-                float weight = weights[mine[i] * slots + slot];
-                SUM(total, g[d] * v[d]);
-                d_weights[mine[i] * slots + slot] = total;
-                SIMD for (count d = 0; d < width; d++) d_values[at + d] += weight * g[d];
-            }
-        }
-    }
-}
-
-#define GATES \
-    const count at = row * width + d, gate = 4 * row * width + d; \
-    float in = sigmoid(load(gates[gate])), forget = sigmoid(load(gates[gate + width])); \
-    float new = hyperbolic(load(gates[gate + 2 * width])), out = sigmoid(load(gates[gate + 3 * width])); \
-    float c = forget * cell[at] + in * new, squashed = hyperbolic(c)
-
-void lstm_forward(const real *gates, const float *cell, real *hidden, float *next_cell, count rows, count width) {
-    PARALLEL for (count row = 0; row < rows; row++)
-        SIMD for (count d = 0; d < width; d++) {
-            GATES;
-            next_cell[at] = c;
-            hidden[at] = store(out * squashed);
-        }
-}
-
-void lstm_backward(const real *gates, const float *cell, const real *d_hidden, const float *d_next_cell,
-                   real *d_gates, float *d_cell, count rows, count width) {
-    PARALLEL for (count row = 0; row < rows; row++)
-        SIMD for (count d = 0; d < width; d++) {
-            GATES;
-            float dh = load(d_hidden[at]), dc = d_next_cell[at] + dh * out * (1 - squashed * squashed);
-            d_gates[gate] = store(dc * new * in * (1 - in));
-            d_gates[gate + width] = store(dc * cell[at] * forget * (1 - forget));
-            d_gates[gate + 2 * width] = store(dc * in * (1 - new * new));
-            d_gates[gate + 3 * width] = store(dh * squashed * out * (1 - out));
-            d_cell[at] = dc * forget;
-        }
 }
 
 /* Each row's weighted cross-entropy with smoothing, and its gradient. */
@@ -216,18 +150,5 @@ void cross_entropy(const real *logits, const count *targets, const float *weight
         float scale = weight / total, shift = weight * smoothing / width;
         SIMD for (count d = 0; d < width; d++) g[d] = store(e[d] * scale - shift);
         g[target] = store(e[target] * scale - shift - weight * (1 - smoothing));
-    }
-}
-
-/* Drops each value by a hash of its place and the seed, so the backward pass needs no mask. */
-void dropout(const real *x, real *out, count size, count seed, float rate) {
-    uint32_t below = (uint32_t)(rate * 4294967040.), first = (uint32_t)seed, second = (uint32_t)(seed >> 32);
-    float scale = 1 / (1 - rate);
-#pragma omp parallel for simd schedule(static)
-    for (count i = 0; i < size; i++) {
-        uint32_t h = ((uint32_t)i + first) * 0x9e3779b1u;
-        h = (h ^ h >> 16 ^ second) * 0x85ebca6bu;
-        h = (h ^ h >> 13) * 0xc2b2ae35u;
-        out[i] = store(load(x[i]) * ((h ^ h >> 16) < below ? 0.f : scale));
     }
 }

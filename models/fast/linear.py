@@ -11,11 +11,11 @@ from .products import product, repeated_product
 from .session import Collect, Session, apply
 
 
-class _Layer:
+class _SharedLayer:
     def __init__(self, weight: Tensor, bias: Tensor | None, session: Session) -> None:
         self.weight = weight.detach().to(session.dtype)
         self.bias = None if bias is None else bias.detach().to(session.dtype)
-        self.pack = bool(session.kernels) and weight.requires_grad  # a pretrained model's are too many to copy
+        self.pack = weight.requires_grad  # a pretrained model's are too many to copy
         self.forward = repeated_product(self.weight, self.bias, pack=self.pack)
         self.uses: list[tuple[Tensor, Tensor]] = []  # an input, and the gradient of its output
 
@@ -31,7 +31,7 @@ class _Layer:
 
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, token: Tensor, layer: _Layer) -> Tensor:
+    def forward(ctx: Any, x: Tensor, token: Tensor, layer: _SharedLayer) -> Tensor:
         ctx.layer = layer
         ctx.save_for_backward(x)
         return layer.forward(x)
@@ -48,8 +48,8 @@ def linear(session: Session, x: Tensor, weight: Tensor, bias: Tensor | None) -> 
     if x.dim() < 2:
         return None
 
-    def share() -> tuple[Tensor, _Layer]:
-        layer = _Layer(weight, bias, session)
+    def share() -> tuple[Tensor, _SharedLayer]:
+        layer = _SharedLayer(weight, bias, session)
         return apply(Collect, layer.gradients, weight, bias), layer
 
     token, layer = session.once(weight, f"linear {id(bias)}", share)

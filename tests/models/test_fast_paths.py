@@ -67,7 +67,6 @@ def calls(width, dtype):
                 layers.embedding(each, w) for each in (targets % 7, (targets % 3).view(2, 3).int(), targets[0] % 7)
             ],
         ),
-        "lstm": ((3 * normal(6, 4 * width), torch.randn(6, width)), layers.lstm_cell),
         "scores": (
             (normal(3, 5, width), normal(2, 6, width), torch.randn(width)),
             lambda keys, queries, w: [layers.additive_scores(keys, each, w, memory) for each in queries],
@@ -185,34 +184,9 @@ def test_nan_in_the_features_reaches_the_loss(make_case, precision):
 
 
 @precisions
-@pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])
-def test_the_dropout_kernel(rate, precision):
-    need("kernels", precision)
-    x = (1 + torch.rand(256, 200)).to(DTYPES[precision]).T.requires_grad_()
-    with precision_scope(CPU, precision, "kernels"):
-        torch.manual_seed(1)
-        first, second = layers.dropout(x, rate), layers.dropout(x, rate)
-        torch.manual_seed(1)
-        assert torch.equal(layers.dropout(x, rate), first)
-    dropped = first == 0
-    for events, chance in [
-        (dropped, rate),
-        (dropped & (second == 0), rate**2),
-        (dropped[:, 0::2] & dropped[:, 1::2], rate**2),
-        (dropped[0::2] & dropped[1::2], rate**2),
-    ]:
-        assert abs(events.float().mean() - chance) < 4 * math.sqrt(chance * (1 - chance) / events.numel())
-    torch.testing.assert_close(first, x * ~dropped / (1 - rate))
-    grad = torch.randn_like(x)
-    first.backward(grad)
-    torch.testing.assert_close(x.grad, grad * ~dropped / (1 - rate))
-
-
-@precisions
 def test_the_kernels_do_not_depend_on_the_number_of_threads(precision):
     need("kernels", precision)
-    chosen = [call for name, call in calls(150, DTYPES[precision]).items() if "linear" not in name]
-    chosen.append(((torch.randn(999),), lambda x: [layers.dropout(x, 0.5)]))
+    chosen = [call for name, call in calls(150, DTYPES[precision]).items() if name in ("scores", "loss")]
     before, results = torch.get_num_threads(), []
     try:
         for threads in (1, 3):

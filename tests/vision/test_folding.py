@@ -62,13 +62,19 @@ def test_winograd_equals_the_direct_convolution(shape, relu):
     assert fast(x)[0, :, 0, 0].isnan().all()
 
 
+@pytest.mark.skipif(not folding.has_onednn(CPU, torch.float32), reason="needs oneDNN on x86")
 @pytest.mark.parametrize(
     "unusual", [{}, {"stride": 2}, {"dilation": 2}, {"groups": 2}, {"padding": 0}, {"out_channels": 96}]
 )
-def test_winograd_is_left_out_where_it_does_not_apply(unusual):
+def test_winograd_is_used_only_where_it_applies(unusual):
+    if isinstance(reason := winograd._load_kernels(), str):
+        pytest.skip(reason)
     torch.manual_seed(0)
     conv = nn.Conv2d(**{"in_channels": 128, "out_channels": 128, "kernel_size": 3, "padding": 1} | unusual)
-    compare(nn.Sequential(conv, nn.ReLU()), torch.randn(2, 128, 11, 12))
+    real = winograd.Winograd.__call__
+    with mock.patch.object(winograd.Winograd, "__call__", autospec=True, side_effect=real) as calls:
+        compare(nn.Sequential(conv, nn.ReLU()), torch.randn(2, 128, 11, 12))
+    assert calls.call_count == (0 if unusual else 1)
 
 
 class Wired(nn.Module):

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
+# The ids in a vocabulary that cap fits.
 END = 0
-UNKNOWN = 1  # in a vocabulary that cap fits
+UNKNOWN = 1
 SPECIAL = ["<end>", "<unknown>"]
 
 

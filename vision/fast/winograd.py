@@ -13,8 +13,8 @@ from torch import Tensor
 
 from ...native.compiler import Kernels, compile_kernels
 
-_TILE = 4
-_POINTS = 36  # the side of a tile of the output, and the values that it is computed from
+_TILE = 4  # the side of a tile of the output
+_POINTS = 36  # the values that a tile is computed from
 _BLOCK = 64  # channels, as in winograd.c
 _FILTER_TRANSFORM = [  # the paper's G
     [1 / 4, 0, 0],
@@ -39,7 +39,7 @@ class Winograd:
         self.filters = (torch.kron(one_axis, one_axis) @ taps).view(_POINTS, inputs, outputs)
         self.kernels = kernels
         self.bias = bias
-        self.least = 0.0 if relu else -math.inf
+        self.floor = 0.0 if relu else -math.inf
 
     @classmethod
     def of(cls, weight: Tensor, bias: Tensor, geometry: Any, *, relu: bool) -> Self | None:
@@ -57,7 +57,8 @@ class Winograd:
         _, inputs, outputs = self.filters.shape
         assert channels == inputs
         assert x.dtype == torch.float32
-        x, y = x.permute(0, 2, 3, 1).contiguous(), x.new_empty(images, height, width, outputs)
+        x = x.permute(0, 2, 3, 1).contiguous()
+        y = x.new_empty(images, height, width, outputs)
         total = images * math.ceil(height / _TILE) * math.ceil(width / _TILE)
         # Few tiles at a time stay in the cache, but wide filters need many to repay their reading.
         share = math.ceil(total / math.ceil(total / (2 * inputs)))
@@ -66,5 +67,5 @@ class Winograd:
             windows = x.new_empty(_POINTS, tiles, inputs)
             self.kernels("transform_windows", x, windows, height, width, inputs, first, tiles)
             products = torch.bmm(windows, self.filters)
-            self.kernels("restore_tiles", products, self.bias, self.least, y, height, width, outputs, first, tiles)
+            self.kernels("restore_tiles", products, self.bias, self.floor, y, height, width, outputs, first, tiles)
         return y.permute(0, 3, 1, 2)
