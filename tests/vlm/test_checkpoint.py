@@ -45,7 +45,7 @@ def test_a_copy_holds_the_model_and_nothing_that_lay_beside_it(sharded, tiny_vlm
 def test_code_beside_the_weights_is_neither_run_nor_offered(tiny_vlm, tmp_path, monkeypatch):
     folder = shutil.copytree(tiny_vlm, tmp_path / "weights")
     (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    classes = {name: "own.Class" for name in ("AutoConfig", "AutoModelForImageTextToText")}
+    classes = dict.fromkeys(("AutoConfig", "AutoModelForImageTextToText"), "own.Class")
     add_settings(folder / "config.json", auto_map=classes)
     add_settings(folder / "tokenizer_config.json", tokenizer_class="Own", auto_map={"AutoTokenizer": ["own.Own", None]})
     questions = []
