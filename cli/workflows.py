@@ -5,17 +5,18 @@ from typing import Annotated, Any
 
 import typer
 
+from ..evaluate.comparison import ConfiguredRun
 from ..evaluate.runs import EvalSettings
-from ..trained.run import open_runs
+from ..trained.run import Run
 from ..workflows.demo.walkthrough import demo
-from .evaluating import SPLIT_HELP
+from .evaluating import SPLIT_HELP, split_names
 from .flags import Overwrite, flags_of, given, show
 
 
 def demo_command(
     out: Annotated[Path, typer.Option(help="Where its files go.")] = Path("demo"), overwrite: Overwrite = False
 ) -> None:
-    """It draws captioned scenes, extracts, trains, scores unseen scenes and saves an attention picture, printing
+    """It draws captioned scenes, extracts, trains, scores unseen scenes and saves an image of the attention, printing
     each command that it stands for. The first run downloads about 50 MB of weights.
 
     \b
@@ -30,6 +31,7 @@ def report_command(
     runs: Annotated[list[Path], typer.Argument(help="The gallery shows the first one's attention.")],
     out: Annotated[Path, typer.Option(help="The HTML file.")] = Path("report.html"),
     split: Annotated[str, typer.Option(help=SPLIT_HELP)] = "val",
+    names: Annotated[str, typer.Option(help="What the page calls the runs, with commas.")] = "",
     overwrite: Overwrite = False,
     **options: Any,
 ) -> None:
@@ -39,7 +41,8 @@ def report_command(
     Example:
       cap report runs/han runs/cnn --out report.html
     """
-    from ..pages.report.reporting import write_report
+    from ..pages.report.reporting import write_report  # matplotlib would slow the demo's start
 
-    write_report(open_runs(runs), out, split, given(options), overwrite)
+    configured = [ConfiguredRun.of(Run(folder), given(options)) for folder in runs]
+    write_report(configured, out, split=split, names=split_names(names), overwrite=overwrite)
     show(str(out))

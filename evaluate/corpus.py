@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self
@@ -17,10 +17,11 @@ if TYPE_CHECKING:
 
 ImageId = int | str
 CLIP = "openai/clip-vit-base-patch32"
+_PANEL = "For some metrics"
 
 
 def _characters(caption: str) -> list[str]:
-    return [c for c in caption.lower() if unicodedata.category(c)[0] not in "CPZ"]
+    return [character for character in caption.lower() if unicodedata.category(character)[0] not in "CPZ"]
 
 
 TOKENIZERS = {"ptb": ptb.tokenize, "chars": _characters}
@@ -30,13 +31,18 @@ TOKENIZERS = {"ptb": ptb.tokenize, "chars": _characters}
 class MetricSettings(Settings):
     """What some metrics need besides text."""
 
-    images: Path | None = setting(None, "The photographs' folder, for clipscore.")
-    clip_model: str = setting(CLIP, "For clipscore: a CLIP or SigLIP model, as a Hugging Face name or a folder.")
-    instances: Path | None = setting(None, "For chair: the images' objects, as in COCO's instances_val2014.json.")
-    device: str = setting("auto", "auto, cpu, mps, cuda or cuda:N.")
+    images: Path | None = setting(None, "For clipscore: the images' folder.", panel=_PANEL)
+    clip_model: str = setting(
+        CLIP, "For clipscore: a CLIP or SigLIP model, as a Hugging Face name or a folder.", panel=_PANEL
+    )
+    instances: Path | None = setting(
+        None, "For chair: the images' objects, as in COCO's instances_val2014.json.", panel=_PANEL
+    )
+    device: str = setting("auto", "For clipscore: auto, cpu, mps, cuda or cuda:N.", panel=_PANEL)
 
-    def for_store(self, store: "FeatureStore") -> Self:
-        return replace(self, images=self.images or store.index.photographs)
+    def paths(self) -> list[Path | None]:
+        """Those that a note might name."""
+        return [self.images, self.instances, Path(self.clip_model) if Path(self.clip_model).exists() else None]
 
 
 class Image(NamedTuple):
@@ -72,8 +78,17 @@ class ReferenceSet:
             return (caption for row in store.rows("train") for caption in store.captions(row))
 
         images = [Image(store.index.ids[row], store.index.files[row], store.captions(row)) for row in rows]
-        settings = (settings or MetricSettings()).for_store(store)
-        return cls(images, fitting_tokenizer(image.captions for image in images), settings, store, training_captions)
+        tokenizer = fitting_tokenizer(image.captions for image in images)
+        return cls(images, tokenizer, settings or MetricSettings(), store, training_captions)
+
+    @property
+    def has_captions(self) -> bool:
+        return any(image.captions for image in self.images)
+
+    def paths_in_store(self) -> list[Path]:
+        assert self.store is not None
+        row_of = {image: row for row, image in enumerate(self.store.index.ids)}
+        return [self.store.image_path(row_of[image.id], self.settings.images) for image in self.images]
 
     def tokenize(self, caption: str) -> str:
         # "é" may be one character or two, depending on the program that wrote it.
@@ -88,6 +103,15 @@ class ReferenceSet:
     ) -> Candidates:
         return Candidates(texts, [self.tokenize(text) for text in texts], images, runners_up)
 
+    def resampling_order(self) -> list[int]:
+        """The images' places, in an order that does not depend on their file's, so that no interval does."""
+
+        def content(place: int) -> tuple[list[str], str]:
+            image = self.images[place]
+            return sorted(self.tokenized[place]), Path(image.file or str(image.id)).name
+
+        return sorted(range(len(self.images)), key=content)
+
     def fingerprint(self) -> str:
         """A hash of the references that does not depend on their order or on the file they came from."""
         return digest(sorted(map(sorted, self.tokenized)), 8)
@@ -97,4 +121,12 @@ def fitting_tokenizer(references: Iterable[Sequence[str]]) -> str:
     """`chars` for a script written without spaces, even if somebody has put them in. Takes each image's captions."""
     from ..text.vocabulary import lacks_spaces  # loads NumPy
 
-    return "chars" if lacks_spaces([captions[0].replace(" ", "") for captions in references if captions]) else "ptb"
+    first_captions = [captions[0].replace(" ", "") for captions in references if captions]
+    return "chars" if lacks_spaces(first_captions) else "ptb"
+
+
+def in_latin_script(captions: Sequence[str]) -> bool:
+    """Whether at least half of the letters are Latin ones."""
+    sample = "".join(captions[:: max(1, len(captions) // 200)])
+    letters = [unicodedata.name(character, "") for character in sample if character.isalpha()]
+    return 2 * sum("LATIN" in name for name in letters) >= len(letters)

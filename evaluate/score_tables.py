@@ -1,13 +1,12 @@
-"""Scores and comparisons as people read them."""
+"""Comparisons as people read them."""
 
 from collections.abc import Sequence
 
 from ..core.console import printable
-from ..text.tables import render
-from .comparison import Comparison, Method, differences
-from .significance import ScoreEstimate
+from ..text.tables import markdown_text, render
+from .comparison import Comparison, Method
+from .significance import SIGNIFICANT, ScoreEstimate
 
-SIGNIFICANT = 0.05
 _LEFT_OUT = ("Bleu_2", "Bleu_3")
 _TESTS_LEFT_OUT = ("Bleu_1", "ROUGE_L")
 _PRINTED_NAMES = {"Bleu_1": "BLEU-1", "Bleu_4": "BLEU-4", "ROUGE_L": "ROUGE-L", "mBleu_4": "mBLEU-4"}
@@ -28,28 +27,45 @@ def p_value(estimate: ScoreEstimate, name: str = "CIDEr") -> str:
 def comparison_text(comparison: Comparison, format: str) -> str:
     if format == "latex":
         return _latex(comparison)
-    methods, systems = comparison.methods, comparison.systems
-    table = render(_rows(methods), format)
+    table = render(_rows(comparison.methods), format)
     if format == "csv":
         return table
-    heading = f"{systems[0].images:,} images; scores ×100 with 95% intervals"
+    parts = [_lines([_heading(comparison)], format), table]
+    if differing := comparison.differences():
+        header = ["setting", *(run.name for run in comparison.runs)]
+        rows = [[name, *("" if value is None else str(value) for value in values)] for name, values in differing.items()]
+        parts.append(render([header, *rows], format))
+    seeds = [
+        f"Seeds of {method.name}: {', '.join(member.name for member in method.members)}"
+        for method in comparison.methods
+        if len(method.members) > 1
+    ]
+    signatures = [f"Signature of {system.name}: {system.signature}" for system in comparison.systems]
+    return "\n\n".join([*parts, _lines(seeds + signatures, format)])
+
+
+def _heading(comparison: Comparison) -> str:
+    methods = comparison.methods
+    heading = f"{comparison.images:,} images"
+    if comparison.trained_on:
+        heading += f", without {comparison.trained_on:,} that a run trained on"
+    heading += "; scores ×100 with 95% intervals"
     if any(method.estimate.deviations for method in methods):
         heading += "; ± is the standard deviation between seeds"
     if any(method.estimate.p_values for method in methods):
         heading += f"; p against {methods[0].name}"
-    parts = [heading, table]
-    if differing := differences([each.run for each in comparison.runs]):
-        rows = [[key, *("" if each is None else str(each) for each in values)] for key, values in differing.items()]
-        parts.append(render([["setting", *(each.name for each in comparison.runs)], *rows], format))
-    seeds = [f"{each.name}: {', '.join(one.name for one in each.members)}" for each in methods if each.members[1:]]
-    signatures = [f"Signature of {each.name}: {each.signature}" for each in systems]
-    return "\n\n".join([*parts, "\n".join(seeds + signatures)])
+    return heading
+
+
+def _lines(lines: Sequence[str], format: str) -> str:
+    """Markdown would join lines that have no empty one between them."""
+    return "\n\n".join(map(markdown_text, lines)) if format == "markdown" else "\n".join(lines)
 
 
 def _columns(methods: Sequence[Method]) -> dict[str, int]:
     """The scores to show, each with its scale."""
     scores = {name: score for method in methods for name, score in method.members[0].scores.items()}
-    return {name: 1 if isinstance(each.value, int) else 100 for name, each in scores.items() if name not in _LEFT_OUT}
+    return {name: 1 if isinstance(score.value, int) else 100 for name, score in scores.items() if name not in _LEFT_OUT}
 
 
 def _rows(methods: Sequence[Method]) -> list[list[str]]:
@@ -73,7 +89,8 @@ def _with_deviation(estimate: ScoreEstimate, name: str, scale: int) -> str:
 
 def _latex(comparison: Comparison) -> str:
     """A paper's table, which needs no package. All else that the text format says follows it in comments."""
-    methods, columns = comparison.methods, _columns(comparison.methods)
+    methods = comparison.methods
+    columns = _columns(methods)
     rows = [["Method", *(_PRINTED_NAMES.get(name, name) for name in columns)]]
     for method in methods:
         marks = {name: "†" for name, p in method.estimate.p_values.items() if p < SIGNIFICANT}

@@ -28,7 +28,8 @@ class _Order:
 
     def numbers(self, prefixes: np.ndarray, keys: np.ndarray) -> np.ndarray:
         """Our numbers for others' n-grams, or -1. Takes our numbers for their first n-1 tokens, and their keys."""
-        found, begun = np.full(len(keys), -1), np.flatnonzero((prefixes >= 0) & (len(self.keys) > 0))
+        found = np.full(len(keys), -1)
+        begun = np.flatnonzero((prefixes >= 0) & (len(self.keys) > 0))
         found[begun] = _find(self.keys, (prefixes[begun] << _TOKEN_BITS) | (keys[begun] & _TOKEN_MASK))
         return found
 
@@ -40,7 +41,7 @@ class Cider:
         """Takes, for each image, its references as token ids from 0 to 2**31 - 1."""
         captions = list(chain.from_iterable(references))
         tokens = np.fromiter(chain.from_iterable(captions), np.int64)
-        self._index(tokens, _offsets([len(c) for c in captions]), _offsets([len(r) for r in references]))
+        self._index(tokens, _offsets(list(map(len, captions))), _offsets(list(map(len, references))))
 
     @classmethod
     def from_arrays(
@@ -50,7 +51,8 @@ class Cider:
 
         Image i has captions `image_offsets[i]` up to `image_offsets[i + 1]`. Both offsets start at 0.
         """
-        tokens, caption_offsets = np.asarray(tokens, np.int64), np.asarray(caption_offsets, np.int64)
+        tokens = np.asarray(tokens, np.int64)
+        caption_offsets = np.asarray(caption_offsets, np.int64)
         if end is not None:
             tokens = np.insert(tokens, caption_offsets[1:], end)
             caption_offsets = caption_offsets + np.arange(len(caption_offsets))
@@ -88,7 +90,8 @@ class Cider:
     def _next_order(self, windows: "_Windows", image_of: np.ndarray) -> _Order:
         keys, _ = windows.widen()
         grams, captions, counts = windows.count(len(keys))
-        captions, counts = captions.astype(np.int32), counts.astype(np.min_scalar_type(counts.max(initial=0)))
+        captions = captions.astype(np.int32)
+        counts = counts.astype(np.min_scalar_type(counts.max(initial=0)))
         pairs = image_of[captions] * len(keys) + grams
         by_image = np.argsort(pairs, kind="stable")
         pairs = pairs[by_image]
@@ -102,17 +105,21 @@ class Cider:
 
         Returns [rows] on pycocoevalcap's scale, 0 to 10.
         """
-        candidates, lengths, images = np.asarray(candidates), np.asarray(lengths, np.int64), np.asarray(images)
+        candidates = np.asarray(candidates)
+        lengths = np.asarray(lengths, np.int64)
         tokens = candidates[np.arange(candidates.shape[1]) < lengths[:, None]]
-        return self.score_flat(tokens, lengths, images)
+        return self.score_flat(tokens, lengths, np.asarray(images))
 
     def score_flat(self, tokens: np.ndarray, lengths: np.ndarray, images: np.ndarray) -> np.ndarray:
         """As `score`, with the candidates' ids end to end instead of padded."""
-        tokens, images, offsets = tokens.astype(np.int64), images.astype(np.int64), _offsets(lengths)
+        tokens = tokens.astype(np.int64)
+        images = images.astype(np.int64)
+        offsets = _offsets(lengths)
         edges = [*_run_starts(np.cumsum(self._tokens_per_image[images]) // _BLOCK), len(images)]
         scores = np.zeros(len(images))
-        for a, b in pairwise(edges):
-            scores[a:b] = self._score_block(tokens[offsets[a] : offsets[b]], lengths[a:b], images[a:b])
+        for start, stop in pairwise(edges):
+            block = tokens[offsets[start] : offsets[stop]]
+            scores[start:stop] = self._score_block(block, lengths[start:stop], images[start:stop])
         return scores
 
     def _score_block(self, tokens: np.ndarray, lengths: np.ndarray, images: np.ndarray) -> np.ndarray:
@@ -134,7 +141,8 @@ class Cider:
 
             # For each n-gram of a candidate, an entry for every reference of its image that has it too.
             seen = np.flatnonzero(grams >= 0)
-            starts, owner = order.offsets[images], row[seen]
+            starts = order.offsets[images]
+            owner = row[seen]
             span = int((order.offsets[images + 1] - starts).max())
             wanted = images[owner] * len(order.keys) + grams[seen]
             first = _search(order.pairs, wanted, starts[owner], span)
@@ -143,7 +151,9 @@ class Cider:
             matches, entries = _ranges(first, _search(order.pairs, wanted[shared] + 1, first, most_references))
             ours = seen[shared][matches]
 
-            row, caption, theirs = row[ours], order.captions[entries], order.counts[entries]
+            row = row[ours]
+            caption = order.captions[entries]
+            theirs = order.counts[entries]
             overlap = np.minimum(counts[ours], theirs) * theirs * idf[ours] ** 2
             # pycocoevalcap measures length in bigrams. That differs only for an empty caption, which shares nothing.
             penalty = np.exp(-((lengths[row] - self._lengths[caption]) ** 2) / (2 * SIGMA**2))
@@ -165,7 +175,8 @@ class _Windows:
     def widen(self) -> tuple[np.ndarray, np.ndarray]:
         """Returns the sorted keys of the distinct n-grams, and for each the number of its first n-1 tokens."""
         fits = self._next < self._ends[self._captions]
-        self._captions, last = self._captions[fits], self._next[fits]
+        self._captions = self._captions[fits]
+        last = self._next[fits]
         keys, self._grams = np.unique(self._grams[fits] << _TOKEN_BITS | self._tokens[last], return_inverse=True)
         self._next = last + 1
         return keys, keys >> _TOKEN_BITS

@@ -1,4 +1,4 @@
-"""English words that say nothing about a picture."""
+"""English words that say nothing about an image."""
 
 ARTICLES = frozenset({"a", "an", "the"})
 

@@ -23,6 +23,11 @@ def spreadsheet_text(text: str) -> str:
     return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
 
 
+def markdown_text(text: str) -> str:
+    """One line that Markdown shows as it is written."""
+    return _MARKDOWN.sub(r"\\\g<0>", printable(text).replace("\n", " "))
+
+
 def render(rows: Sequence[Sequence[str]], format: str = "text", bold: Collection[tuple[int, int]] = ()) -> str:
     """The first row is the header. LaTeX sets the cells at `bold`, each a row and a column, in bold."""
     require_choice("--format", format, FORMATS)
@@ -32,7 +37,7 @@ def render(rows: Sequence[Sequence[str]], format: str = "text", bold: Collection
         csv.writer(text, lineterminator="\n").writerows([map(spreadsheet_text, row) for row in cells])
         return text.getvalue().rstrip("\n")
     if format == "markdown":
-        cells = [[_MARKDOWN.sub(r"\\\g<0>", cell) for cell in row] for row in cells]
+        cells = [list(map(markdown_text, row)) for row in cells]
         return tabulate.tabulate(cells, "firstrow", "github", disable_numparse=True, stralign=None)
     if format == "latex":
         cells = [[cell.translate(_LATEX) for cell in row] for row in cells]

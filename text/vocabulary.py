@@ -37,7 +37,8 @@ class Encoded:
 
     @classmethod
     def of(cls, captions: Iterable[Sequence[int]]) -> Self:
-        tokens, offsets = array("i"), [0]
+        tokens = array("i")
+        offsets = [0]
         for ids in captions:
             tokens.extend(ids)
             offsets.append(len(tokens))

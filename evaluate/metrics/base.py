@@ -8,29 +8,43 @@ from typing import ClassVar, Self
 import numpy as np
 
 from ...core.errors import CapError
-from ..corpus import Candidates, MetricSettings, ReferenceSet
+from ..corpus import Candidates, ReferenceSet
 
-Formula = Callable[[np.ndarray], np.ndarray]
+Formula = Callable[[np.ndarray], np.ndarray]  # from [rows, counts] to [rows]
+
+
+@dataclass(frozen=True)
+class Pool:
+    """A score as a formula of counts that are summed over images, so that any choice of images can be scored."""
+
+    counts: np.ndarray  # [images, counts]
+    formula: Formula
+
+    def select(self, images: Sequence[int]) -> Self:
+        return type(self)(self.counts[np.asarray(images)], self.formula)
+
+    def value(self) -> float:
+        return float(self.formula(self.counts.sum(axis=0, keepdims=True))[0])
 
 
 @dataclass(frozen=True)
 class Score:
     value: float  # an int is a count, which is shown to people as it is; anything else is shown times 100
     per_image: np.ndarray | None = None
-    # Takes how often each image was drawn, [resamples, images], and returns each resample's value.
-    resample: Formula | None = None
+    pool: Pool | None = None  # without it, the score has no interval and no test
     lower_is_better: bool = False
 
     @classmethod
     def mean(cls, values: np.ndarray, *, lower_is_better: bool = False) -> Self:
         """The mean of each image's value."""
-        return cls(float(values.mean()), values, lambda draws: draws @ values / len(values), lower_is_better)
+        pool = Pool(np.column_stack([values, np.ones(len(values))]), lambda sums: sums[:, 0] / sums[:, 1])
+        return cls(float(values.mean()), values, pool, lower_is_better)
 
     @classmethod
     def pooled(cls, counts: np.ndarray, formula: Formula, *, lower_is_better: bool = False) -> Self:
-        """A formula, from [rows, counts] to [rows], of counts that are summed over the images, as BLEU's are."""
-        value = float(formula(counts.sum(axis=0, keepdims=True))[0])
-        return cls(value, formula(counts), lambda draws: formula(draws @ counts), lower_is_better)
+        """A formula of counts that are summed over the images, as BLEU's are."""
+        pool = Pool(counts, formula)
+        return cls(pool.value(), formula(counts), pool, lower_is_better)
 
 
 @dataclass
@@ -44,13 +58,14 @@ class Metric(ABC):
     """Set up once for some images, and then given any number of captions for them."""
 
     needs_references: ClassVar[bool] = True
+    english_only: ClassVar[bool] = False
 
     def __init__(self, references: ReferenceSet) -> None:
         self.references = references
 
     @classmethod  # noqa: B027
-    def check(cls, settings: MetricSettings) -> None:
-        """Refuses settings that lack what the metric needs, before any captions are written for it."""
+    def check(cls, references: ReferenceSet) -> None:
+        """Refuses references whose settings lack what the metric needs, before any captions are written for it."""
 
     @abstractmethod
     def measure(self, candidates: Candidates) -> Measurement: ...

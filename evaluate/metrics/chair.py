@@ -1,4 +1,4 @@
-"""CHAIR (Rohrbach et al., 2018): how often captions name objects that are not in the photograph."""
+"""CHAIR (Rohrbach et al., 2018): how often captions name objects that are not in the image."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -11,7 +11,7 @@ from ...core.errors import CapError, require, short_list
 from ...core.files import digest
 from ...core.text_files import parse_json, read_text
 from ...text import ptb
-from ..corpus import Candidates, Image, MetricSettings, ReferenceSet
+from ..corpus import Candidates, Image, ReferenceSet
 from ..references import find_images
 from .base import Measurement, Metric, Score
 from .chair_words import NO_OBJECTS, SYNONYMS, plurals
@@ -21,16 +21,18 @@ _USED_KEYS = ("images", "annotations", "categories", "id", "file_name", "image_i
 
 class Chair(Metric):
     needs_references = False
+    english_only = True
 
     @classmethod
-    def check(cls, settings: MetricSettings) -> None:
+    def check(cls, references: ReferenceSet) -> None:
+        settings = references.settings
         remedy = "Name a file of annotated objects with --instances, such as COCO's instances_val2014.json."
-        require(settings.instances, f"chair must know what each photograph shows. {remedy}")
+        require(settings.instances, f"chair must know what each image shows. {remedy}")
         require(Path(settings.instances or "").is_file(), f"{settings.instances}: no such file. {remedy}")
 
     def __init__(self, references: ReferenceSet) -> None:
         super().__init__(references)
-        self.check(references.settings)
+        self.check(references)
         classes, annotated = _read_instances(Path(references.settings.instances or ""), references.images)
         self._names = ObjectNames(classes)
         # An object that a reference names counts as present, though nobody drew its outline.
@@ -70,7 +72,8 @@ class ObjectNames:
         words = ptb.tokenize(caption)
         if {"toilet", "toilets"} & set(words):  # its seat is no chair
             words = [word for word in words if word not in ("seat", "seats")]
-        found, start = [], 0
+        found = []
+        start = 0
         while start < len(words):
             phrases = [tuple(words[start : start + length]) for length in range(self._longest, 0, -1)]
             phrase = next((phrase for phrase in phrases if phrase in self._phrases), phrases[-1])
@@ -84,11 +87,11 @@ def _read_instances(path: Path, images: Sequence[Image]) -> tuple[set[str], list
     """The file's classes, and those annotated in each of the images."""
     content = parse_json(read_text(path), path, object_hook=_without_outlines)
     try:
-        classes = {each["id"]: each["name"].lower().replace("_", " ") for each in content["categories"]}
-        listed = [Image(each["id"], str(each.get("file_name", "")), ()) for each in content["images"]]
+        classes = {category["id"]: category["name"].lower().replace("_", " ") for category in content["categories"]}
+        listed = [Image(image["id"], str(image.get("file_name", "")), ()) for image in content["images"]]
         objects = defaultdict(set)
-        for each in content["annotations"]:
-            objects[each["image_id"]].add(classes[each["category_id"]])
+        for annotation in content["annotations"]:
+            objects[annotation["image_id"]].add(classes[annotation["category_id"]])
     except (KeyError, TypeError, AttributeError) as error:
         raise CapError(
             f"{path}: not annotated objects in COCO's format, with images, categories and annotations. "

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...text.cider import Cider
+from ...text.vocabulary import Encoded
 from ..corpus import Candidates, ReferenceSet
 from .base import Measurement, Metric, Score
 
@@ -12,18 +13,21 @@ _ONE_IMAGE = (
 )
 
 
+class WordIds(dict[str, int]):
+    """Numbers words as they come."""
+
+    def encode(self, tokenized: str) -> list[int]:
+        return [self.setdefault(word, len(self)) for word in tokenized.split()]
+
+
 class CiderD(Metric):
     def __init__(self, references: ReferenceSet) -> None:
         super().__init__(references)
-        self._numbers: dict[str, int] = {}
-        self._scorer = Cider([list(map(self._encode, captions)) for captions in references.tokenized])
+        self._word_ids = WordIds()
+        self._scorer = Cider([list(map(self._word_ids.encode, captions)) for captions in references.tokenized])
 
     def measure(self, candidates: Candidates) -> Measurement:
-        encoded = list(map(self._encode, candidates.tokenized))
-        tokens = np.array([token for ids in encoded for token in ids], np.int64)
-        values = self._scorer.score_flat(tokens, np.array([len(ids) for ids in encoded]), np.array(candidates.images))
+        encoded = Encoded.of(map(self._word_ids.encode, candidates.tokenized))
+        values = self._scorer.score_flat(encoded.tokens, np.diff(encoded.offsets), np.array(candidates.images))
         notes = [_ONE_IMAGE] if len(self.references.images) == 1 else []
         return Measurement("cider-d", {"CIDEr": Score.mean(values)}, notes)
-
-    def _encode(self, caption: str) -> list[int]:
-        return [self._numbers.setdefault(word, len(self._numbers)) for word in caption.split()]

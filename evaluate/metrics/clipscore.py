@@ -8,8 +8,9 @@ import numpy as np
 
 from ...core.errors import CapError, require, short_list
 from ...dataset import match_names
-from ...dataset.folders import list_photographs
-from ..corpus import CLIP, Candidates, Image, MetricSettings, ReferenceSet
+from ...dataset.folders import list_images
+from ...dataset.packed import image_exists
+from ..corpus import CLIP, Candidates, Image, ReferenceSet
 from .base import Measurement, Metric, Score, Unavailable
 from .image_text import ImageTextModel
 
@@ -21,25 +22,32 @@ class ClipScore(Metric):
     needs_references = False
 
     @classmethod
-    def check(cls, settings: MetricSettings) -> None:
-        require(settings.images, "clipscore looks at the photographs. Name their folder with --images.")
-        folder = Path(settings.images or "")
-        require(folder.exists(), f"{folder}: no such folder. Name the photographs' folder with --images.")
+    def check(cls, references: ReferenceSet) -> None:
+        folder = references.settings.images
+        remedy = "Name the images' folder with --images."
+        require(folder or references.store is not None, f"clipscore looks at the images. {remedy}")
+        require(not folder or folder.exists(), f"{folder}: no such folder. {remedy}")
+        if references.store is not None:
+            lacking = [path for path in references.paths_in_store() if not image_exists(path)]
+            require(not lacking, f"{short_list(lacking, 3)}: not found, and clipscore looks at the images. {remedy}")
 
     def __init__(self, references: ReferenceSet) -> None:
         super().__init__(references)
+        self.check(references)
         settings = references.settings
-        self.check(settings)
-        self._photographs = _find_photographs(references.images, Path(settings.images or ""))
+        if references.store is not None:
+            self._paths = references.paths_in_store()
+        else:
+            self._paths = _find_images(references.images, Path(settings.images or ""))
         try:
             self._model = ImageTextModel(settings.clip_model, settings.device)
         except CapError as error:
             raise Unavailable(str(error)) from error
-        self._embedded: dict[int, np.ndarray] = {}  # each photograph that has been needed
+        self._embedded: dict[int, np.ndarray] = {}  # each image that has been needed
 
     def measure(self, candidates: Candidates) -> Measurement:
         texts = self._embed(candidates.texts)
-        clipscore = self._against_photographs(texts, candidates.images)
+        clipscore = self._against_images(texts, candidates.images)
         model = self.references.settings.clip_model
         # Under another model it is another metric, on another scale.
         suffix = "" if model == CLIP else f"[{Path(model).name}]"
@@ -54,15 +62,15 @@ class ClipScore(Metric):
         return Measurement(self._model.name, scores, notes)
 
     def reward(self, texts: Sequence[str], images: Sequence[int]) -> np.ndarray:
-        return self._against_photographs(self._embed(texts), images)
+        return self._against_images(self._embed(texts), images)
 
     def _embed(self, texts: Sequence[str]) -> np.ndarray:
         places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
         return self._model.embed_texts([PREFIX + text for text in places])[[places[text] for text in texts]]
 
-    def _against_photographs(self, texts: np.ndarray, images: Sequence[int]) -> np.ndarray:
+    def _against_images(self, texts: np.ndarray, images: Sequence[int]) -> np.ndarray:
         if new := sorted(set(images) - set(self._embedded)):
-            embedded = self._model.embed_photographs([self._photographs[image] for image in new])
+            embedded = self._model.embed_images([self._paths[image] for image in new])
             self._embedded |= zip(new, embedded, strict=True)
         cosines = (texts * np.stack([self._embedded[image] for image in images])).sum(axis=1, dtype=float)
         return SCALE * np.maximum(cosines, 0)
@@ -74,16 +82,16 @@ class ClipScore(Metric):
 
     @cached_property
     def _reference_embeddings(self) -> list[np.ndarray]:
-        captions = [image.captions for image in self.references.images]
-        embedded = self._embed([caption for each in captions for caption in each])
-        return np.split(embedded, np.cumsum([len(each) for each in captions])[:-1])
+        images = self.references.images
+        embedded = self._embed([caption for image in images for caption in image.captions])
+        return np.split(embedded, np.cumsum([len(image.captions) for image in images])[:-1])
 
 
-def _find_photographs(images: Sequence[Image], folder: Path) -> list[Path]:
-    files = list_photographs(folder)
+def _find_images(images: Sequence[Image], folder: Path) -> list[Path]:
+    files = list_images(folder)
     found = match_names([image.file or image.id for image in images], files)
     lacking = [image.file or image.id for image, rows in zip(images, found, strict=True) if len(rows) != 1]
     require(
-        not lacking, f"{folder}: no photograph, or several, for {short_list(lacking)}. Name their folder with --images."
+        not lacking, f"{folder}: no image, or several, for {short_list(lacking)}. Name their folder with --images."
     )
     return [folder / files[rows[0]] for rows in found]

@@ -15,7 +15,8 @@ class Diversity(Metric):
     needs_references = False
 
     def measure(self, candidates: Candidates) -> Measurement:
-        captions, tokenize = candidates.tokenized, self.references.tokenize
+        captions = candidates.tokenized
+        tokenize = self.references.tokenize
         copies = Counter(captions)
         scores = {
             "Vocabulary": Score(len({word for caption in copies for word in caption.split()})),

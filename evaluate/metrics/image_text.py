@@ -1,4 +1,4 @@
-"""A CLIP or SigLIP model, which puts photographs and texts in one space."""
+"""A CLIP or SigLIP model, which puts images and texts in one space."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -26,7 +26,7 @@ class ImageTextModel:
         require(known, f"--clip-model {name}: a model of type {kind}. Name a whole CLIP or SigLIP model.")
         network = load_transformer(source, name, "AutoModel")
         with source.reading(f"https://huggingface.co/{name}"):
-            self._processor: Any = AutoProcessor.from_pretrained(name)
+            self._processor: Any = AutoProcessor.from_pretrained(name, trust_remote_code=False)
         self.name = f"{Path(name).name}-{hash_weights(network)[:8]}" if source.path else name
         self.most_tokens: int = network.config.text_config.max_position_embeddings
         self._network = network.to(choose_device(device))
@@ -52,14 +52,14 @@ class ImageTextModel:
 
         return _in_batches(embed, texts, "captions")
 
-    def embed_photographs(self, photographs: Sequence[Path]) -> np.ndarray:
-        """Returns [photographs, width], each of length 1."""
+    def embed_images(self, paths: Sequence[Path]) -> np.ndarray:
+        """Returns [images, width], each of length 1."""
 
         def embed(batch: Sequence[Path]) -> Any:
             inputs = self._processor.image_processor([load_image(path) for path in batch], return_tensors="pt")
             return self._network.get_image_features(**inputs.to(self._network.device))
 
-        return _in_batches(embed, photographs, "images")
+        return _in_batches(embed, paths, "images")
 
 
 def _plain(text: str) -> str:

@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import tempfile
-import zipfile
 from importlib.resources import files
 from pathlib import Path
 
@@ -38,9 +37,12 @@ _OPENED = (
 
 
 class Spice(Metric):
+    english_only = True
+
     def measure(self, candidates: Candidates) -> Measurement:
         java = _find_java()  # before the long download
-        scorer, corenlp = Path(str(files("pycocoevalcap") / "spice/spice-1.0.jar")), _corenlp()
+        corenlp = _corenlp()
+        scorer = files("pycocoevalcap") / "spice/spice-1.0.jar"
         references = [self.references.tokenized[image] for image in candidates.images]
         pairs = enumerate(zip(candidates.tokenized, references, strict=True))
         images = [{"image_id": row, "test": candidate, "refs": truths} for row, (candidate, truths) in pairs]
@@ -49,15 +51,15 @@ class Spice(Metric):
             # In a folder of its own, so that not even a crash log lands among the user's files.
             with tempfile.TemporaryDirectory(prefix="cap-java-", ignore_cleanup_errors=True) as folder:
                 Path(folder, "input.json").write_text(json.dumps(images), encoding="ascii")
-                _print_more_digits(scorer, Path(folder))
-                classes = os.pathsep.join(map(str, [folder, *corenlp, scorer]))  # the manifest names the rest
+                classes = os.pathsep.join(map(str, [*corenlp, scorer]))  # the manifest names the rest
                 command = [java, "-Xmx8G", *_PORTABLE, *_OPENED, "-cp", classes, _MAIN_CLASS, "input.json"]
                 ended = subprocess.run(command, cwd=folder, input=b"", capture_output=True, timeout=seconds)
         except subprocess.TimeoutExpired:
             raise Unavailable(f"Java gave no answer for {duration(seconds)}. {_REMEDY}") from None
         except OSError as error:
             raise Unavailable(f"Java could not be run ({error}). {_REMEDY}") from error
-        return Measurement("1.0", {"SPICE": Score(_read_score((ended.stdout + ended.stderr).decode(errors="replace")))})
+        output = (ended.stdout + ended.stderr).decode(errors="replace")
+        return Measurement("1.0", {"SPICE": Score(_read_score(output))})
 
 
 def _find_java() -> str:
@@ -69,23 +71,12 @@ def _find_java() -> str:
 
 
 def _read_score(output: str) -> float:
+    """From the summary, which has three decimals. The jar's `-out` needs a JavaScript engine that Java 15 removed."""
     if found := re.search(r"f-score:\s*(\d\.\d+) \(SPICE metric\)", output):
         return float(found[1])
     lines = output.strip().splitlines() or ["nothing was printed"]
     cause = next((line for line in lines if re.search("Error|Exception", line)), lines[-1])
     raise Unavailable(f"Java ended without a score ({cause.strip()[:200]}). {_REMEDY}")
-
-
-def _print_more_digits(scorer: Path, folder: Path) -> None:
-    """Puts a copy of SPICE's summary class in `folder` that prints nine decimals instead of three.
-
-    The summary is the only way to the score: `-out` needs the JavaScript engine that Java 15 removed.
-    """
-    name = "edu/anu/spice/SpiceStats.class"
-    with zipfile.ZipFile(scorer) as archive:
-        code = archive.read(name)
-    (folder / name).parent.mkdir(parents=True)
-    (folder / name).write_bytes(code.replace(b"%.3f (SPICE metric)", b"%.9f (SPICE metric)"))
 
 
 def _corenlp() -> list[Path]:

@@ -30,24 +30,28 @@ class Chart:
     """One metric by epoch, with a line for each run."""
 
     def __init__(self, title: str, lines: list[dict[int, float]], best: list[int | None]) -> None:
-        self.title, self.lines, self.best = title, lines, best
+        self.title = title
+        self.lines = lines
+        self.best = best  # each run's best epoch
         values = [value for line in self.lines for value in line.values()]
+        first = min(epoch for line in self.lines for epoch in line)  # 0 for a pretrained model before tuning
         last = max(epoch for line in self.lines for epoch in line)
         self.levels = ticks(min(values), max(values))
-        self.epochs = sorted({max(1, round(epoch)) for epoch in ticks(1, last) if epoch <= last})
-        self.x, self.y = Axis(1, last), Axis(self.levels[0], self.levels[-1])
+        self.epochs = sorted({max(first, round(epoch)) for epoch in ticks(first, last) if epoch <= last})
+        self.x = Axis(first, last)
+        self.y = Axis(self.levels[0], self.levels[-1])
 
 
 def curves(logs: Sequence[Log]) -> dict[str, list[Chart]]:
     """Takes each run's log; returns the charts of each phase that any went through."""
-    found = {}
+    charts = {}
     for phase, metrics in _METRICS.items():
         best = [record.epoch if (record := log.best(phase)) else None for log in logs]
         for field, title, factor in metrics:
             lines = [_line(log, phase, field, factor) for log in logs]
             if any(lines):
-                found.setdefault(phase, []).append(Chart(title, lines, best))
-    return found
+                charts.setdefault(phase, []).append(Chart(title, lines, best))
+    return charts
 
 
 def ticks(low: float, high: float) -> list[float]:

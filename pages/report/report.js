@@ -1,6 +1,7 @@
 // The report's gallery. gallery.py describes what it unpacks.
 
 const MOST_LIT = 3;
+const BRIGHTEST = 63; // a patch's weight at the word's peak
 const SHADE = [0, 5, 18, 165];
 const GLOW = [255, 200, 70, 110];
 
@@ -23,7 +24,7 @@ function patchesPart(frame, side) {
     if (!weights) return;
     const pixels = new ImageData(side, side);
     weights.forEach((weight, cell) => {
-      const heat = (weight / (shades - 1)) ** 0.7;
+      const heat = (weight / BRIGHTEST) ** 0.7;
       const mixes = [heat ** 2, heat ** 2, heat ** 2, heat]; // the shade lifts before the glow comes
       pixels.data.set(SHADE.map((dim, channel) => dim + mixes[channel] * (GLOW[channel] - dim)), 4 * cell);
     });
@@ -107,7 +108,7 @@ function addFrame(card, entry, size, webp) {
   const frame = add(add(card, "div", "stage"), "div", "frame");
   frame.style.setProperty("--shape", size[0] / size[1]);
   if (webp) Object.assign(add(frame, "img"), { src: `data:image/webp;base64,${webp}`, alt: entry.file });
-  else add(frame, "span", "absent", "No photograph");
+  else add(frame, "span", "absent", "No image");
   return frame;
 }
 
@@ -155,8 +156,17 @@ async function makeCard(entry) {
   return card;
 }
 
-const { shades, entries } = await inflate(byId("text").textContent).json();
+const entries = await inflate(byId("text").textContent).json();
 const lines = byId("lines").textContent.split(/\r?\n/);
 entries.forEach((entry, place) => (entry.line = lines[place]));
 const gallery = new Gallery(entries, makeCard, (entry) => [entry.file, ...entry.captions, ...entry.references]);
+
+function showFirst(end) {
+  for (const id of ["best", "worst"]) byId(id).ariaPressed = String(id === end);
+  gallery.entries = end === "best" ? entries : entries.toReversed();
+  gallery.search();
+}
+
+byId("best").onclick = () => showFirst("best");
+byId("worst").onclick = () => showFirst("worst");
 gallery.search();

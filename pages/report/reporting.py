@@ -1,127 +1,130 @@
-"""`cap report`: decodes a split with each run, and gathers what the page shows."""
+"""`cap report`: captions a split with each run, and gathers what the page shows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from ...core.console import Progress
+from ...core.console import Progress, notice
 from ...core.device import choose_device
-from ...core.errors import CapError, require
+from ...core.errors import require
 from ...core.outputs import check_output, write_output
-from ...core.settings import refuse_unknown
 from ...core.store import FeatureStore
-from ...evaluate.comparison import ScoredRun, compare, differences
-from ...evaluate.runs import EvalSettings, references_of
+from ...evaluate.baselines import DESCRIPTIONS, baseline_captions, measure_baselines, verdict
+from ...evaluate.comparison import METRICS, Comparison, ComparisonSettings, ConfiguredRun, compare
+from ...evaluate.split import EvalSplit
+from ...evaluate.split_captions import SplitCaptions
 from ...evaluate.statistics import caption_statistics
 from ...infer.explain.attention_trace import trace
 from ...infer.explain.explanation import Explanation
 from ...trained.loading import ensemble_of, load_for_store
 from ...trained.run import Run
-from ..common.thumbnails import evenly
-from .gallery import MOST_IMAGES, GalleryImage
+from .gallery import GalleryImage, choose_ranks
 from .page import ReportData, RunResults, render
 
 
 def write_report(
-    runs: Sequence[Run], out: Path, split: str, options: Mapping[str, Any], overwrite: bool = False
+    runs: Sequence[ConfiguredRun], out: Path, *, split: str = "val", names: Sequence[str] = (), overwrite: bool = False
 ) -> None:
-    """Writes one HTML page that needs no other file. `options` are the flags of `cap eval`."""
-    refuse_unknown(options, EvalSettings.names(), "write_report")
+    """Writes one HTML page that needs no other file."""
     require(runs, "Nothing to report on. Name at least one run.")
     check_output(out, overwrite)
-    images = options.get("images")
-    require(not images or Path(images).exists(), f"{images}: no such folder. Give --images the photographs' folder.")
-    compared = compare(runs, split, options)
-    if compared[0].decoded.ranks.first:
-        write_output(out, render(gather(compared, options)), overwrite)
+    comparison = compare(runs, ComparisonSettings(split=split, names=names))
+    if comparison.runs[0].captions.ranks.first:
+        for note in comparison.notes:
+            notice(note)
+        write_output(out, render(_gather(comparison, names)), overwrite)
 
 
-def gather(compared: Sequence[ScoredRun], options: Mapping[str, Any]) -> ReportData:
-    first = compared[0]
-    store, settings = first.decoded.store, EvalSettings.for_run(first.run.config.training, options)
-    references = references_of(store, first.decoded.rows)
-    folder = settings.images or store.index.photographs
+def _gather(comparison: Comparison, names: Sequence[str]) -> ReportData:
+    split = comparison.split
+    assert split
+    references = comparison.pairing.references
+    baselines = baseline_captions(split.store, split.rows[split.places_of(comparison.pairing.ids)])
+    runs = [
+        RunResults(
+            name=names[place] if names else scored.name,
+            model=scored.run.config.model,
+            parameters=scored.run.config.parameters,
+            log=scored.run.log,
+            estimate=scored.estimate,
+            signature=scored.signature,
+            statistics=scored.captions.statistics(),
+            verdict=verdict(references, comparison.pairing.systems[place].texts, baselines),
+        )
+        for place, scored in enumerate(comparison.runs)
+    ]
+    baseline_scores = {
+        DESCRIPTIONS[name]: {metric: score.value for metric, score in scores.items()}
+        for name, scores in measure_baselines(references, baselines, METRICS).items()
+    }
+    first_references = [image.captions[0] for image in references.images]  # more captions would use more words
     return ReportData(
-        store=store.path.name,
-        split=first.decoded.split,
-        runs=[_run_findings(each) for each in compared],
-        differences=differences([each.run for each in compared]),
-        # One for each image, since more captions use more words.
-        references=_statistics([captions[0] for captions in references.values()], first),
-        entries=_entries(compared, settings),
-        photographs=Path(folder) if folder else None,
+        split=split.name,
+        images=comparison.images,
+        notes=list(comparison.notes),
+        runs=runs,
+        baselines=baseline_scores,
+        differences=comparison.differences(),
+        references=caption_statistics(first_references, references.training_captions()),
+        entries=_gallery_images(comparison, split),
     )
 
 
-def _run_findings(compared: ScoredRun) -> RunResults:
-    run, predictions = compared.run, compared.decoded.predictions
-    return RunResults(
-        name=str(run.folder),
-        model=run.config.model,
-        parameters=run.config.parameters,
-        log=run.log,
-        estimate=compared.estimate,
-        signature=compared.signature,
-        statistics=_statistics([predictions[key] for key in compared.estimate.cider], compared),
-    )
-
-
-def _statistics(captions: Sequence[str], compared: ScoredRun) -> dict[str, float]:
-    """Copies are counted against the store that the run was trained on, and left out if that is gone."""
-    store = compared.decoded.store
-    try:
-        if (own := compared.run.store_path()) != store.path.resolve():
-            store = FeatureStore(own)
-    except CapError:
-        return {name: value for name, value in caption_statistics(captions, ()).items() if name != "copied"}
-    return caption_statistics(captions, (text for row in store.rows("train") for text in store.captions(row)))
-
-
-def _entries(compared: Sequence[ScoredRun], settings: EvalSettings) -> list[GalleryImage]:
+def _gallery_images(comparison: Comparison, split: EvalSplit) -> list[GalleryImage]:
     """From best to worst by the first run's CIDEr."""
-    decoded, cider = compared[0].decoded, compared[0].estimate.cider
-    store, ids = decoded.store, decoded.store.index.ids
-    places = {ids[row]: place for place, row in enumerate(decoded.rows)}
-    ranked = evenly(list(enumerate(sorted(cider, key=lambda key: -cider[key]), 1)), MOST_IMAGES)
-    explanations = _explain(compared[0], sorted(places[key] for _, key in ranked), settings)
-    systems = [each.decoded.predictions for each in compared]
+    pairing = comparison.pairing
+    ciders = np.array([scored.scores["CIDEr"].per_image for scored in comparison.runs])  # [runs, scored images]
+    best_first = np.argsort(-ciders[0], kind="stable")
+    shown = {rank: best_first[rank - 1] for rank in choose_ranks(comparison.images)}
+    places = split.places_of(pairing.ids)  # the split may also have images without references
+    first = comparison.runs[0].captions
+    explanations = _explain(first, sorted(places[image] for image in shown.values()))
     return [
         GalleryImage(
             rank=rank,
-            file=store.index.files[decoded.rows[places[key]]],
-            references=store.captions(decoded.rows[places[key]]),
-            captions=[system[key] for system in systems],
-            ciders=[each.estimate.cider[key] for each in compared],
-            explanation=explanations[places[key]],
+            file=pairing.references.images[image].file,
+            path=split.store.image_path(split.rows[places[image]], first.settings.images),
+            references=list(pairing.references.images[image].captions),
+            captions=[system.texts[image] for system in pairing.systems],
+            ciders=ciders[:, image].tolist(),
+            explanation=explanations[places[image]],
         )
-        for rank, key in ranked
+        for rank, image in shown.items()
     ]
 
 
-def _explain(compared: ScoredRun, places: Sequence[int], settings: EvalSettings) -> dict[int, Explanation]:
-    """Traces the captions at these places in the split."""
-    run, decoded, device = compared.run, compared.decoded, choose_device(settings.device)
-    trained, loader = load_for_store(run, decoded.store, settings, device, settings.images)
-    ensemble = ensemble_of([run], [trained], settings, device)
+def _explain(captioned: SplitCaptions, places: list[int]) -> dict[int, Explanation]:
+    """Traces the attention behind the captions at these places in the split."""
+    [run] = captioned.runs
+    settings = captioned.settings
+    store = captioned.split.store
+    device = choose_device(settings.device)
+    model, loader = load_for_store(run, store, settings, device, settings.images)
+    ensemble = ensemble_of([run], [model], settings, device)
     size = ensemble.batch_size(settings)
-    batches = [list(places[start : start + size]) for start in range(0, len(places), size)]
-    found = {}
+    batches = [places[start : start + size] for start in range(0, len(places), size)]
+    batch_rows = [captioned.split.rows[batch] for batch in batches]
+    explanations = {}
     with Progress("tracing", len(places)) as progress:
-        for batch, features in zip(batches, loader.batches(decoded.rows[batch] for batch in batches), strict=True):
-            captions = [decoded.captions[place][0] for place in batch]
-            traced = trace(ensemble, run, features, captions, _objects(run, decoded.store, decoded.rows[batch]))
-            for place, each in zip(batch, traced, strict=True):
-                # The page shows only the gate's mean, and all its channels would outweigh everything else.
-                found[place] = replace(each, gate=None if each.gate is None else each.gate.mean(-1, keepdims=True))
+        for batch, rows, features in zip(batches, batch_rows, loader.batches(batch_rows), strict=True):
+            captions = [captioned.captions[place][0] for place in batch]
+            traced = trace(ensemble, run, features, captions, _read_objects(run, store, rows))
+            explanations |= zip(batch, map(_with_mean_gate, traced), strict=True)
             progress.advance(len(batch))
-    return found
+    return explanations
 
 
-def _objects(run: Run, store: FeatureStore, rows: np.ndarray) -> dict[str, np.ndarray]:
+def _with_mean_gate(explanation: Explanation) -> Explanation:
+    """The page shows only the gate's mean, and all its channels would outweigh everything else in memory."""
+    if explanation.gate is None:
+        return explanation
+    return replace(explanation, gate=explanation.gate.mean(-1, keepdims=True))
+
+
+def _read_objects(run: Run, store: FeatureStore, rows: np.ndarray) -> dict[str, np.ndarray]:
     if "objects" not in run.config.networks:
         return {}
-    found = store.set_with(run.config.networks["objects"])
-    return {name: store.read(found.name, name, rows) for name in ("count", "boxes", "labels")}
+    objects = store.set_with(run.config.networks["objects"])
+    return {name: store.read(objects.name, name, rows) for name in ("count", "boxes", "labels")}

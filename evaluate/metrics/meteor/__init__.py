@@ -17,6 +17,8 @@ WEIGHTS = (1.0, 0.6, 0.8, 0.6)  # of exact, stem, synonym and paraphrase matches
 
 
 class Meteor(Metric):
+    english_only = True
+
     def __init__(self, references: ReferenceSet) -> None:
         super().__init__(references)
         try:
@@ -36,9 +38,9 @@ class Meteor(Metric):
 def statistics(candidate: Sentence, reference: Sentence) -> list[float]:
     """The weighted matches and length of the candidate, those of the reference, the chunks, and the matched words."""
     alignment = align(find_matches(candidate, reference))
-    ours = _coverage(candidate, [(each.candidate_start, each.candidate_length, each.matcher) for each in alignment])
-    theirs = _coverage(reference, [(each.start, each.length, each.matcher) for each in alignment])
-    matched = sum(each.length + each.candidate_length for each in alignment)
+    ours = _coverage(candidate, [(match.candidate_start, match.candidate_length, match.matcher) for match in alignment])
+    theirs = _coverage(reference, [(match.start, match.length, match.matcher) for match in alignment])
+    matched = sum(match.length + match.candidate_length for match in alignment)
     chunks = count_chunks(alignment)
     if chunks == 1 and matched == len(candidate.words) + len(reference.words):
         chunks = 0  # captions that match in one piece are not fragmented
@@ -47,7 +49,8 @@ def statistics(candidate: Sentence, reference: Sentence) -> list[float]:
 
 def _coverage(sentence: Sentence, spans: Sequence[tuple[int, int, int]]) -> tuple[float, float]:
     """The weight of the matched words, and of all. A span is a start, a length and a matcher."""
-    content, function = [0] * len(WEIGHTS), [0] * len(WEIGHTS)
+    content = [0] * len(WEIGHTS)
+    function = [0] * len(WEIGHTS)
     for start, length, matcher in spans:
         function_words = sum(sentence.is_function_word[start : start + length])
         function[matcher] += function_words
@@ -62,7 +65,8 @@ def meteor(counts: np.ndarray) -> np.ndarray:
     """Takes [rows, 6] `statistics`."""
     candidate_matches, candidate_length, reference_matches, reference_length, chunks, matched = counts.T
     with np.errstate(invalid="ignore", divide="ignore"):
-        precision, recall = candidate_matches / candidate_length, reference_matches / reference_length
+        precision = candidate_matches / candidate_length
+        recall = reference_matches / reference_length
         harmonic_mean = 1 / ((1 - ALPHA) / precision + ALPHA / recall)
         penalty = GAMMA * (chunks / matched) ** BETA
     return np.where(matched > 0, harmonic_mean * (1 - penalty), 0)

@@ -45,7 +45,7 @@ def _bits(start: int, length: int) -> int:
 
 def _uncontested(matches: list[Match]) -> set[int]:
     """The starts of the matches that share no word with another. They are always taken."""
-    spans = [(_bits(each.start, each.length), _bits(each.candidate_start, each.candidate_length)) for each in matches]
+    spans = [(_bits(match.start, match.length), _bits(match.candidate_start, match.candidate_length)) for match in matches]
     seen = contested = candidate_seen = candidate_contested = 0
     for words, candidate_words in spans:
         contested |= seen & words
@@ -61,7 +61,8 @@ def _uncontested(matches: list[Match]) -> set[int]:
 
 def _extend(beam: list[_Partial], start: int, choices: list[Match], *, may_skip: bool) -> list[_Partial]:
     """The best alignments, in order, once the reference's word `start` is matched or skipped."""
-    steps, most_gain = [], 0
+    steps = []
+    most_gain = 0
     for match in choices:
         _, length, place, candidate_length, matcher = match
         gain = _WORD * (length + candidate_length if matcher == EXACT else length // 2 + candidate_length // 2)

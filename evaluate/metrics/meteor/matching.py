@@ -52,7 +52,8 @@ def find_matches(candidate: Sentence, reference: Sentence) -> list[list[Match]]:
         return matches
     stems = set(candidate.stems)
     for start, word in enumerate(reference.words):
-        stem, synsets = reference.stems[start], reference.synsets[start]
+        stem = reference.stems[start]
+        synsets = reference.synsets[start]
         if stem in stems:
             for place, other in enumerate(candidate.stems):
                 if other == stem and candidate.words[place] != word:

@@ -4,7 +4,9 @@ import re
 
 # The jar joins only Latin and Cyrillic letters into words. A character of any other script is a token by itself.
 _LETTERS = "a-zA-Z\xc0-\xd6\xd8-\xf6\xf8-\u017e\u0400-\u0527\u1d00-\u1d7f\ua640-\ua66e\ua67e-\ua697"
-_LETTER, _OTHER, _ALPHANUMERIC = f"[{_LETTERS}]", f"[^{_LETTERS}]", f"[0-9{_LETTERS}]"
+_LETTER = f"[{_LETTERS}]"
+_OTHER = f"[^{_LETTERS}]"
+_ALPHANUMERIC = f"[0-9{_LETTERS}]"
 _PLAIN = re.compile("[a-z0-9 ]*")
 _SPACES = re.compile("[ \t\n\r\f\v\xa0\u2000-\u200a\u202f\u205f\u3000]+")
 # Applied in turn. A rule's matches do not overlap, so "a-b-c" keeps its second hyphen, as it does in the jar.
