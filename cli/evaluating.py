@@ -23,6 +23,7 @@ from .scoring import METRICS_HELP, Metrics, PerImage, Tokenizer, show_notes, sho
 Runs = Annotated[
     list[Path] | None, typer.Option("--run", help="Default: the newest in runs/. Several make an ensemble.")
 ]
+Format = Annotated[str, typer.Option(metavar="|".join(FORMATS), help="Of the table.")]
 SPLIT_HELP = "train, val or test; karpathy-test and the like where the split is Karpathy's."
 
 
@@ -70,7 +71,7 @@ def compare_command(
     metrics: Annotated[str | None, typer.Option(help=f"{METRICS_HELP} Default: {','.join(METRICS)}.")] = None,
     names: Annotated[str, typer.Option(help="The rows' names, with commas. Equal names are seeds of one method.")] = "",
     tokenizer: Tokenizer = None,
-    format: Annotated[str, typer.Option(metavar="|".join(FORMATS), help="Of the table.")] = "text",
+    format: Format = "text",
     json: Json = False,
     **options: Any,
 ) -> None:
@@ -84,7 +85,7 @@ def compare_command(
       cap compare a.json b.json --references captions_val2014.json
     """
     require_choice("--format", format, FORMATS)
-    require(format == "text" or not json, f"--format {format}: is for a table, not for --json. Leave out one of them.")
+    require(format == "text" or not json, f"--format {format}: is for a table, not for --json. Give one.")
     for path in runs:
         require(path.exists(), f"{path}: no such run or file of predictions. Check the path.")
     flags = given(options)

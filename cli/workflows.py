@@ -5,10 +5,12 @@ from typing import Annotated, Any
 
 import typer
 
+from ..core.errors import shell_command
 from ..evaluate.comparison import ConfiguredRun
 from ..evaluate.runs import EvalSettings
 from ..trained.run import Run
 from ..workflows.demo.walkthrough import demo
+from .app import load_command
 from .evaluating import SPLIT_HELP, split_names
 from .flags import Overwrite, flags_of, given, show
 
@@ -17,13 +19,20 @@ def demo_command(
     out: Annotated[Path, typer.Option(help="Where its files go.")] = Path("demo"), overwrite: Overwrite = False
 ) -> None:
     """It draws captioned scenes, extracts, trains, scores unseen scenes and saves an image of the attention, printing
-    each command that it stands for. The first run downloads about 50 MB of weights.
+    each command that it runs. The first run downloads about 50 MB of weights.
 
     \b
     Example:
       cap demo --out demo
     """
-    demo(out, show, overwrite)
+    demo(out, _run_command, show, overwrite=overwrite)
+
+
+def _run_command(arguments: list[str]) -> None:
+    show(f"\n$ {shell_command('cap', *arguments)}")
+    status = load_command(arguments[0]).main(arguments[1:], f"cap {arguments[0]}", standalone_mode=False)
+    if status:  # such as training that was stopped by a signal
+        raise typer.Exit(status)
 
 
 @flags_of(EvalSettings, without=["captions"])

@@ -1,46 +1,63 @@
 """`cap ablate`: the papers' tables, on any store."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from ..core.console import notice
-from ..core.errors import require, require_choice, short_list
+from ..core.errors import CapError, require, require_choice, short_list
 from ..core.settings import flag
 from ..core.store import FeatureStore
-from ..evaluate.comparison import SHOWN, ScoredRun, compare
+from ..evaluate.comparison import Comparison, ComparisonSettings, ConfiguredRun, compare
 from ..evaluate.score_tables import p_value, with_interval
 from ..models.registry import DECODERS
 from ..train import train
-from ..train.settings import TrainRequest
-from ..trained.run import CONFIG, Run
+from ..train.request import TrainRequest
+from ..trained.files import is_run
+from ..trained.run import Run
+
+SHOWN = ("Bleu_1", "Bleu_4", "ROUGE_L", "CIDEr")
 
 
 @dataclass(frozen=True)
 class Row:
     name: str
-    flags: dict[str, Any]
-    paper: tuple[float, float, float, float]  # `SHOWN`, ×100, on COCO's Karpathy test split
+    settings: dict[str, Any]
+    paper: tuple[float, ...]  # `SHOWN`, ×100, on COCO's Karpathy test split
+
+
+@dataclass(frozen=True)
+class AblationTable:
+    summary: str
+    model: str
+    rows: list[Row]
+
+    def select(self, names: str | None) -> Self:
+        """The table with only these rows, which are separated by commas."""
+        rows = {row.name: row for row in self.rows}
+        chosen = [name.strip() for name in names.split(",")] if names else list(rows)
+        for name in chosen:
+            require_choice("--rows", name, rows)
+        return replace(self, rows=[rows[name] for name in dict.fromkeys(chosen)])
 
 
 def _han(name: str, levels: str, fusion: str | None, *paper: float) -> Row:
-    b1, b4, rouge, cider = paper
-    return Row(name, {"levels": levels, "fusion": fusion}, (b1, b4, rouge, cider))
+    return Row(name, {"levels": levels, "fusion": fusion}, paper)
 
 
 def _cnn(kernel: int, hierarchical: bool, *paper: float) -> Row:
-    b1, b4, rouge, cider = paper
-    flags = {"layers": 6, "kernel": kernel, "hierarchical": hierarchical}
-    return Row(f"k{kernel}" + "-hierarchical" * hierarchical, flags, (b1, b4, rouge, cider))
+    name = f"k{kernel}-hierarchical" if hierarchical else f"k{kernel}"
+    return Row(name, {"layers": 6, "kernel": kernel, "hierarchical": hierarchical}, paper)
 
 
 _ALL = "patch,object,text"
 _CONCAT = _han("concat", _ALL, "concat", 76.3, 35.5, 56.4, 112.4)
 
 # Tables 3 and 4 of Wang, Chen and Hu (2019), and Table 3 of Wang and Chan (2018).
-TABLES: dict[str, tuple[str, list[Row]]] = {
-    "han-levels": (
+TABLES = {
+    "han-levels": AblationTable(
+        "Each of HAN's three levels alone, and all together.",
         "han",
         [
             _han("patch", "patch", None, 75.2, 34.4, 55.3, 106.8),
@@ -49,7 +66,8 @@ TABLES: dict[str, tuple[str, list[Row]]] = {
             _CONCAT,
         ],
     ),
-    "han-fusion": (
+    "han-fusion": AblationTable(
+        "HAN's ways of fusing its levels.",
         "han",
         [
             _han("add", _ALL, "add", 76.4, 35.3, 56.3, 111.2),
@@ -60,7 +78,8 @@ TABLES: dict[str, tuple[str, list[Row]]] = {
             _han("pmrm", _ALL, "pmrm", 77.2, 36.2, 56.6, 114.8),
         ],
     ),
-    "cnn-shape": (
+    "cnn-shape": AblationTable(
+        "CNN+CNN's kernel, depth and hierarchical attention.",
         "cnn",
         [
             _cnn(2, False, 67.9, 26.2, 50.5, 82.7),
@@ -77,51 +96,53 @@ TABLES: dict[str, tuple[str, list[Row]]] = {
 }
 
 
-def choose_rows(table: str, names: str | None = None) -> list[Row]:
-    require_choice("The table", table, TABLES)
-    rows = {row.name: row for row in TABLES[table][1]}
-    chosen = [name.strip() for name in names.split(",")] if names else list(rows)
-    for name in chosen:
-        require_choice("--rows", name, rows)
-    return [rows[name] for name in chosen]
-
-
 def ablate(
-    table: str,
-    rows: Sequence[Row],
-    features: Path,
-    out: Path,
-    split: str,
-    recipe: str | None,
-    options: Mapping[str, Any],
-) -> list[ScoredRun]:
-    """Trains each row by cross-entropy into `out`, going on from whatever is there. `options` are `train`'s."""
-    model, runs = TABLES[table][0], []
-    varied = [flag(name) for name in rows[0].flags if name in options]
-    require(not varied, f"{short_list(varied)}: the table {table} sets this for each row. Leave it out.")
-    for number, row in enumerate(rows, 1):
-        notice(f"Row {number} of {len(rows)}: {row.name}.")
-        settings = {"scst_epochs": 0, **options, **row.flags}
-        request = TrainRequest.of(DECODERS[model], recipe, settings)
-        folder = _row_folder(out / f"{model}-{row.name}", request, FeatureStore(features))
-        runs.append(Run(train(model, features, out=folder, recipe=recipe, resume=True, **settings)))
-    shared = {name: options[name] for name in ("device",) if name in options}
-    return compare(runs, split, {"features": features, **shared})
+    table: AblationTable, features: Path, out: Path, *, split: str, recipe: str | None, flags: Mapping[str, Any]
+) -> Comparison:
+    """Trains each row by cross-entropy into `out`, going on from whatever is there. `flags` are those of `cap train`."""
+    store = FeatureStore(features)
+    store.split_name(split)  # a misspelt split should not wait for the training
+    runs = []
+    for number, (row, settings) in enumerate(zip(table.rows, _row_settings(table, store, recipe, flags), strict=True), 1):
+        notice(f"Row {number} of {len(table.rows)}: {row.name}.")
+        request = TrainRequest.of(DECODERS[table.model], recipe, settings)
+        folder = _row_folder(out / f"{table.model}-{row.name}", request, store)
+        train(table.model, features, out=folder, recipe=recipe, resume=True, ablation=True, **settings)
+        runs.append(ConfiguredRun.of(Run(folder), {"features": features, "device": flags.get("device", "auto")}))
+    return compare(runs, ComparisonSettings(split=split, names=[row.name for row in table.rows]))
+
+
+def _row_settings(
+    table: AblationTable, store: FeatureStore, recipe: str | None, flags: Mapping[str, Any]
+) -> list[dict[str, Any]]:
+    """Each row's own settings, with the flags that it has a use for. A flag that no row can use is refused."""
+    varied = [flag(name) for name in flags if any(name in row.settings for row in table.rows)]
+    require(not varied, f"{short_list(varied)}: the table sets this for each row. Leave it out.")
+    wanted = [{"scst_epochs": 0, **flags, **row.settings} for row in table.rows]
+    unused = [TrainRequest.of(DECODERS[table.model], recipe, settings).unused_settings(store) for settings in wanted]
+    for name in flags:
+        if all(name in reasons for reasons in unused):
+            raise CapError(unused[0][name])
+    return [
+        {name: value for name, value in settings.items() if name not in reasons}
+        for settings, reasons in zip(wanted, unused, strict=True)
+    ]
 
 
 def _row_folder(first: Path, request: TrainRequest, store: FeatureStore) -> Path:
     """Tables share a row only where it has the same settings, so that all rows of a table have one budget."""
-    folder, number = first, 1
-    while (folder / CONFIG).exists() and not request.describes(Run(folder), store):
+    folder = first
+    number = 1
+    while is_run(folder) and not request.describes(Run(folder), store):
         number += 1
         folder = first.with_name(f"{first.name}-{number}")
     return folder
 
 
-def table_cells(rows: Sequence[Row], compared: Sequence[ScoredRun]) -> list[list[str]]:
+def table_cells(table: AblationTable, comparison: Comparison) -> list[list[str]]:
     cells = [["row", "parameters", *SHOWN[:-1], "CIDEr (95%)", "p", *(f"paper {name}" for name in SHOWN)]]
-    for row, each in zip(rows, compared, strict=True):
-        ours = [f"{100 * each.estimate.scores[name]:.1f}" for name in SHOWN[:-1]]
-        ours += [with_interval(each.estimate, "CIDEr"), p_value(each.estimate)]
-        cells.append([row.name, f"{each.run.config.parameters / 1e6:.1f} M", *ours, *map(str, row.paper)])
+    for row, scored in zip(table.rows, comparison.runs, strict=True):
+        ours = [f"{100 * scored.estimate.scores[name]:.1f}" for name in SHOWN[:-1]]
+        ours += [with_interval(scored.estimate, "CIDEr"), p_value(scored.estimate)]
+        cells.append([row.name, f"{scored.run.config.parameters / 1e6:.1f} M", *ours, *map(str, row.paper)])
     return cells

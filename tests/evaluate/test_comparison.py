@@ -65,6 +65,19 @@ def test_only_images_that_all_captioned_count(files):
     assert "no image has a caption from each" in files("most.json", "rest.json", fails=True).err
 
 
+def test_markdown_shows_names_and_signatures_as_text(files):
+    shutil.copy("20-1.json", "a_[b]_.json")
+    lines = files("a_[b]_.json", "50-1.json", "--names", "<b>*x*,y", "--format", "markdown").out.splitlines()
+    assert lines[0].endswith(r"p against \<b>\*x\*")
+    assert lines[-3].startswith(r"Signature of a\_\[b]\_.json: tokenizer:ptb\|bleu:")
+    assert lines[-2] == ""
+
+
+@pytest.mark.parametrize("flags", [["--beam", 2], ["--split", "test"], ["--features", "x.h5"], ["--format", "csv", "--json"]])
+def test_a_flag_that_would_do_nothing_is_refused(files, flags):
+    assert flags[0] in files("20-1.json", *flags, fails=True).err
+
+
 def latex(files):
     names = r"[a]_b & 5% #1,\ours{}~$x^2"
     return files(

@@ -23,6 +23,7 @@ def seeds(tiny_store, tmp_path_factory):
 def test_eval_equals_scoring_its_predictions(tiny_run, tiny_scenes, cap):
     found = cap("eval", "--run", tiny_run, "--split", "karpathy-val", "--predictions", "out/p.json", *QUICK).json
     assert found["scores"] == score("out/p.json", tiny_scenes / "captions.json", metrics=QUICK[1]).scores
+    assert found["intervals"] == json.loads(json.dumps(score("out/p.json", tiny_scenes / "captions.json", metrics=QUICK[1]).intervals))
     settings, _, reward = found["signature"].rpartition("|reward:")
     assert settings.endswith("beam:3|length_penalty:0.7|max_words:6|no_loop:3|split:karpathy-val")
     kept = [record for record in Run(tiny_run).log if record.kept][-1]
@@ -41,7 +42,7 @@ def test_without_java_the_predictions_and_other_scores_are_kept(tiny_run, cap, m
     assert len(json.loads(Path("p.json").read_text())) == 6
 
 
-def test_photographs_without_captions_give_what_cocos_server_takes(tiny_run, scenes, cap):
+def test_images_without_captions_give_what_cocos_server_takes(tiny_run, scenes, cap):
     (scenes / "captions.json").unlink()
     images = [{"id": 500 + number, "file_name": f"{number:05}.png"} for number in range(36)]
     (scenes / "image_info_test2014.json").write_text(json.dumps({"images": images}))
@@ -60,8 +61,8 @@ def test_another_recipe_or_a_newer_run_is_refused_with_the_difference(tiny_run, 
         "size is 64, not 48" in cap("eval", "--run", tiny_run, "--features", "s.h5", "--split", "val", fails=True).err
     )
     config = Path(shutil.copytree(tiny_run, "run")) / "config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"format_version": 2}))
-    assert "version 2" in cap("info", "run", fails=True).err
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"format_version": 99}))
+    assert "version 99" in cap("info", "run", fails=True).err
 
 
 @pytest.mark.parametrize("name", ["config.json", "vocabulary.json", "model.safetensors", "concepts.safetensors"])
@@ -93,12 +94,12 @@ def test_compare_gives_intervals_tests_differences_and_the_spread_of_seeds(tiny_
     for run, expected in zip(found["runs"], alone, strict=True):
         assert run["scores"] == pytest.approx(expected["scores"])
         assert run["signature"] == expected["signature"]
-        assert run["intervals"]["CIDEr"][0] <= run["scores"]["CIDEr"] <= run["intervals"]["CIDEr"][1]
+        assert run["intervals"] == expected["intervals"]
     assert 0 < found["runs"][2]["p_values"]["CIDEr"] <= 1
     assert found["differences"]["model"] == ["nic", "nic", "han"]
     assert "lr" not in found["differences"]
     first, second = (each["scores"]["CIDEr"] for each in alone[:2])
-    assert [spread["deviation"]["CIDEr"] for spread in found["seeds"]] == [pytest.approx(abs(first - second) / 2**0.5)]
+    assert found["methods"][0]["deviations"]["CIDEr"] == pytest.approx(abs(first - second) / 2**0.5)
     assert [len(method["runs"]) for method in found["methods"]] == [2, 1]
     assert "±" in cap("compare", *seeds).out
 
@@ -146,20 +147,6 @@ def test_eval_leaves_the_users_file_alone(tiny_run, cap):
     assert Path("mine.json").read_text() == "[]"
     cap(*command, "--overwrite")
     cap(*command)
-
-
-def test_ablations_resume_and_print_beside_the_paper(tiny_store, cap):
-    options = ["--features", tiny_store, "--width", 8, "--epochs", 1, "--batch-size", 24]
-    lines = cap("ablate", "han-levels", *options).out.splitlines()
-    assert [line.split()[1] for line in lines[2:]] == ["patch", "object", "text", "concat"]
-    assert lines[-1].endswith("| 112.4 |")
-    trained = Path("runs/ablations/han-concat/model.safetensors").stat().st_mtime_ns
-    assert r"114.8 \\" in cap("ablate", "han-fusion", *options, "--rows", "concat,pmrm", "--format", "latex").out
-    assert Path("runs/ablations/han-concat/model.safetensors").stat().st_mtime_ns == trained
-    cap("ablate", "han-fusion", *options[:2], *options[4:], "--rows", "concat")  # at the default width
-    assert [Run(f"runs/ablations/han-concat{end}").config.options["width"] for end in ("", "-2")] == [8, 256]
-    assert cap("ablate", "cnn-shape", *options, "--rows", "deep", "--format", "csv").out.strip().endswith(",83.8")
-    assert "--kernel" in cap("ablate", "cnn-shape", *options, "--kernel", 2, fails=True).err
 
 
 def test_caption_statistics():

@@ -11,7 +11,7 @@ from pycocoevalcap.rouge.rouge import Rouge
 
 from cap.core.errors import CapError
 from cap.evaluate import score
-from cap.evaluate.corpus import Image, ReferenceSet, fitting_tokenizer
+from cap.evaluate.corpus import Image, ReferenceSet
 from cap.evaluate.metrics import METRICS, load_metric
 
 PLAIN = "bleu,rouge,cider"
@@ -101,6 +101,9 @@ def test_a_file_name_stands_for_an_id_but_a_number_never_for_a_name(tmp_path):
         ({1: "a"}, None, {"metrics": "bleu,diversity"}, "No references for bleu. .*--references"),
         (PREDICTIONS, REFERENCES, {"metrics": "chair"}, "--instances"),
         (PREDICTIONS, REFERENCES, {"metrics": "clipscore"}, "--images"),
+        (PREDICTIONS, REFERENCES, {"instances": "a.json"}, "only chair reads it"),
+        (PREDICTIONS, REFERENCES, {"images": "."}, "only clipscore reads it"),
+        (PREDICTIONS, REFERENCES, {"clip_model": "other"}, "only clipscore reads it"),
         (PREDICTIONS, REFERENCES, {"instance": "a.json"}, "Did you mean instances"),
         (PREDICTIONS, REFERENCES, {"metrics": "bleu,wer"}, "wer: unknown"),
         (PREDICTIONS, REFERENCES, {"metrics": ""}, "none given"),
@@ -140,23 +143,25 @@ def test_one_image_explains_its_cider():
     assert "single image" in result.notes[0]
 
 
-def test_scripts_without_spaces():
+def test_a_script_without_spaces_is_scored_by_character_and_without_english_metrics():
     predictions, references = {1: "一只猫在跑", 2: "两个人"}, {1: ["一只狗在跑。"], 2: ["两个人"]}
-    assert "--tokenizer chars" in score(predictions, references, metrics="bleu").notes[0]
-    by_character = score(predictions, references, metrics="bleu", tokenizer="chars")
-    assert by_character.scores["Bleu_1"] == pytest.approx(7 / 8)
-    assert not by_character.notes
+    found = score(predictions, references, metrics="bleu,meteor,spice")
+    assert found.scores["Bleu_1"] == pytest.approx(7 / 8)
+    assert found.signature.startswith("tokenizer:chars|bleu:pycocoevalcap-1.2|images")
+    assert (list(found.skipped), found.notes) == (["METEOR", "SPICE"], [])
+    assert score(predictions, metrics="diversity").scores["Vocabulary"] == 8
+
+
+@pytest.mark.parametrize(("caption", "tokenizer"), [("собака бежит", None), ("两个人", "ptb"), ("a dog", "chars")])
+def test_meteor_is_only_for_english_words(caption, tokenizer):
+    found = score({1: caption}, {1: [caption]}, metrics="meteor,rouge", tokenizer=tokenizer)
+    assert found.scores == {"ROUGE_L": 1}
+    assert "English" in found.skipped["METEOR"]
 
 
 @pytest.mark.parametrize("reference", ["桌子 上 放着 一个 杯子", "桌 子 上 放 着 一 个 杯 子 。"])
-def test_segmented_references_get_the_note_and_the_tokenizer_of_eval(reference):
-    found = score({1: "桌子上放着一个杯子"}, {1: [reference]}, metrics="rouge")
-    assert found.scores == {"ROUGE_L": 0}
-    assert "--tokenizer chars" in found.notes[0]
-    assert fitting_tokenizer([[reference]]) == "chars"
-    assert score({1: "桌子上放着一个杯子"}, {1: [reference]}, metrics="rouge", tokenizer="chars").scores == {
-        "ROUGE_L": 1
-    }
+def test_segmented_references_are_scored_by_character_too(reference):
+    assert score({1: "桌子上放着一个杯子"}, {1: [reference]}, metrics="rouge").scores == {"ROUGE_L": 1}
 
 
 @pytest.mark.parametrize(
@@ -240,9 +245,18 @@ def test_signature_follows_the_references_only():
     assert signature(PREDICTIONS, {**REFERENCES, 9: ["A woman rides a wave."]}) != usual
 
 
-def test_imports_stay_light():
-    code = (
-        "import sys, cap.evaluate; assert 'numpy' not in sys.modules; import cap.evaluate.significance;"
-        "cap.evaluate.score({1: 'a'}, {1: ['a']}, metrics='cider'); assert 'torch' not in sys.modules"
-    )
-    assert subprocess.run([sys.executable, "-c", code], timeout=60).returncode == 0
+def test_the_help_and_text_metrics_import_no_torch(tmp_path):
+    (tmp_path / "p.json").write_text(json.dumps({"a.jpg": "a dog"}))
+    code = """
+import contextlib, sys, cap.evaluate
+assert "numpy" not in sys.modules
+from cap.cli.app import main
+for arguments in ("--help", "p.json --references p2.json --metrics bleu,rouge,cider,diversity"):
+    with contextlib.suppress(SystemExit):
+        main(["score", *arguments.split()])
+assert "torch" not in sys.modules
+"""
+    (tmp_path / "p2.json").write_text(json.dumps({"a.jpg": ["a dog runs"]}))
+    ended = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert ended.returncode == 0, ended.stderr
+    assert "--references" in ended.stdout and "CIDEr" in ended.stdout

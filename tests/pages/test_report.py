@@ -1,5 +1,4 @@
 import base64
-import io
 import json
 import re
 import tarfile
@@ -12,19 +11,16 @@ import pytest
 import toys
 from PIL import Image
 
-from cap.core.errors import CapError
-from cap.core.store import FeatureStore
-from cap.evaluate.comparison import SHOWN
 from cap.evaluate.runs import evaluate
 from cap.evaluate.significance import ScoreEstimate
 from cap.infer.explain.explanation import Explanation
 from cap.pages.report.charts import ticks
-from cap.pages.report.gallery import GalleryImage
+from cap.pages.report.gallery import MOST_IMAGES, GalleryImage, choose_ranks
 from cap.pages.report.page import ReportData, RunResults, render
-from cap.pages.report.reporting import write_report
 from cap.trained.log import EpochRecord, Log
 from cap.trained.run import Run
 
+SHOWN = ("Bleu_1", "Bleu_4", "ROUGE_L", "CIDEr")
 MARKUP = "</script><script>document.title='run'</script><img src=x> $text"
 BOXES = np.array([[0, 0, 40, 30], [80, 15, 120, 60], [20, 60, 160, 120]], np.float32)  # in 160 × 120 pixels
 CELLS = (1, 7, 12)  # of 4 × 4: the one behind each word
@@ -52,12 +48,13 @@ def attending():
     )
 
 
-def findings(photographs, count=60, explanation=None):
+def findings(folder, count=60, explanation=None):
     explanation = explanation or attending()
     entries = [
         GalleryImage(
             rank=rank,
             file=f"{rank % 3}.png",
+            path=Path(folder or "absent", f"{rank % 3}.png"),
             references=[f"picture number{rank}.", "a kite"],
             captions=[explanation.caption, "another view"],
             ciders=[2 - rank / count, 0.5],
@@ -65,8 +62,7 @@ def findings(photographs, count=60, explanation=None):
         )
         for rank in range(1, count + 1)
     ]
-    cider = {entry.rank: entry.ciders[0] for entry in entries}
-    estimate = ScoreEstimate(dict.fromkeys(SHOWN, 0.612), dict.fromkeys(SHOWN, (0.58, 0.645)), {}, cider)
+    estimate = ScoreEstimate(dict.fromkeys(SHOWN, 0.612), dict.fromkeys(SHOWN, (0.58, 0.645)), {})
     first = RunResults(
         name="runs/han",
         model="han",
@@ -75,29 +71,31 @@ def findings(photographs, count=60, explanation=None):
         estimate=estimate,
         signature="beam:3",
         statistics=STATISTICS,
+        verdict="The model beats them.",
     )
     second = replace(first, name="runs/cnn", estimate=replace(estimate, p_values=dict.fromkeys(SHOWN, 0.031)))
     return ReportData(
-        store="kites.h5",
+        images=count,
+        notes=[],
+        baselines={"the typical": dict.fromkeys(SHOWN, 0.25)},
         split="val",
         runs=[first, second],
         differences={"model": ["han", "cnn"], "layers": [None, 6]},
         references=STATISTICS | {"length": 11.0},
         entries=entries,
-        photographs=photographs,
     )
 
 
 def unpacked(page):
     """The gallery's entries, and the fields of each one's line."""
     text, lines = re.findall(r'type="text/plain">([^<]*)<', page.decode())
-    entries = json.loads(zlib.decompress(base64.b64decode(text)))["entries"]
+    entries = json.loads(zlib.decompress(base64.b64decode(text)))
     return entries, [line.split(",") for line in lines.splitlines()]
 
 
 @pytest.fixture(scope="module")
-def photographs(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("photographs")
+def images(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("images")
     for number in range(3):
         Image.fromarray(np.random.default_rng(number).integers(256, size=(120, 160, 3), dtype=np.uint8)).save(
             folder / f"{number}.png"
@@ -117,8 +115,8 @@ def behind(step):
     return [shown.words[step]], [CELLS[step]], [f"{shown.labels[step]} 75%"], [shown.concept_words[2 - step]]
 
 
-def test_pointing_lights_the_cell_box_and_concept_behind_a_word(browser, photographs):
-    browser.open(render(findings(photographs, 2)))
+def test_pointing_lights_the_cell_box_and_concept_behind_a_word(browser, images):
+    browser.open(render(findings(images, 2)))
     assert browser.each("img", "it.naturalWidth") == [160, 160]
     for step in range(3):
         browser.hover(f".word:nth-of-type({step + 1})")
@@ -146,10 +144,16 @@ def test_pointing_lights_the_cell_box_and_concept_behind_a_word(browser, photogr
 def test_the_gallery_turns_pages_and_searches(browser):
     browser.open(render(findings(None)))
     assert browser.texts(".rank") == [f"#{rank}" for rank in range(1, 25)]
-    for button, first, last in (("#next", 25, 48), ("#last", 37, 60), ("#first", 1, 24)):
+    for button, first, last in (("#next", 25, 48), ("#last", 49, 60), ("#first", 1, 24)):
         browser.centred(button).click()
         browser.settle()
         assert browser.texts(".rank") == [f"#{rank}" for rank in range(first, last + 1)]
+    browser.centred("#worst").click()
+    browser.settle()
+    assert browser.texts(".rank") == [f"#{rank}" for rank in range(60, 36, -1)]
+    browser.centred("#best").click()
+    browser.settle()
+    assert browser.texts(".rank")[0] == "#1"
     browser.all("#search")[0].send_keys("Number45 red")
     browser.settle()
     assert browser.texts(".rank") == ["#45"]
@@ -158,7 +162,7 @@ def test_the_gallery_turns_pages_and_searches(browser):
     assert browser.texts("ul.references li") == ["picture number45.", "a kite"]
 
 
-def test_tables_and_attention_show_without_photographs_on_a_narrow_screen(browser, tmp_path):
+def test_tables_and_attention_show_without_images_on_a_narrow_screen(browser, tmp_path):
     size = {"width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": False}
     browser.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
     try:
@@ -168,8 +172,10 @@ def test_tables_and_attention_show_without_photographs_on_a_narrow_screen(browse
         assert lit(browser) == behind(1)
     finally:
         browser.driver.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
-    assert "2 of the photographs could not be read (1.png, 2.png)" in browser.texts("#notes")[0]
+    assert "2 of the images could not be read (1.png, 2.png)" in browser.texts("#notes")[0]
     assert browser.texts("#scores > .table td:nth-of-type(1)") == ["61.2 58.0–64.5", "61.2 58.0–64.5p = 0.031"]
+    assert browser.texts("#baselines td") == ["25.0"] * 4
+    assert browser.texts(".legend li") == ["runs/han", "runs/cnn", "best epoch"] * 2
     assert browser.texts("#differences td") == ["han", "cnn", "–", "6"]
     assert browser.texts("tr.references td") == ["11.0", "1,234", "50.0%", "12.5%", "0.0%"]
 
@@ -179,13 +185,13 @@ def test_markup_stays_text(browser):
     found = findings(None, 1, replace(shown, concept_words=[MARKUP] * 3))
     entry = replace(found.entries[0], file=MARKUP, references=[MARKUP], captions=[MARKUP * 3, MARKUP])
     runs = [replace(run, name=MARKUP, model=MARKUP, signature=MARKUP + "\udcff") for run in found.runs]
-    browser.open(render(replace(found, store=MARKUP, runs=runs, entries=[entry], differences={MARKUP: [MARKUP, 1]})))
+    browser.open(render(replace(found, notes=[MARKUP], runs=runs, entries=[entry], differences={MARKUP: [MARKUP, 1]})))
     browser.hover(".word")
     assert (len(browser.all("script")), browser.all("img")) == (3, [])
     assert browser.texts(".caption p") == [MARKUP * 3, MARKUP]
     for selector in (
         "title",
-        "h1",
+        ".note",
         ".name",
         "code",
         "#differences td",
@@ -198,50 +204,49 @@ def test_markup_stays_text(browser):
         assert MARKUP in browser.texts(selector)[0], selector
 
 
-def test_only_the_parts_that_a_model_has_are_shown(browser, photographs):
+def test_only_the_parts_that_a_model_has_are_shown(browser, images):
     full = attending()
-    browser.open(render(findings(photographs, 1, Explanation(full.caption, full.words))))
+    browser.open(render(findings(images, 1, Explanation(full.caption, full.words))))
     assert browser.all(".word, canvas, .chips, .balance, #key li") == []
     assert browser.texts(".caption p")[0] == full.caption
     assert "no attention" in browser.texts("#gallery > p")[0]
 
-    browser.open(render(findings(photographs, 1, replace(full, patches=None, objects=None, gate=None))))
+    browser.open(render(findings(images, 1, replace(full, patches=None, objects=None, gate=None))))
     browser.hover(".word:nth-of-type(3)")
     assert lit(browser) == (["kite"], [], [], ["flying"])
     assert browser.each("#key li", "it.className") == ["concepts"]
 
 
-@pytest.mark.parametrize(("most", "thinned"), [(85_000, False), (52_000, True)])
-def test_the_page_keeps_to_its_bytes_and_says_what_that_cost(photographs, most, thinned):
+@pytest.mark.parametrize("total", [1, 2, MOST_IMAGES, MOST_IMAGES + 1, 40_504])
+def test_the_gallery_holds_a_fixed_number_of_images_with_the_best_and_the_worst(total):
+    ranks = choose_ranks(total)
+    assert (ranks[0], ranks[-1], len(set(ranks))) == (1, total, min(total, MOST_IMAGES))
+
+
+def test_a_thinned_gallery_says_so_and_attention_keeps_its_shape():
     patches = np.random.default_rng(0).random((3, 1024))
-    page = render(findings(photographs, 10, replace(attending(), patches=patches)), most)
-    entries, lines = unpacked(page)
-    assert 0.7 * most < len(page) <= most
-    assert (entries[0]["rank"], entries[-1]["rank"], len(entries) < 10) == (1, 10, thinned)
-    assert (f"holds {len(entries)} of the 10 images".encode() in page) == thinned
-    assert {(width, height) for width, height, *_ in lines} == {("160", "120")}
-    side = max(Image.open(io.BytesIO(base64.b64decode(lines[0][2]))).size)
-    assert f"reduced to {side} pixels".encode() in page
-    shades = int(re.findall(rb"rounded to (\d+) shades", page)[0])
-    stored = np.frombuffer(zlib.decompress(base64.b64decode(lines[0][3])), np.uint8)[: patches.size].reshape(3, -1)
-    assert np.abs(stored - (shades - 1) * patches / patches.max(axis=1, keepdims=True)).max() <= 0.5
+    page = render(replace(findings(None, 10, replace(attending(), patches=patches)), images=5000))
+    assert b"holds 10 of the 5,000 images" in page
+    packed = unpacked(page)[1][0][3]
+    stored = np.frombuffer(zlib.decompress(base64.b64decode(packed)), np.uint8)[: patches.size].reshape(3, -1)
+    assert np.abs(stored - 63 * patches / patches.max(axis=1, keepdims=True)).max() <= 0.5
 
 
-def test_a_photograph_is_turned_upright_and_a_damaged_one_is_named(tmp_path):
+def test_an_image_is_turned_upright_and_a_damaged_one_is_named(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.new("RGB", (60, 20)).save(tmp_path / "1.png", "JPEG", exif=exif)
     (tmp_path / "2.png").write_bytes(b"")
     page = render(findings(tmp_path, 2))
     assert [line[:2] for line in unpacked(page)[1]] == [["20", "60"], ["0", "0"]]
-    assert b"1 of the photographs could not be read (2.png)" in page
+    assert b"1 of the images could not be read (2.png)" in page
 
 
-def test_photographs_inside_a_tar_are_shown(photographs, tmp_path):
+def test_images_inside_a_tar_are_shown(images, tmp_path):
     with tarfile.open(tmp_path / "set.tar", "w") as archive:
-        for path in photographs.iterdir():
+        for path in images.iterdir():
             archive.add(path, path.name)
-    assert unpacked(render(findings(tmp_path / "set.tar", 3))) == unpacked(render(findings(photographs, 3)))
+    assert unpacked(render(findings(tmp_path / "set.tar", 3))) == unpacked(render(findings(images, 3)))
 
 
 def test_curves_follow_the_log():
@@ -267,14 +272,17 @@ def test_ticks_cover_the_values(low, high):
     assert found[0] - 1e-9 <= low <= high <= found[-1] + 1e-9
 
 
-def test_a_report_of_a_trained_run_agrees_with_eval(tiny_run, tmp_path):
+def test_a_report_of_a_trained_run_agrees_with_eval(tiny_run, tmp_path, cap):
     run = Run(tiny_run)
-    write_report([run, run], tmp_path / "new" / "report.html", "val", {"beam": 2})
+    cap("report", tiny_run, tiny_run, "--out", "new/report.html", "--beam", 2)
     page = (tmp_path / "new" / "report.html").read_bytes()
-    scores = evaluate(tiny_run, split="val", metrics="cider", predictions=tmp_path / "found.json", beam=2)
+    scores = evaluate(tiny_run, split="val", metrics="cider", baselines=True, predictions=tmp_path / "found.json", beam=2)
     assert f"<b>{100 * scores.scores['CIDEr']:.1f}</b>".encode() in page
+    assert scores.verdict.encode() in page
+    assert f"<td>{100 * scores.baselines['nearest']['scores']['CIDEr']:.1f}</td>".encode() in page
 
-    store, (entries, lines) = FeatureStore(run.store_path()), unpacked(page)
+    store = run.open_store()
+    entries, lines = unpacked(page)
     expected = {each["image_id"]: each["caption"] for each in json.loads((tmp_path / "found.json").read_text())}
     ciders = [entry["ciders"][0] for entry in entries]
     assert (len(entries), ciders) == (len(expected), sorted(ciders, reverse=True))
@@ -282,7 +290,8 @@ def test_a_report_of_a_trained_run_agrees_with_eval(tiny_run, tmp_path):
     for entry, (_, _, webp, packed) in zip(entries, lines, strict=True):
         row = store.index.files.index(entry["file"])
         assert entry["captions"] == [expected[store.index.ids[row]]] * 2
-        assert (entry["words"], entry["references"]) == (entry["captions"][0].split(), store.captions(row))
+        assert "".join(entry["words"]).replace(" ", "") == entry["captions"][0].replace(" ", "")
+        assert entry["references"] == store.captions(row)
         boxes = store.read(objects, "boxes", [row])[0, : store.read(objects, "count", [row])[0]]
         assert entry["boxes"] == boxes.round().tolist()
         assert webp and entry["side"] and entry["concepts"]
@@ -290,13 +299,13 @@ def test_a_report_of_a_trained_run_agrees_with_eval(tiny_run, tmp_path):
         assert len(zlib.decompress(base64.b64decode(packed))) == len(entry["words"]) * a_word
 
 
-def test_images_overrides_the_stores_folder(tiny_run, tmp_path):
-    write_report([Run(tiny_run)], tmp_path / "report.html", "val", {"images": tmp_path, "beam": 1})
-    assert {webp for _, _, webp, _ in unpacked((tmp_path / "report.html").read_bytes())[1]} == {""}
-    with pytest.raises(CapError, match="absent: no such folder"):
-        write_report([Run(tiny_run)], tmp_path / "report.html", "val", {"images": tmp_path / "absent"})
-    with pytest.raises(CapError, match="is a folder"):
-        write_report([Run(tiny_run)], tmp_path, "val", {})
+def test_images_overrides_the_stores_folder(tiny_run, tmp_path, cap):
+    cap("report", tiny_run, "--images", tmp_path, "--beam", 1, "--names", "Ours")
+    page = Path("report.html").read_bytes()
+    assert {webp for _, _, webp, _ in unpacked(page)[1]} == {""}
+    assert b"<title>Ours" in page
+    assert "absent: no such folder" in cap("report", tiny_run, "--images", "absent", fails=True).err
+    assert "is a folder" in cap("report", tiny_run, "--out", tmp_path, fails=True).err
 
 
 @pytest.mark.parametrize(("model", "attends"), [(["nic"], False), (["cnn", "--finetune"], True)])

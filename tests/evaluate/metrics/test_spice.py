@@ -6,7 +6,6 @@ import sys
 import zipfile
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
-from importlib.resources import files
 from pathlib import Path
 from threading import Thread
 
@@ -21,7 +20,7 @@ PREDICTIONS = {1: "a dog ran", 2: "cats in a café"}
 SPICE = """
 call = {"arguments": sys.argv[1:], "input": json.load(open(sys.argv[-1])), "folder": os.getcwd()}
 json.dump(call, open(sys.argv[0] + ".json", "w"))
-print("All tuples\\n  f-score:\\t0.123456789 (SPICE metric)\\n  precision:\\t0.500")
+print("All tuples\\n  f-score:\\t0.123 (SPICE metric)\\n  precision:\\t0.500")
 """
 
 
@@ -75,7 +74,7 @@ def test_java_home_is_tried_after_path(stand_in, corenlp, tmp_path, monkeypatch)
     stand_in(SPICE)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("JAVA_HOME", str(tmp_path))
-    assert score(PREDICTIONS, REFERENCES, metrics="spice").scores == {"SPICE": 0.123456789}
+    assert score(PREDICTIONS, REFERENCES, metrics="spice").scores == {"SPICE": 0.123}
 
 
 @pytest.mark.parametrize(
@@ -111,14 +110,14 @@ def test_spice_fetches_corenlp_once(stand_in, site, tmp_path):
     with zipfile.ZipFile(site / "corenlp.zip", "w") as archive:
         for name in spice.CORENLP_JARS:
             archive.writestr(f"corenlp/{name}", name)
-    assert score(PREDICTIONS, REFERENCES, metrics="spice").scores == {"SPICE": 0.123456789}
+    assert score(PREDICTIONS, REFERENCES, metrics="spice").scores == {"SPICE": 0.123}
     (site / "corenlp.zip").unlink()
-    assert score(PREDICTIONS, REFERENCES, metrics="spice").scores == {"SPICE": 0.123456789}
+    assert score(PREDICTIONS, REFERENCES, metrics="spice").scores == {"SPICE": 0.123}
 
     call = json.loads(script.with_suffix(".json").read_text())
     assert call["input"][1] == {"image_id": 1, "test": "cats in a café", "refs": ["two cats sleep in a café"]}
     assert "--add-opens=java.base/java.lang=ALL-UNNAMED" in call["arguments"]
-    _, *corenlp, scorer = map(Path, call["arguments"][call["arguments"].index("-cp") + 1].split(os.pathsep))
+    *corenlp, scorer = map(Path, call["arguments"][call["arguments"].index("-cp") + 1].split(os.pathsep))
     assert [jar.read_text() for jar in corenlp] == list(spice.CORENLP_JARS)
     assert all(jar.is_relative_to(tmp_path / "cache") for jar in corenlp)
     assert scorer.is_file()
@@ -136,18 +135,3 @@ def test_spice_without_corenlp_is_skipped(stand_in, site, content, reason):
 @pytest.mark.skipif(not shutil.which("java"), reason="needs Java")
 def test_the_real_spice_jar_starts_and_names_what_it_lacks(corenlp):
     assert "edu/stanford/nlp" in score(PREDICTIONS, REFERENCES, metrics="spice").skipped["SPICE"]
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("javac"), reason="needs a JDK")
-def test_the_real_spice_summary_prints_nine_decimals(tmp_path):
-    scorer = Path(files("pycocoevalcap") / "spice/spice-1.0.jar")
-    spice._print_more_digits(scorer, tmp_path)
-    (tmp_path / "Show.java").write_text(
-        "package edu.anu.spice; public class Show { public static void main(String[] a) {"
-        "Evaluation e = new Evaluation(); e.f = 1.0 / 3; System.out.print(new SpiceStats(null, false).toString(e)); }}"
-    )
-    classes = os.pathsep.join(map(str, [tmp_path, scorer]))
-    subprocess.run(["javac", "-cp", classes, "-sourcepath", "", "-d", ".", "Show.java"], cwd=tmp_path, check=True)
-    printed = subprocess.check_output(["java", *spice._PORTABLE, "-cp", classes, "edu.anu.spice.Show"], text=True)
-    assert "0.333333333 (SPICE metric)" in printed
