@@ -11,13 +11,13 @@ from ..core.console import is_first_process, notice
 from ..core.errors import require, require_choice
 from ..models.registry import DECODERS
 from ..text.tables import FORMATS, render
-from ..train.loop import Stopped
+from ..train.stopping import Stopped
 from ..workflows.ablations import TABLES, AblationTable, ablate, table_cells
 from .command import build_command, new_app
 from .evaluating import SPLIT_HELP, Format
 from .flags import Json, given, show, show_json
 from .scoring import show_notes
-from .training import Recipe, model_flags
+from .model_flags import Recipe, model_flags
 
 
 class _Tables(TyperGroup):

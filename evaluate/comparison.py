@@ -175,7 +175,9 @@ def compare(sources: Sequence[ConfiguredRun | Path], settings: ComparisonSetting
         measurement = measurements[place]
         if place in runs:
             signature = f"{measurement.signature}|{captions[place].signature}"
-            scored.append(ScoredRun(name, measurement.scores, estimates[place], signature, runs[place].run, captions[place]))
+            scored.append(
+                ScoredRun(name, measurement.scores, estimates[place], signature, runs[place].run, captions[place])
+            )
         else:
             scored.append(ScoredSystem(name, measurement.scores, estimates[place], measurement.signature))
 

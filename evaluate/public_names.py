@@ -45,5 +45,3 @@ def without_folders(text: str, paths: Iterable[object]) -> str:
 def public_value(value: str) -> str:
     """A setting that may be a path, such as a model's folder."""
     return _FOLDERS.sub("", value.rstrip("/\\"))
-
-

@@ -33,7 +33,9 @@ def comparison_text(comparison: Comparison, format: str) -> str:
     parts = [_lines([_heading(comparison)], format), table]
     if differing := comparison.differences():
         header = ["setting", *(run.name for run in comparison.runs)]
-        rows = [[name, *("" if value is None else str(value) for value in values)] for name, values in differing.items()]
+        rows = [
+            [name, *("" if value is None else str(value) for value in values)] for name, values in differing.items()
+        ]
         parts.append(render([header, *rows], format))
     seeds = [
         f"Seeds of {method.name}: {', '.join(member.name for member in method.members)}"

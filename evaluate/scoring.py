@@ -93,7 +93,9 @@ def score(
     return scores.without_folders([predictions, references, *settings.paths()])
 
 
-def configure(references: ReferenceSet, system: System, tokenizer: str | None, settings: MetricSettings) -> ReferenceSet:
+def configure(
+    references: ReferenceSet, system: System, tokenizer: str | None, settings: MetricSettings
+) -> ReferenceSet:
     """Without `tokenizer`, takes the one for the references' script or, if there are none, for the predictions'."""
     if tokenizer is None:
         captioned = references.images if references.has_captions else system.predictions

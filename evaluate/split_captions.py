@@ -27,7 +27,9 @@ class EvalSettings(RunSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(not self.images or self.images.exists(), f"{self.images}: no such folder. Give --images the images' folder.")
+        require(
+            not self.images or self.images.exists(), f"{self.images}: no such folder. Give --images the images' folder."
+        )
 
 
 @dataclass(frozen=True)

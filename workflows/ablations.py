@@ -99,11 +99,13 @@ TABLES = {
 def ablate(
     table: AblationTable, features: Path, out: Path, *, split: str, recipe: str | None, flags: Mapping[str, Any]
 ) -> Comparison:
-    """Trains each row by cross-entropy into `out`, going on from whatever is there. `flags` are those of `cap train`."""
+    """Trains each row by cross-entropy into `out`, going on from whatever is there. `flags` are `cap train`'s."""
     store = FeatureStore(features)
     store.split_name(split)  # a misspelt split should not wait for the training
     runs = []
-    for number, (row, settings) in enumerate(zip(table.rows, _row_settings(table, store, recipe, flags), strict=True), 1):
+    for number, (row, settings) in enumerate(
+        zip(table.rows, _row_settings(table, store, recipe, flags), strict=True), 1
+    ):
         notice(f"Row {number} of {len(table.rows)}: {row.name}.")
         request = TrainRequest.of(DECODERS[table.model], recipe, settings)
         folder = _row_folder(out / f"{table.model}-{row.name}", request, store)

@@ -91,7 +91,5 @@ def _find_images(images: Sequence[Image], folder: Path) -> list[Path]:
     files = list_images(folder)
     found = match_names([image.file or image.id for image in images], files)
     lacking = [image.file or image.id for image, rows in zip(images, found, strict=True) if len(rows) != 1]
-    require(
-        not lacking, f"{folder}: no image, or several, for {short_list(lacking)}. Name their folder with --images."
-    )
+    require(not lacking, f"{folder}: no image, or several, for {short_list(lacking)}. Name their folder with --images.")
     return [folder / files[rows[0]] for rows in found]

@@ -11,7 +11,11 @@ from cap.evaluate.baselines import baseline_captions, judge_captions
 from cap.train import train
 
 COLOURS = {"forest": (20, 120, 30), "sea": (20, 40, 200), "desert": (220, 190, 120)}
-TYPICAL = {"forest": "many green trees stand close", "sea": "blue water with small waves", "desert": "dry sand in low dunes"}
+TYPICAL = {
+    "forest": "many green trees stand close",
+    "sea": "blue water with small waves",
+    "desert": "dry sand in low dunes",
+}
 TRAINING = {"forest": 20, "sea": 12, "desert": 12}
 
 
@@ -27,7 +31,9 @@ def store(tmp_path_factory):
             pixels = (np.array(colour) + random.integers(-20, 36, size=(8, 8, 3))).astype(np.uint8)
             Image.fromarray(pixels).resize((64, 64)).save(folder / f"{name}{number}.png")
             caption = f"odd {name}{number} here" if number % 4 == 0 else TYPICAL[name]
-            rows.append([f"{name}{number}.png", caption if split == "train" else f"{TYPICAL[name]} held{number}", split, name])
+            rows.append(
+                [f"{name}{number}.png", caption if split == "train" else f"{TYPICAL[name]} held{number}", split, name]
+            )
     with (folder / "captions.csv").open("w", newline="") as file:
         csv.writer(file).writerows(rows)
     return toys.make_store(folder, folder.with_suffix(".h5"), detector="none", objects=15, caption_column="caption")

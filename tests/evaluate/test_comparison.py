@@ -73,7 +73,9 @@ def test_markdown_shows_names_and_signatures_as_text(files):
     assert lines[-2] == ""
 
 
-@pytest.mark.parametrize("flags", [["--beam", 2], ["--split", "test"], ["--features", "x.h5"], ["--format", "csv", "--json"]])
+@pytest.mark.parametrize(
+    "flags", [["--beam", 2], ["--split", "test"], ["--features", "x.h5"], ["--format", "csv", "--json"]]
+)
 def test_a_flag_that_would_do_nothing_is_refused(files, flags):
     assert flags[0] in files("20-1.json", *flags, fails=True).err
 

@@ -23,7 +23,9 @@ def seeds(tiny_store, tmp_path_factory):
 def test_eval_equals_scoring_its_predictions(tiny_run, tiny_scenes, cap):
     found = cap("eval", "--run", tiny_run, "--split", "karpathy-val", "--predictions", "out/p.json", *QUICK).json
     assert found["scores"] == score("out/p.json", tiny_scenes / "captions.json", metrics=QUICK[1]).scores
-    assert found["intervals"] == json.loads(json.dumps(score("out/p.json", tiny_scenes / "captions.json", metrics=QUICK[1]).intervals))
+    assert found["intervals"] == json.loads(
+        json.dumps(score("out/p.json", tiny_scenes / "captions.json", metrics=QUICK[1]).intervals)
+    )
     settings, _, reward = found["signature"].rpartition("|reward:")
     assert settings.endswith("beam:3|length_penalty:0.7|max_words:6|no_loop:3|split:karpathy-val")
     kept = [record for record in Run(tiny_run).log if record.kept][-1]

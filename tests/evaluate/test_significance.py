@@ -53,7 +53,9 @@ def test_an_interval_does_not_depend_on_the_order_of_either_file(seed):
     (system,), references = captions(20, [0.3])
     references[7] = references[3]
     order = np.random.default_rng(seed).permutation(20).tolist()
-    shuffled = score(dict(reversed(system.items())), {image: references[image][::-1] for image in order}, metrics="cider")
+    shuffled = score(
+        dict(reversed(system.items())), {image: references[image][::-1] for image in order}, metrics="cider"
+    )
     assert shuffled.intervals == score(system, references, metrics="cider").intervals
 
 
@@ -62,7 +64,9 @@ def test_a_mean_agrees_with_the_normal_approximation():
     a = random.normal(size=300)
     b = a + random.normal(0.07, size=300)
     error = a.std() / math.sqrt(300)
-    assert intervals(means(a)[0], range(300))["mean"] == pytest.approx((a.mean() - 1.96 * error, a.mean() + 1.96 * error), abs=error / 4)
+    assert intervals(means(a)[0], range(300))["mean"] == pytest.approx(
+        (a.mean() - 1.96 * error, a.mean() + 1.96 * error), abs=error / 4
+    )
     z = abs((b - a).mean()) / ((b - a).std() / math.sqrt(300))
     assert 0.3 < z < 2.5
     p = bootstrap([means(a), means(b)], range(300))[1].p_values["mean"]

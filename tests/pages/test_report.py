@@ -276,7 +276,9 @@ def test_a_report_of_a_trained_run_agrees_with_eval(tiny_run, tmp_path, cap):
     run = Run(tiny_run)
     cap("report", tiny_run, tiny_run, "--out", "new/report.html", "--beam", 2)
     page = (tmp_path / "new" / "report.html").read_bytes()
-    scores = evaluate(tiny_run, split="val", metrics="cider", baselines=True, predictions=tmp_path / "found.json", beam=2)
+    scores = evaluate(
+        tiny_run, split="val", metrics="cider", baselines=True, predictions=tmp_path / "found.json", beam=2
+    )
     assert f"<b>{100 * scores.scores['CIDEr']:.1f}</b>".encode() in page
     assert scores.verdict.encode() in page
     assert f"<td>{100 * scores.baselines['nearest']['scores']['CIDEr']:.1f}</td>".encode() in page

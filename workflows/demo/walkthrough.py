@@ -36,7 +36,18 @@ def demo(out: Path, run_command: Callable[[list[str]], None], say: Callable[[str
         draw_scenes(draft, **SCENES)
     cap("extract", scenes, "--out", store_path, *EXTRACT_FLAGS.split())
     cap("train", "han", "--features", store_path, "--out", run, "--overwrite", *TRAIN_FLAGS.split())
-    cap("eval", "--run", run, "--split", "test", "--metrics", "bleu,rouge,cider", "--predictions", predictions, *replacing)
+    cap(
+        "eval",
+        "--run",
+        run,
+        "--split",
+        "test",
+        "--metrics",
+        "bleu,rouge,cider",
+        "--predictions",
+        predictions,
+        *replacing,
+    )
 
     store = FeatureStore(store_path)
     references = references_of(store, store.rows("test"))

@@ -45,7 +45,9 @@ def _bits(start: int, length: int) -> int:
 
 def _uncontested(matches: list[Match]) -> set[int]:
     """The starts of the matches that share no word with another. They are always taken."""
-    spans = [(_bits(match.start, match.length), _bits(match.candidate_start, match.candidate_length)) for match in matches]
+    spans = [
+        (_bits(match.start, match.length), _bits(match.candidate_start, match.candidate_length)) for match in matches
+    ]
     seen = contested = candidate_seen = candidate_contested = 0
     for words, candidate_words in spans:
         contested |= seen & words

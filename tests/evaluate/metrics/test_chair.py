@@ -67,7 +67,7 @@ def test_cocos_objects_agree_with_independent_counts(real_data):
     shown = {image["id"]: set() for image in content["images"]}
     for each in content["annotations"]:
         shown[each["image_id"]].add(names[each["category_id"]])
-    # Each caption lists the objects of its own photograph and of the one before.
+    # Each caption lists the objects of its own image and of the one before.
     ids = list(shown)
     listed = {image: sorted(shown[image]) + sorted(shown[ids[place - 1]]) for place, image in enumerate(ids)}
     predictions = {image: "I see " + " and ".join(objects) for image, objects in listed.items()}

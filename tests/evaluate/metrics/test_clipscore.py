@@ -46,7 +46,7 @@ SEEDS = {"CLIP": 0, "Siglip": 0}
 
 
 @pytest.fixture
-def photographs(tmp_path):
+def images(tmp_path):
     (tmp_path / "photos/deep").mkdir(parents=True)
     random = np.random.default_rng(0)
     pictures = {name: Picture.fromarray(random.integers(256, size=(20, 30, 3), dtype=np.uint8)) for name in PREDICTIONS}
@@ -57,12 +57,12 @@ def photographs(tmp_path):
 
 @torch.no_grad()
 @pytest.mark.parametrize(("kind", "padding"), [("CLIP", {}), ("Siglip", {"padding": "max_length", "max_length": 12})])
-def test_equals_the_papers_equations_one_caption_at_a_time(kind, padding, photographs, tmp_path):
+def test_equals_the_papers_equations_one_caption_at_a_time(kind, padding, images, tmp_path):
     model, processor = save_model(kind, tmp_path / "tiny")
 
     def embed(name, caption):
         tokens = processor.tokenizer(f"a photo depicts {caption.lower()}", return_tensors="pt", **padding).input_ids
-        found = model(input_ids=tokens, **processor.image_processor(photographs[name], return_tensors="pt"))
+        found = model(input_ids=tokens, **processor.image_processor(images[name], return_tensors="pt"))
         return found.image_embeds[0], found.text_embeds[0]
 
     plain, with_references = {}, {}
@@ -87,15 +87,15 @@ def test_equals_the_papers_equations_one_caption_at_a_time(kind, padding, photog
     metric = clipscore.ClipScore(ReferenceSet(images, settings=MetricSettings(**options)))
     texts, expected = [PREDICTIONS["2.png"], PREDICTIONS["0.png"]], [plain["2.png"], plain["0.png"]]
     assert metric.reward(texts, [2, 0]) == pytest.approx(expected, abs=1e-5)
-    (tmp_path / "photos/deep/0.png").unlink()  # each photograph is read once
+    (tmp_path / "photos/deep/0.png").unlink()  # each image is read once
     assert metric.reward(texts, [2, 0]) == pytest.approx(expected, abs=1e-5)
 
 
-def test_a_missing_photograph_is_refused_and_another_kind_of_model_is_skipped(photographs, tmp_path):
+def test_a_missing_image_is_refused_and_another_kind_of_model_is_skipped(images, tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "bert"}')
     options = {"metrics": "rouge,clipscore", "images": tmp_path / "photos", "clip_model": str(tmp_path)}
     found = score(PREDICTIONS, REFERENCES, **options)
     assert list(found.scores) == ["ROUGE_L"]
     assert "a model of type bert" in found.skipped["CLIPSCORE"]
-    with pytest.raises(CapError, match=r"no photograph, or several, for 7\.png"):
+    with pytest.raises(CapError, match=r"no image, or several, for 7\.png"):
         score({"7.png": "a dog"}, {"7.png": ["a dog"]}, **options)
