@@ -17,7 +17,8 @@ from .command import build_command, new_app
 from .evaluating import SPLIT_HELP, Format
 from .flags import Json, given, show, show_json
 from .scoring import show_notes
-from .model_flags import Recipe, model_flags
+from .training import Recipe
+from .model_flags import model_flags
 
 
 class _Tables(TyperGroup):

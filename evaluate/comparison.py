@@ -220,3 +220,6 @@ def _group_seeds(systems: Sequence[ScoredSystem], names: Sequence[str], order: S
         seeds = f" ({len(group)} seeds)" if len(group) > 1 else ""
         methods.append(Method(str(key) if names else group[0].name + seeds, group, estimate))
     return methods
+
+
+summary = Comparison.to_json
