@@ -1,4 +1,4 @@
-"""`cap review`: from a file of captions to the page.
+"""`cap review`: from files of captions to the page.
 
 The page holds all text as one compressed JSON value. The thumbnails follow the script, the first card's first, so the
 page can be used before the browser has read them all.
@@ -6,66 +6,75 @@ page can be used before the browser has read them all.
 
 import json
 import math
-import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from ...core.console import notice
+from ...core.console import notice, warn
 from ...core.errors import short_list
-from ...core.files import digest
 from ...core.outputs import check_output, write_output
 from ...dataset import ReadSettings
+from ...dataset.entries import counted
 from ..common.templates import deflated, fill
-from ..common.thumbnails import thumbnails
-from .captions import Item, read_items
+from ..common.thumbnails import make_thumbnails
+from .gathering import Review, ReviewImage, gather_review
 
-MOST_CAPTIONS = 20_000
-THUMBNAIL_BYTES = 50_000_000
+MAX_IMAGES = 20_000
+_MAX_SIDE = 1024
+_TOTAL_PIXELS = 300_000_000  # of squares around the thumbnails; about 50 MB in the page
 
 
 def write_review(
-    captions: Path, out: Path, images: Path | None, settings: ReadSettings, overwrite: bool = False
-) -> None:
+    captions: Sequence[Path], out: Path, folder: Path | None, settings: ReadSettings, overwrite: bool = False
+) -> Review:
+    """Writes the page, and returns what is on it. `folder` is `--images`."""
     check_output(out, overwrite)
-    items = read_items(captions, images, settings)
-    items.sort(key=lambda item: math.inf if item.confidence is None else item.confidence)
-    shown, ranked, notes = items[:MOST_CAPTIONS], items[0].confidence is not None, []
-    if not ranked:
-        notes.append("The captions are in the file's order. `cap caption --confidence` puts the doubtful ones first.")
-    if len(shown) < len(items):
-        notes.append(f"The page, and the file that it saves, hold the first {len(shown):,} of {len(items):,} captions.")
+    review = gather_review(captions, out, folder, settings)
+    images = _choose_images(review.images)
+    thumbnails = _thumbnails_by_checksum(images)
 
-    photographs = list(dict.fromkeys(item.photograph for item in shown if item.photograph))
-    made, _ = thumbnails(photographs, THUMBNAIL_BYTES)
-    webps = {path: each.webp for path, each in zip(photographs, made, strict=True) if each}
-    if lost := dict.fromkeys(item.file for item in shown if item.photograph not in webps):
-        notes.append(f"{len(lost):,} of the photographs are missing or cannot be read ({short_list(lost, 3)}).")
-    numbers = {path: number for number, path in enumerate(webps)}
-    entries = [_entry(item, numbers.get(item.photograph) if item.photograph else None) for item in shown]
-    text = json.dumps({"name": f"{captions.stem.removesuffix('-reviewed')}-reviewed.csv", "entries": entries})
+    warnings = []
+    if left_out := len(review.images) - len(images):
+        warnings.append(
+            f"The page and its saved file leave out {counted(left_out, 'unchecked image')} of {len(review.images):,}. "
+            "Divide the captions into several files to check them all."
+        )
+    if missing := [image.offers[0].file for image in images if image.checksum not in thumbnails]:
+        warnings.append(f"Missing or unreadable: {counted(len(missing), 'image')} ({short_list(missing, 3)}).")
 
+    data = {
+        "savedName": review.saved_path.name,
+        "images": [{"checksum": image.checksum, "offers": image.offers, "edits": image.edits} for image in images],
+    }
     page = fill(
         "review/review.html",
-        name=captions.name,
-        count=len(shown),
-        ranked=ranked,
-        notes=notes,
-        text=deflated(text.encode()),
-        thumbnails=webps.values(),
         styles=["review/review.css"],
-        scripts=["review/review.js"],
+        scripts=[f"review/{name}.js" for name in ("work", "cards", "review_file", "saving", "editor", "review")],
+        title=short_list((path.name for path in captions), 3),
+        ranked=math.isfinite(_lowest_confidence(min(images, key=_lowest_confidence))),
+        notes=review.notes + warnings,
+        text=deflated(json.dumps(data, default=vars).encode()),
+        thumbnails=thumbnails,
     )
     write_output(out, page, overwrite)
-    for note in notes:
+    for note in review.notes:
         notice(note)
+    for warning in warnings:
+        warn(warning)
+    return Review(images, review.saved_path, review.notes)
 
 
-def _entry(item: Item, thumbnail: int | None) -> dict[str, Any]:
-    return {
-        "key": digest([os.path.abspath(item.photograph or item.file), item.caption], 16),
-        "file": item.file,
-        "thumbnail": thumbnail,
-        "confidence": item.confidence,
-        "split": item.split,
-        "given": {"caption": item.caption, "status": item.status},
-    }
+def _choose_images(images: Sequence[ReviewImage]) -> list[ReviewImage]:
+    """The least certain first. An image that somebody has worked on is never left out."""
+    ranked = sorted(images, key=_lowest_confidence)
+    return [image for place, image in enumerate(ranked) if place < MAX_IMAGES or image.edits]
+
+
+def _lowest_confidence(image: ReviewImage) -> float:
+    return min((offer.confidence for offer in image.offers if offer.confidence is not None), default=math.inf)
+
+
+def _thumbnails_by_checksum(images: Sequence[ReviewImage]) -> dict[str, str]:
+    paths = {image.checksum: image.path for image in images if image.path}
+    side = min(_MAX_SIDE, math.isqrt(_TOTAL_PIXELS // len(images)))
+    thumbnails = make_thumbnails(list(paths.values()), side)
+    return {checksum: thumbnail.webp for checksum, thumbnail in zip(paths, thumbnails, strict=True) if thumbnail}

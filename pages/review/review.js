@@ -1,130 +1,141 @@
-// The review page. job.py describes what it unpacks.
+// The review page as a whole: its controls, its counts and its start. page.py writes the data that it unpacks.
 
-const { name, entries } = await inflate(byId("text").textContent).json();
+const IS_FIREFOX = navigator.userAgent.includes("Firefox"); // which gives each file's path a storage of its own
+const STORAGE_PROBLEMS = {
+  full: "This browser's storage is full, so it is not keeping your work. Save before you close the page.",
+  unavailable: "This browser's storage is unavailable, so it is not keeping your work. Save before you close the page.",
+};
 
-// An entry's work is its `caption` and `status`. It is stored under the entry's own key, not the page's, so it also
-// survives making the page again with more photographs.
+class ReviewPage {
+  #editors = new WeakMap(); // by card element
 
-function restore(entry) {
-  try {
-    Object.assign(entry, entry.given, JSON.parse(localStorage.getItem(`cap-review:${entry.key}`)));
-  } catch {
-    Object.assign(entry, entry.given);
-    warnOfStorage();
+  constructor(savedName, images) {
+    this.savedName = savedName;
+    this.images = images;
+    for (const image of images) {
+      image.cards = image.offers.map((offer) => new Card(image, offer));
+      for (const edit of image.edits) importEdit(image, edit);
+      importOldWork(image);
+      dealEdits(image);
+    }
+    this.cards = rankCards(images);
+    const textsOf = (card) => [card.offer.file, card.caption];
+    this.gallery = new Gallery(this.cards, (card) => this.#makeElement(card), textsOf, "caption");
+    this.#listen();
+    this.showWork();
+  }
+
+  /** Redraws the cards on show, and the counts. */
+  showWork() {
+    for (const editor of this.#shownEditors()) editor.draw();
+    const checked = this.cards.filter(isChecked).length;
+    const unsaved = this.#countUnsaved();
+    byId("progress").textContent = `${commas(checked)} of ${commas(this.cards.length)} checked`;
+    byId("bar").value = checked / this.cards.length;
+    byId("unsaved").textContent = unsaved ? `${commas(unsaved)} not saved to a file` : "";
+    byId("problem").textContent = STORAGE_PROBLEMS[storage.problem] ?? "";
+  }
+
+  neighbour(card, step) {
+    return this.gallery.matches[this.gallery.matches.indexOf(card) + step];
+  }
+
+  /** Past the last card, the focus goes to Save. */
+  async focusOn(card) {
+    const element = card && (await this.gallery.reveal(card));
+    if (!element) return byId("save").focus();
+    const field = element.querySelector("textarea");
+    field.focus({ preventScroll: true });
+    field.setSelectionRange(field.value.length, field.value.length);
+    element.scrollIntoView({ block: "nearest" });
+  }
+
+  #makeElement(card) {
+    const editor = new Editor(card, this);
+    this.#editors.set(editor.element, editor);
+    return editor.element;
+  }
+
+  #shownEditors() {
+    return [...byId("cards").children].map((element) => this.#editors.get(element));
+  }
+
+  #countUnsaved() {
+    return this.cards.filter((card) => card.edit && !card.edit.saved).length;
+  }
+
+  #listen() {
+    byId("search").oninput = () => this.#filter();
+    byId("status").onchange = () => this.#filter();
+    byId("save").onclick = () => this.#save();
+    byId("load").onclick = () => byId("file").click();
+    byId("file").onchange = (event) => this.#load(event.target);
+    byId("enlarged").onclick = () => byId("enlarged").close();
+    addEventListener("keydown", (event) => this.#press(event));
+    addEventListener("storage", (event) => {
+      this.#refresh(this.images.filter((image) => event.key === STORAGE_PREFIX + image.checksum));
+    });
+    addEventListener("beforeunload", (event) => {
+      if ((storage.problem || IS_FIREFOX) && this.#countUnsaved()) event.preventDefault();
+    });
+  }
+
+  #press(event) {
+    const isTyping = event.target.matches("textarea, input");
+    if (event.repeat && event.key === "Enter") {
+      event.preventDefault(); // a held Enter would press Save again and again
+    } else if (isShortcut(event, "s")) {
+      event.preventDefault();
+      if (!event.repeat) this.#save();
+    } else if (isShortcut(event, "f") || (event.key === "/" && !isTyping)) {
+      event.preventDefault();
+      byId("search").focus();
+      byId("search").select();
+    } else if (event.key === "Enter" && event.target === byId("search") && !event.isComposing) {
+      event.preventDefault();
+      if (this.gallery.matches.length) this.focusOn(this.gallery.matches[0]);
+    }
+  }
+
+  /** A card stays on show when its status changes, until the search or the filter does. */
+  #filter(page = 1) {
+    const wanted = byId("status").value;
+    const fits = (card) => !wanted || card.status === wanted || (wanted === "checked" && isChecked(card));
+    this.gallery.entries = this.cards.filter(fits);
+    return this.gallery.search(page);
+  }
+
+  /** Reads these images' work again, which another tab or a loaded file may have changed. */
+  #refresh(images) {
+    images.forEach(dealEdits);
+    const changed = new Set(images);
+    for (const editor of this.#shownEditors()) {
+      if (changed.has(editor.card.image)) editor.endEdit();
+    }
+    if (images.some((image) => image.cards.some((card) => !card.rank))) {
+      this.cards = rankCards(this.images);
+      this.#filter(this.gallery.page);
+    }
+    this.showWork();
+  }
+
+  #save() {
+    this.#refresh(this.images);
+    byId("message").textContent = saveReview(this.savedName, this.cards);
+    this.#refresh(this.images);
+  }
+
+  async #load(input) {
+    const messages = [];
+    for (const file of input.files) messages.push(await loadReview(file, this.images));
+    input.value = ""; // so that the same file can be chosen again
+    this.#refresh(this.images);
+    byId("message").textContent = messages.join(" ");
   }
 }
 
-function keep(entry, caption, status) {
-  Object.assign(entry, { caption, status });
-  try {
-    localStorage.setItem(`cap-review:${entry.key}`, JSON.stringify({ caption, status }));
-  } catch {
-    warnOfStorage();
-  }
-  showProgress();
-}
-
-function warnOfStorage() {
-  if (byId("unkept")) return;
-  add(byId("notes"), "li", "", "This browser cannot keep your work. Save it before you close the page.").id = "unkept";
-  addEventListener("beforeunload", (event) => event.preventDefault());
-}
-
-function showProgress() {
-  const checked = entries.filter((entry) => entry.status !== "unchecked").length;
-  byId("progress").textContent = `${commas(checked)} of ${commas(entries.length)} checked`;
-}
-
-async function focusOn(entry) {
-  const card = entry && (await gallery.reveal(entry));
-  if (!card) return byId("save").focus();
-  const field = card.querySelector("textarea");
-  field.focus({ preventScroll: true });
-  field.setSelectionRange(field.value.length, field.value.length);
-  card.scrollIntoView({ block: "nearest" });
-}
-
-function showThumbnail(image, number) {
-  const holder = byId(`thumbnail${number}`);
-  if (holder) image.src = `data:image/webp;base64,${holder.value}`;
-  else if (document.readyState === "loading") setTimeout(showThumbnail, 50, image, number);
-}
-
-function makeCard(entry) {
-  const card = document.createElement("article");
-  const heading = add(card, "h4");
-  add(heading, "b", "rank", `#${commas(entry.place + 1)}`);
-  add(heading, "span", "file", entry.file.split(/[\\/]/).pop()).title = entry.file;
-  const stage = add(card, "div", "stage");
-  if (entry.thumbnail === null) add(stage, "span", "absent", "No photograph");
-  else showThumbnail(Object.assign(add(stage, "img"), { alt: entry.file }), entry.thumbnail);
-  const body = add(card, "div", "body");
-  const field = Object.assign(add(body, "textarea"), { value: entry.caption, dir: "auto", maxLength: 10000 });
-  field.ariaLabel = `Caption of ${entry.file}`;
-  const verdict = add(body, "div", "verdict");
-  const status = add(verdict, "span", "status");
-  if (entry.confidence !== null) add(verdict, "small", "confidence", `confidence ${entry.confidence.toFixed(2)}`);
-  const button = Object.assign(add(verdict, "button", "", "Accept"), { tabIndex: -1 });
-
-  const showStatus = () => (card.dataset.status = status.textContent = entry.status);
-  /** Notes the field's text. `unchanged` is the status if that is still the given caption. */
-  const note = (unchanged) => {
-    const text = field.value.trim();
-    const changed = text ? "edited" : "left out";
-    keep(entry, field.value, text && text === entry.given.caption ? unchanged : changed);
-    showStatus();
-  };
-  const move = (step) => focusOn(gallery.matches[gallery.matches.indexOf(entry) + step]);
-  const accept = () => {
-    note(entry.given.status === "edited" ? "edited" : "accepted");
-    move(1);
-  };
-  button.onclick = accept;
-  field.oninput = () => note(entry.given.status);
-  field.onkeydown = (event) => {
-    if (event.isComposing) return; // Enter and Esc then belong to the input method
-    const step = event.shiftKey ? -1 : 1;
-    if (event.key === "Enter") accept();
-    else if (event.key === "Tab" && gallery.matches[gallery.matches.indexOf(entry) + step]) move(step);
-    else if (event.key === "Escape") {
-      field.value = entry.given.caption;
-      note(entry.given.status);
-    } else return;
-    event.preventDefault();
-  };
-  showStatus();
-  return card;
-}
-
-/** As `spreadsheet_text` in core/tables.py: a leading apostrophe keeps a spreadsheet from running text as a formula. */
-function cell(text) {
-  const safe = /^\s*[=+\-@]|^[\t\r]/.test(text) ? `'${text}` : text;
-  return `"${safe.replaceAll('"', '""')}"`;
-}
-
-function save() {
-  const skipped = byId("only-checked").checked ? ["left out", "unchecked"] : ["left out"];
-  const columns = {
-    image: (entry) => cell(entry.file),
-    caption: (entry) => cell(entry.caption.trim().replace(/\s+/g, " ")),
-    ...(entries.some((entry) => entry.split) && { split: (entry) => cell(entry.split) }),
-    status: (entry) => entry.status,
-    confidence: (entry) => entry.confidence,
-  };
-  const kept = entries.filter((entry) => !skipped.includes(entry.status));
-  const rows = [Object.keys(columns), ...kept.map((entry) => Object.values(columns).map((column) => column(entry)))];
-  const text = `\ufeff${rows.map((row) => `${row.join(",")}\r\n`).join("")}`; // Excel needs the mark to read UTF-8
-  const href = URL.createObjectURL(new Blob([text], { type: "text/csv" }));
-  Object.assign(document.createElement("a"), { href, download: name }).click();
-}
-
-entries.forEach((entry, place) => restore(Object.assign(entry, { place })));
-const gallery = new Gallery(entries, makeCard, (entry) => [entry.file, entry.caption, entry.status]);
-byId("save").onclick = save;
-addEventListener("keydown", (event) => {
-  if (event.key.toLowerCase() !== "s" || !(event.ctrlKey || event.metaKey) || event.altKey) return;
-  event.preventDefault();
-  save();
-});
-showProgress();
-await focusOn(entries.find((entry) => entry.status === "unchecked") ?? entries[0]);
+const { savedName, images } = await inflate(byId("text").textContent).json();
+const reviewPage = new ReviewPage(savedName, images);
+byId("firefox").hidden = !IS_FIREFOX;
+await reviewPage.gallery.search();
+await reviewPage.focusOn(reviewPage.cards.find((card) => !isChecked(card)) ?? reviewPage.cards[0]);

@@ -1,0 +1,110 @@
+"""Reads a file of captions, or one that the review page saved, into a row for each caption."""
+
+import math
+import re
+import unicodedata
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...core.errors import CapError, require
+from ...dataset import Reader
+from ...dataset.entries import Record
+from ...dataset.parsing.cells import cell_text, plain
+from ...dataset.parsing.checks import checked_caption
+from ...dataset.parsing.reviews import checked_at
+
+# The saved file's own columns, without punctuation. An input column of such a name is kept under another.
+_OWN_COLUMNS = ("image", "caption", "split", "status", "checksum", "checkedat", "modelcaption", "fingerprint")
+_CHECKSUM = re.compile(r"[0-9a-f]{20}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision:
+    """What a person made of a caption. The status is `unchecked` if they took an earlier decision back."""
+
+    status: str
+    caption: str
+    time: int  # milliseconds since 1970
+    undated: bool  # whether `time` is only the file's, as after an edit in a spreadsheet
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaptionRow:
+    name: str  # of the image, as written
+    shown: str  # the caption before any review
+    confidence: float | None
+    columns: dict[str, str]  # the split, and the input's other columns
+    checksum: str  # of the image that was reviewed, if the file says
+    decision: Decision | None
+
+
+@dataclass(frozen=True)
+class CaptionFile:
+    path: Path
+    rows: list[CaptionRow]
+    is_review: bool
+    modified: int  # milliseconds since 1970
+
+
+def read_caption_file(path: Path, reader: Reader) -> CaptionFile:
+    records = [record for record in reader.records(path) if cell_text(record.name)]
+    require(records, f"{path}: names no images. Is it the right file?")
+    modified = path.stat().st_mtime_ns // 1_000_000
+    rows = [row for record in records for row in _rows_of(record, path, modified)]
+    return CaptionFile(path, rows, any(record.status for record in records), modified)
+
+
+def fingerprint(status: str, caption: str) -> str:
+    """Shows whether a row has changed since the page saved it. `review_file.js` computes the same."""
+    text = unicodedata.normalize("NFC", f"{status} {caption}")
+    return f"f{zlib.adler32(text.encode()):x}"  # the letter keeps a spreadsheet from reading it as a number
+
+
+def _rows_of(record: Record, path: Path, modified: int) -> Iterator[CaptionRow]:
+    def one_line(caption: object) -> str:
+        return " ".join(checked_caption(caption, path, record.where).split())
+
+    cells = {plain(str(name)): cell_text(value) for name, value in (record.row or {}).items()}
+    bookkeeping = cells if record.status else {}
+    checksum = bookkeeping.get("checksum", "")
+    for caption in map(one_line, record.captions or [""]):
+        yield CaptionRow(
+            name=str(record.name),
+            shown=one_line(bookkeeping.get("modelcaption", caption)),
+            confidence=_parse_confidence(cells.get("confidence", ""), f"{path}, {record.where}"),
+            columns=_other_columns(record),
+            checksum=checksum if _CHECKSUM.fullmatch(checksum) else "",
+            decision=_read_decision(record.status, caption, bookkeeping, modified),
+        )
+
+
+def _read_decision(status: str, caption: str, cells: Mapping[str, str], modified: int) -> Decision | None:
+    if not status or (status == "unchecked" and not cells.get("checkedat")):
+        return None
+    time = round(1000 * checked_at({"checkedat": "checkedat"}, cells))
+    saved_as = cells.get("fingerprint")
+    is_dated = saved_as == fingerprint(status, caption) if saved_as else time > 0
+    return Decision(
+        status=status, caption=caption, time=time if is_dated else max(modified, time + 1), undated=not is_dated
+    )
+
+
+def _other_columns(record: Record) -> dict[str, str]:
+    columns = {"split": cell_text(record.split)} if cell_text(record.split) else {}
+    for name, value in record.columns.items():
+        if plain(name) not in ("confidence", "captions"):  # `cap caption` lists its runners-up under `captions`
+            columns[f"input_{name}" if plain(name) in _OWN_COLUMNS else name] = cell_text(value)
+    return columns
+
+
+def _parse_confidence(written: str, where: str) -> float | None:
+    if not written:
+        return None
+    number = written.replace(",", ".")  # a spreadsheet may write a decimal comma, or a percentage
+    try:
+        value = float(number[:-1]) / 100 if number.endswith("%") else float(number)
+    except ValueError:
+        raise CapError(f"{where}: the confidence {written!r:.40} is not a number. Fix it or empty the cell.") from None
+    return value if math.isfinite(value) else None
