@@ -1,133 +1,148 @@
-import csv
+"""`cap review` up to the page: what it reads, takes up and advises."""
+
+import base64
 import json
-import os
-import time
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import zlib
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
-from cap.dataset import ReadSettings, read_annotations
-from cap.pages.review import page as job
-from cap.pages.review.captions import read_items
+from cap.core.files import checksum
+from cap.core.store import FeatureStore
+from cap.pages.review import page
 
-MARKUP = '</script></textarea><img src=x onerror="document.title=1"> {{ 7 * 7 }}'
-ENTER, TAB, ESCAPE, BACKSPACE = "\ue007", "\t", "\ue00c", "\ue003"
-SHIFT, CONTROL = "\ue008", "\ue009"
+HEADER = "image,caption,status,model_caption,checked_at,checksum\n"
+
+
+def draw(path, width):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", (width, 30), "red").save(path)
+
+
+def reviewed_row(path, caption):
+    return f"{path},{caption},edited,old words,2024-05-01T10:00:00.000Z,{checksum(Path(path))[:20]}\n"
+
+
+def page_data():
+    text = re.search(r'id="text"[^>]*>([^<]*)', Path("review.html").read_text("utf-8"))[1]
+    return json.loads(zlib.decompress(base64.b64decode(text)))
+
+
+def offers(*keys):
+    return [tuple(offer[key] for key in keys) for image in page_data()["images"] for offer in image["offers"]]
+
+
+def corrections():
+    return {image["offers"][0]["file"]: edit["caption"] for image in page_data()["images"] for edit in image["edits"]}
+
+
+def hint(said):
+    return shlex.split(re.search("Next: cap (.*)", said)[1])
 
 
 @pytest.fixture
-def make(cap):
-    """Writes a photograph for each caption, and the file that `cap caption --confidence` would. Returns the page."""
-
-    def make(captions, names=()):
-        Path("photos").mkdir(exist_ok=True)
-        with open("captions.jsonl", "w") as file:
-            for number, (caption, confidence) in enumerate(captions):
-                path = names[number] if names else f"photos/{number}.png"
-                Image.new("RGB", (40 + number, 30), "red").save(path)
-                print(json.dumps({"image": path, "caption": caption, "confidence": confidence}), file=file)
-        cap("review", "captions.jsonl")
-        return Path("review.html").read_bytes()
-
-    return make
-
-
-def saved(browser, folder):
-    """Presses Ctrl+S, and returns the file that the browser then writes."""
-    browser.driver.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(folder)})
-    browser.press(CONTROL + "s")
-    path, deadline = folder / "captions-reviewed.csv", time.monotonic() + 60
-    while not (path.exists() and path.stat().st_size) and time.monotonic() < deadline:
-        time.sleep(0.02)
-    return path
-
-
-def rows(path):
-    with open(path, encoding="utf-8-sig", newline="") as file:
-        return list(csv.reader(file))
-
-
-def test_from_the_keyboard_through_a_reload_to_a_file_that_extract_reads(browser, make, tmp_path):
-    browser.open(make([("a dog", 0.9), ("a cat", 0.1), ("a blur", 0.3), ("a bird", 0.2), ("a fox", 0.4)]))
-    assert browser.each("textarea", "it.value") == ["a cat", "a bird", "a blur", "a fox", "a dog"]
-    assert browser.each("img", "it.naturalWidth") == [41, 43, 42, 44, 40]
-    browser.press(', "café" 猫' + ENTER, ENTER, BACKSPACE * 6 + ENTER, " oops" + ESCAPE + TAB, " runs")
-    browser.reload()
-    assert browser.texts(".status") == ["edited", "accepted", "left out", "unchecked", "edited"]
-    assert browser.texts("#progress") == ["4 of 5 checked"]
-    assert browser.each(":focus", "it.value") == ["a fox"]
-
-    path = saved(browser, tmp_path / "all")
-    assert rows(path)[:2] == [
-        ["image", "caption", "status", "confidence"],
-        ["photos/1.png", 'a cat, "café" 猫', "edited", "0.1"],
-    ]
-    expected = {1: 'a cat, "café" 猫', 3: "a bird", 4: "a fox", 0: "a dog runs"}
-    read = {entry.file: list(entry.captions) for entry in read_annotations([path]).entries}
-    assert read == {f"photos/{number}.png": [caption] for number, caption in expected.items()}
-    assert [item.status for item in read_items(path, None, ReadSettings())] == [
-        "edited",
-        "accepted",
-        "unchecked",
-        "edited",
-    ]
-    browser.centred("#only-checked").click()
-    assert [row[1] for row in rows(saved(browser, tmp_path / "checked"))[1:]] == [expected[1], "a bird", "a dog runs"]
-
-
-def test_the_keys_turn_pages_and_work_outlives_making_the_page_again(browser, make):
-    captions = [(f"number {number}", number / 100) for number in range(50)]
-    browser.open(make(captions))
-    browser.all("textarea")[23].send_keys(ENTER)
-    browser.settle()
-    assert (browser.texts(".rank")[0], browser.each(":focus", "it.value")) == ("#25", ["number 24"])
-    browser.press(SHIFT + TAB, "!")
-    assert browser.each(":focus", "it.value") == ["number 23!"]
-    browser.open(make([*captions, ("a new one", 0)]))
-    browser.all("#search")[0].send_keys("edited")
-    browser.settle()
-    assert browser.each("textarea", "it.value") == ["number 23!"]
-
-
-@pytest.mark.skipif(os.name != "posix", reason="needs such file names")
-def test_markup_and_formulas_stay_text(browser, make, tmp_path):
-    names, captions = ["<b onclick=x>.png", "=A1.png"], [MARKUP, '=HYPERLINK("x")']
-    browser.open(make([(caption, 0.5) for caption in captions], names))
-    assert (browser.texts(".file"), browser.each("textarea", "it.value")) == (names, captions)
-    assert (len(browser.all("script")), len(browser.all("img"))) == (2, 2)
-    path = saved(browser, tmp_path / "saved")
-    assert [row[:2] for row in rows(path)[1:]] == [[names[0], MARKUP], ["'=A1.png", "'" + captions[1]]]
-    assert {entry.file: entry.captions[0] for entry in read_annotations([path]).entries} == dict(
-        zip(names, captions, strict=True)
-    )
+def batch(cap):
+    draw("new/a.png", 40)
+    draw("new/b.png", 41)
+    Path("new.csv").write_text("image,caption\nnew/a.png,a new cat\nnew/b.png,a new dog\n")
 
 
 @pytest.mark.parametrize("name", ["c.jsonl", "c.csv", "c.json"])
-def test_each_file_of_cap_caption_gives_one_item_a_photograph(name, tiny_run, tiny_scenes, cap):
-    photographs = sorted((tiny_scenes / "images").iterdir())[:2]
-    command = ["caption", *photographs, "--run", tiny_run, "--confidence", "--captions", 2]
+def test_every_file_of_cap_caption_is_read(name, tiny_run, tiny_scenes, cap):
+    images = sorted((tiny_scenes / "images").iterdir())[:2]
+    command = ["caption", *images, "--run", tiny_run, "--confidence"]
     cap(*command, "--out", name)
-    items = read_items(Path(name), tiny_scenes if name == "c.json" else None, ReadSettings())
-    expected = [(Path(each["image"]), each["caption"], each["confidence"]) for each in cap(*command, "--json").json]
-    assert [(item.photograph, item.caption, item.confidence) for item in items] == expected
+    cap("review", name, *(["--images", tiny_scenes] if name == "c.json" else []))
+    records = sorted(cap(*command, "--json").json, key=lambda record: record["confidence"])
+    expected = [(record["image"], record["caption"], record["confidence"], {}) for record in records]
+    assert offers("file", "caption", "confidence", "columns") == expected
 
 
-def test_an_owners_table_keeps_its_splits_and_what_is_lost_is_said(cap, scenes, monkeypatch):
-    table = scenes / "mine.csv"
-    table.write_text(
-        "Image;Caption;Split;Confidence\n00001.png;one;train;0,5\ngone.png;two;val;0,25\n00001.png;three;train;\n"
-    )
-    items = read_items(table, None, ReadSettings())
-    assert [(item.file, item.split, item.confidence) for item in items] == [
-        ("images/00001.png", "train", 0.5),
-        ("gone.png", "val", 0.25),
-        ("images/00001.png", "train", None),
+def test_an_owners_table_keeps_its_columns_and_what_is_left_out_is_said(cap, monkeypatch):
+    draw("shop/images/1.png", 40)
+    table = Path("shop/mine.csv")
+    table.write_text("Image;Caption;Split;Confidence;Status\n1.png;one;train;0,5;sold\ngone.png;two;val;25%;new\n")
+    assert "1 image (gone.png)" in cap("review", table).err
+    assert offers("file", "confidence", "columns") == [
+        ("gone.png", 0.25, {"split": "val", "input_Status": "new"}),
+        ("shop/images/1.png", 0.5, {"split": "train", "input_Status": "sold"}),
     ]
-    monkeypatch.setattr(job, "MOST_CAPTIONS", 2)
-    said = cap("review", table).err
-    assert "first 2 of 3" in said and "(gone.png)" in said
+    monkeypatch.setattr(page, "MAX_IMAGES", 1)
+    assert "leave out 1 unchecked image of 2" in cap("review", table).err
     Path("empty").mkdir()
     assert "--images" in cap("review", table, "--images", "empty", fails=True).err
-    table.write_text("image,caption,confidence\n00001.png,one,high\n")
+    table.write_text("image,caption,confidence\n1.png,one,high\n")
     assert "line 2: the confidence 'high'" in cap("review", table, fails=True).err
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_new_captions_fill_in_around_a_review_of_moved_images(order, batch, cap, monkeypatch):
+    draw("old/x.png", 41)
+    draw("old/y.png", 40)
+    unchecked = reviewed_row("old/y.png", "old words").replace("edited", "unchecked")
+    Path("mine.csv").write_text(HEADER + reviewed_row("old/x.png", "my dog") + re.sub("2024.*Z", "", unchecked))
+    shutil.rmtree("old")
+    monkeypatch.setattr(page, "MAX_IMAGES", 1)  # which never costs a correction
+    cap("review", *["new.csv", "mine.csv"][::order])
+    assert offers("file", "caption") == [("new/a.png", "a new cat"), ("new/b.png", "a new dog")]
+    assert corrections() == {"new/b.png": "my dog"}
+
+
+def test_numbered_downloads_are_taken_up(batch, cap, downloads_folder):
+    downloads_folder.mkdir()
+    (downloads_folder / "new-reviewed (1).csv").write_text(HEADER + reviewed_row("new/a.png", "my cat"))
+    Path("new-reviewed.csv").write_text(HEADER + reviewed_row("new/b.png", "my dog"))
+    assert cap("review", "new.csv").err.count("Took up 1 checked caption") == 2
+    assert corrections() == {"new/a.png": "my cat", "new/b.png": "my dog"}
+    assert page_data()["savedName"] == "new-reviewed.csv"
+
+
+def test_another_batch_with_the_same_names_gets_no_corrections_and_another_file(batch, cap):
+    Path("new-reviewed.csv").write_text(HEADER + reviewed_row("new/a.png", "my cat"))
+    draw("new/a.png", 50)
+    for files in (["new.csv"], ["new.csv", "new-reviewed.csv"]):
+        assert hint(cap("review", *files).err)[-1] == page_data()["savedName"] == "new-reviewed-2.csv"
+        assert corrections() == {}
+    assert "have changed since their review (new/a.png)" in cap("review", "new-reviewed.csv", fails=True).err
+
+
+def test_a_damaged_earlier_review_is_named_and_left_alone(batch, cap):
+    Path("new-reviewed.csv").write_bytes(b"")
+    assert "not taken up. new-reviewed.csv" in cap("review", "new.csv").err
+    assert page_data()["savedName"] == "new-reviewed-2.csv"
+
+
+def test_the_next_command_adds_the_corrections_to_the_newest_runs_store(cap, tiny_run, store_copy):
+    shutil.copytree(tiny_run, "runs/han")
+    config = Path("runs/han/config.json")
+    config.write_text(config.read_text().replace('"../scenes.h5"', '"../../scenes.h5"'))
+    draw("my batch/day 1/a.png", 40)
+    draw("my batch/day 2/a.png", 41)
+    Path("new.csv").write_text("image,caption\nday 1/a.png,old words\nday 2/a.png,old words\n")
+    command = hint(cap("review", "new.csv", "--images", "my batch").err)
+    assert command == ["add", "scenes.h5", "my batch", "--annotations", "new-reviewed.csv"]
+
+    files = [file for (file,) in offers("file")]
+    Path("new-reviewed.csv").write_text(HEADER + "".join(reviewed_row(file, f"seen on {file[9:14]}") for file in files))
+    cap(*command)
+    store = FeatureStore(store_copy)
+    rows = [store.row_of(checksum(Path(file))[:20]) for file in files]
+    assert [list(store.captions(row)) for row in rows] == [["seen on day 1"], ["seen on day 2"]]
+
+
+def test_without_a_run_the_next_command_names_the_only_store_or_makes_one(batch, cap):
+    assert hint(cap("review", "new.csv").err) == ["extract", "new", "--annotations", "new-reviewed.csv"]
+    Path("data").mkdir()
+    Path("data/mine.h5").touch()
+    assert hint(cap("review", "new.csv").err)[:3] == ["add", str(Path("data/mine.h5")), "new"]
+
+
+def test_reviewing_imports_no_torch():
+    code = "import sys, cap.cli.reviewing; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
