@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from ...dataset.parsing.reviews import checked_at
 
 # The saved file's own columns, without punctuation. An input column of such a name is kept under another.
 _OWN_COLUMNS = ("image", "caption", "split", "status", "checksum", "checkedat", "modelcaption", "fingerprint")
+_NOT_COPIED = ("confidence", "captions")  # `cap caption` lists its runners-up under `captions`
 _CHECKSUM = re.compile(r"[0-9a-f]{20}")
 
 
@@ -52,7 +53,8 @@ def read_caption_file(path: Path, reader: Reader) -> CaptionFile:
     records = [record for record in reader.records(path) if cell_text(record.name)]
     require(records, f"{path}: names no images. Is it the right file?")
     modified = path.stat().st_mtime_ns // 1_000_000
-    rows = [row for record in records for row in _rows_of(record, path, modified)]
+    others = {name for entry in reader.part(path, path.parent).entries for name in entry.columns}
+    rows = [row for record in records for row in _rows_of(record, path, modified, others)]
     return CaptionFile(path, rows, any(record.status for record in records), modified)
 
 
@@ -62,7 +64,7 @@ def fingerprint(status: str, caption: str) -> str:
     return f"f{zlib.adler32(text.encode()):x}"  # the letter keeps a spreadsheet from reading it as a number
 
 
-def _rows_of(record: Record, path: Path, modified: int) -> Iterator[CaptionRow]:
+def _rows_of(record: Record, path: Path, modified: int, others: Collection[str]) -> Iterator[CaptionRow]:
     def one_line(caption: object) -> str:
         return " ".join(checked_caption(caption, path, record.where).split())
 
@@ -74,7 +76,7 @@ def _rows_of(record: Record, path: Path, modified: int) -> Iterator[CaptionRow]:
             name=str(record.name),
             shown=one_line(bookkeeping.get("modelcaption", caption)),
             confidence=_parse_confidence(cells.get("confidence", ""), f"{path}, {record.where}"),
-            columns=_other_columns(record),
+            columns=_other_columns(record, others),
             checksum=checksum if _CHECKSUM.fullmatch(checksum) else "",
             decision=_read_decision(record.status, caption, bookkeeping, modified),
         )
@@ -91,10 +93,10 @@ def _read_decision(status: str, caption: str, cells: Mapping[str, str], modified
     )
 
 
-def _other_columns(record: Record) -> dict[str, str]:
+def _other_columns(record: Record, others: Collection[str]) -> dict[str, str]:
     columns = {"split": cell_text(record.split)} if cell_text(record.split) else {}
-    for name, value in record.columns.items():
-        if plain(name) not in ("confidence", "captions"):  # `cap caption` lists its runners-up under `captions`
+    for name, value in (record.row or {}).items():
+        if name in others and plain(name) not in _NOT_COPIED:
             columns[f"input_{name}" if plain(name) in _OWN_COLUMNS else name] = cell_text(value)
     return columns
 
