@@ -19,6 +19,8 @@ function addThumbnail(stage, card) {
 class Editor {
   /** The card as it was before the edit in progress, which Esc goes back to. Null between edits. */
   #before = null;
+  /** The image's work as this editor left it. If a save or another tab has changed it since, the edit is over. */
+  #left = "";
 
   /** `page` is told of every change, and moves the focus. */
   constructor(card, page) {
@@ -40,7 +42,7 @@ class Editor {
     this.field.onkeydown = (event) => this.#press(event);
     this.field.onblur = () => {
       const isOnlyLookingAway = byId("enlarged").open || document.activeElement === this.field;
-      if (!isOnlyLookingAway) this.endEdit();
+      if (!isOnlyLookingAway) this.#before = null;
     };
     this.#part(".stage").onclick = () => this.#enlarge();
     this.#part(".accept").onclick = () => this.#accept();
@@ -60,17 +62,19 @@ class Editor {
     this.#part(".offered").textContent = offer.caption && offer.caption !== caption ? `${label}: ${offer.caption}` : "";
   }
 
-  endEdit() {
-    this.#before = null;
-  }
-
   #part(selector) {
     return this.element.querySelector(selector);
   }
 
   #beginEdit() {
     const { image, caption, status } = this.card;
+    if (this.#left !== JSON.stringify(readEdits(image))) this.#before = null;
     this.#before ??= { edits: readEdits(image), caption, correction: status === "edited" ? caption : undefined };
+  }
+
+  #showChange() {
+    this.#left = JSON.stringify(readEdits(this.card.image));
+    this.page.showWork();
   }
 
   #type() {
@@ -78,20 +82,20 @@ class Editor {
     const caption = oneLine(this.field.value);
     if (caption === this.#before.caption) return this.#undo();
     this.card.decide(caption, this.#before.correction);
-    this.page.showWork();
+    this.#showChange();
   }
 
   #undo() {
-    if (!this.#before) return;
+    this.#beginEdit();
     writeEdits(this.card.image, this.#before.edits);
     dealEdits(this.card.image);
-    this.page.showWork();
+    this.#showChange();
   }
 
   #accept() {
     if (!isChecked(this.card)) this.card.decide(this.card.caption);
-    this.endEdit();
-    this.page.showWork();
+    this.#before = null;
+    this.#showChange();
     this.page.focusOn(this.page.neighbour(this.card, 1));
   }
 
@@ -101,7 +105,7 @@ class Editor {
     this.#beginEdit();
     if (this.card.edit.restores) this.card.decide(this.card.edit.restores);
     else this.card.reset();
-    this.page.showWork();
+    this.#showChange();
   }
 
   #enlarge() {

@@ -30,4 +30,4 @@ def _common_folder(review: Review) -> Path:
 
 
 def _shortened(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    return path.relative_to(Path.cwd()) if Path.cwd() in path.parents else path

@@ -27,7 +27,7 @@ class ReviewPage {
 
   /** Redraws the cards on show, and the counts. */
   showWork() {
-    for (const editor of this.#shownEditors()) editor.draw();
+    for (const element of byId("cards").children) this.#editors.get(element).draw();
     const checked = this.cards.filter(isChecked).length;
     const unsaved = this.#countUnsaved();
     byId("progress").textContent = `${commas(checked)} of ${commas(this.cards.length)} checked`;
@@ -54,10 +54,6 @@ class ReviewPage {
     const editor = new Editor(card, this);
     this.#editors.set(editor.element, editor);
     return editor.element;
-  }
-
-  #shownEditors() {
-    return [...byId("cards").children].map((element) => this.#editors.get(element));
   }
 
   #countUnsaved() {
@@ -108,10 +104,6 @@ class ReviewPage {
   /** Reads these images' work again, which another tab or a loaded file may have changed. */
   #refresh(images) {
     images.forEach(dealEdits);
-    const changed = new Set(images);
-    for (const editor of this.#shownEditors()) {
-      if (changed.has(editor.card.image)) editor.endEdit();
-    }
     if (images.some((image) => image.cards.some((card) => !card.rank))) {
       this.cards = rankCards(this.images);
       this.#filter(this.gallery.page);

@@ -45,7 +45,7 @@ class Browser:
         return Path(shutil.move(file, Path(folder, file.name)))
 
     def wait_for(self, condition):
-        deadline = time.monotonic() + 60
+        deadline = time.monotonic() + 30
         while not (result := condition()):
             assert time.monotonic() < deadline, "the browser never got there"
             time.sleep(0.02)

@@ -17,6 +17,7 @@ MARKUP = '</script></textarea><img src=x onerror="document.title=1"> {{ 7 * 7 }}
 ENTER, TAB, ESCAPE, BACKSPACE = "\ue007", "\ue004", "\ue00c", "\ue003"
 SHIFT, CONTROL, ALT = "\ue008", "\ue009", "\ue00a"
 SELECT_ALL = CONTROL + "a"
+RELEASE = "\ue000"  # lets go of Control
 
 
 def write_rows(path, rows, delimiter=","):
@@ -44,8 +45,8 @@ def captions_on(browser):
 
 
 def correct(browser, place, caption):
-    browser.each(f"article:nth-child({place + 1}) textarea", "(it.focus(), it.select())")
-    browser.press((caption or BACKSPACE) + ENTER)
+    browser.each(f"article:nth-child({place + 1}) textarea", "it.focus()")
+    browser.press(SELECT_ALL + RELEASE + (caption or BACKSPACE) + ENTER)
 
 
 def load(browser, path):
@@ -224,7 +225,9 @@ def test_escape_undoes_this_edit_only_and_a_removal_can_be_undone_later(any_brow
 def test_each_caption_of_an_image_is_its_own_card(any_browser, review):
     browser = any_browser
     write_captions(["unused"])
-    write_rows("new.csv", [{"image": "new/0.png", "caption": text, "score": -1.5} for text in ("same", "same", "third")])
+    write_rows(
+        "new.csv", [{"image": "new/0.png", "caption": text, "score": -1.5} for text in ("same", "same", "third")]
+    )
     review(browser)
     correct(browser, 1, "mine")
     correct(browser, 2, "also mine")
@@ -310,7 +313,10 @@ def test_work_of_the_earlier_release_carries_over(any_browser, review):
         browser.driver.execute_script("localStorage.setItem(...arguments)", key, work)
     write_rows("new-reviewed.csv", [{"image": "2.png", "caption": "saved", "status": "edited", "confidence": ""}])
     review(browser)
-    assert (captions_on(browser), browser.texts(".status")) == (["stored", "", "saved"], ["edited", "removed", "edited"])
+    assert (captions_on(browser), browser.texts(".status")) == (
+        ["stored", "", "saved"],
+        ["edited", "removed", "edited"],
+    )
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs such file names")
