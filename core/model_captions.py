@@ -1,7 +1,8 @@
 """Remembers which captions a model wrote, so that they are never taken for a person's.
 
 Each folder that `cap caption` writes into gets one hidden file of hashes, which travels with the folder. A hash covers
-the file's name, the image and the caption, because a person may well write the same sentence somewhere else.
+the file's name, the image and the caption, because a person may well write the same sentence somewhere else. One
+with an empty caption says only that a model wrote for that image.
 """
 
 import hashlib
@@ -22,7 +23,7 @@ def record_model_captions(written: Mapping[Path, Sequence[str]]) -> None:
     """Records each sidecar's captions. Call it before writing them, so that a kill leaves none unrecorded."""
     by_folder = defaultdict(list)
     for path, captions in written.items():
-        by_folder[Path(path).parent] += [_hash(Path(path), "", caption) for caption in captions]
+        by_folder[Path(path).parent] += [_hash(Path(path), "", caption) for caption in (*captions, "")]
     for folder, hashes in by_folder.items():
         _append(folder, hashes)
 
@@ -33,7 +34,8 @@ def record_model_table(path: Path, rows: Iterable[tuple[object, str]]) -> None:
     The file's checksum is recorded too, here and in the cache, so that it is still known after a move or a renaming.
     """
     whole = checksum(path)[:_DIGITS]
-    _append(path.parent, [whole, *(_hash(path, image, caption) for image, caption in rows)])
+    hashes = [_hash(path, image, text) for image, caption in rows for text in (caption, "")]
+    _append(path.parent, [whole, *hashes])
     with suppress(OSError):
         cache_folder().mkdir(parents=True, exist_ok=True)
         with open(cache_folder() / HASHES, "a", encoding="ascii") as file:
@@ -49,7 +51,13 @@ class ModelCaptions:
     def wrote(self, path: Path, caption: str, image: object = "") -> bool:
         """Whether a model wrote this caption into this file, and nobody has changed it."""
         hashes = self._hashes(path.parent)
-        return bool(hashes) and (_hash(path, image, caption) in hashes or _hash(path, "", caption) in hashes)
+        return bool(hashes) and _hash(path, image, caption) in hashes
+
+    def status(self, path: Path, caption: str, image: object = "") -> str:
+        """`unchecked` for a model's caption, `edited` for a person's in its place, and "" for any other."""
+        if self.wrote(path, caption, image):
+            return "unchecked"
+        return "edited" if self.wrote(path, "", image) else ""
 
     def wrote_all(self, path: Path) -> bool:
         """Whether the file is, byte for byte, one that a model wrote."""
@@ -70,10 +78,10 @@ class ModelCaptions:
 
 
 def _hash(path: Path, image: object, caption: str) -> str:
-    """Leaves out what a spreadsheet or an editor may change unasked: spacing, leading zeros and the file's type."""
+    """Leaves out what a spreadsheet or an editor may change unasked: spacing, leading zeros, and xlsx for CSV."""
     name = PureWindowsPath(str(image)).stem.lstrip("0")
     text = re.sub(r"\s+", "", caption).lstrip("'")
-    key = "\n".join([path.stem, name, text])
+    key = "\n".join([path.name.lower().replace(".xlsx", ".csv"), name, text])
     return hashlib.sha256(key.encode(errors="replace")).hexdigest()[:_DIGITS]
 
 

@@ -1,10 +1,12 @@
 """Text and JSON files, however they were saved."""
 
+import codecs
 import io
 import json
 import re
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,18 +14,45 @@ from . import limits
 from .console import size
 from .errors import CapError, require, short_list
 
-# With more code pages allowed, chardet misreads ordinary French.
+# With more code pages allowed, chardet misreads ordinary French. So those only ever stop a command.
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-_WESTERN = "Windows-1252"  # what chardet calls all text that is not Unicode, and ASCII
+_CODE_PAGES = [*(f"cp{number}" for number in range(1250, 1259)), "cp874", "cp932", "cp949", "gb18030", "big5"]
+_WESTERN = "Windows-1252"  # what chardet calls all text that is not Unicode
+_CLEARLY_LIKELIER = 2  # times chardet's confidence in Windows-1252
 _BLOCK = 64 << 20
 
 
-def detect_encoding(data: bytes, code_page: str | None = None) -> str:
+class WrongCodePage(CapError):
+    """Text that is neither Unicode nor, by the look of it, Windows-1252."""
+
+
+def encoding_of(data: bytes, code_page: str | None = None) -> str:
     """Unicode shows itself. Other text is taken to be in `code_page`, or else Windows-1252."""
+    if _is_ascii(data):
+        return code_page or "utf-8"
     import chardet
 
-    encoding = chardet.detect(data, max_bytes=len(data) or 1, include_encodings=_ENCODINGS)["encoding"]
+    encoding = chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)["encoding"]
     return code_page if code_page and encoding in (_WESTERN, None) else encoding or "utf-8"
+
+
+def check_western(path: Path, words: bytes, remedy: str) -> str:
+    """Stops if these accented words are clearly in another code page. Otherwise says how they were read."""
+    import chardet
+
+    guesses = chardet.detect_all(words, ignore_threshold=True, include_encodings=_CODE_PAGES)
+    western = next((guess["confidence"] for guess in guesses if guess["encoding"] == _WESTERN), 0)
+    likeliest = guesses[0]["encoding"] or _WESTERN
+    samples = sorted(dict.fromkeys(words.split()), key=lambda word: sum(byte > 127 for byte in word))[-3:]
+    as_western = short_list(word.decode(_WESTERN, "replace")[:40] for word in samples)
+    differs = words.decode(likeliest, "replace") != words.decode(_WESTERN, "replace")
+    if differs and guesses[0]["confidence"] > _CLEARLY_LIKELIER * western:
+        as_likeliest = short_list(word.decode(likeliest, "replace")[:40] for word in samples)
+        raise WrongCodePage(
+            f"{path}: is not Unicode. Give --encoding {codecs.lookup(likeliest).name} if its words are {as_likeliest}, "
+            f"or --encoding cp1252 if they are {as_western}. Or save it as UTF-8."
+        )
+    return f"read as {_WESTERN}, with words such as {as_western}. Misspelt? {remedy}"
 
 
 class TextFile:
@@ -31,10 +60,14 @@ class TextFile:
 
     remedy = "Save it as UTF-8."
 
-    def __init__(self, path: Path, code_page: str | None = None) -> None:
-        self.path, self.code_page = Path(path), code_page
+    def __init__(self, path: Path, code_page: str | None = None, *, check: bool = True) -> None:
+        """Without `check`, it is for the caller to judge the `western_words`."""
+        self.path = Path(path)
+        self.code_page = code_page
         self.encoding: str | None = None  # once it has been read as text
+        self.western_words = b""  # the accented ones, if it is read as Windows-1252 for want of a code page
         self.warning: str | None = None  # that the encoding may be another
+        self._check = check
         self._piped: bytes | None = None
 
     @contextmanager
@@ -52,24 +85,24 @@ class TextFile:
         except OSError as error:
             raise CapError(f"{self.path}: cannot be read ({error.strerror}). Check its permissions.") from error
 
-    def _detect(self) -> str:
+    def detect_encoding(self) -> str:
         most = limits.MAX_ANNOTATION_BYTES
         with self.open() as file:
             require(file.seek(0, io.SEEK_END) <= most, f"{self.path}: over the limit of {size(most)}. Divide it.")
             file.seek(0)
             data = file.read(_BLOCK)
-            while data.isascii() and b"\0" not in data and (block := file.read(_BLOCK)):  # ASCII tells nothing
+            while _is_ascii(data) and (block := file.read(_BLOCK)):  # ASCII tells nothing
                 data = block
-        self.encoding = detect_encoding(data, self.code_page)
-        if self.encoding == _WESTERN and data.isascii():
-            self.encoding = "utf-8"
-        elif self.encoding == _WESTERN and not self.code_page:
-            self.warning = f"read as {_WESTERN}, with words such as {_accented_words(data)}. Misspelt? {self.remedy}"
+        self.encoding = encoding_of(data, self.code_page)
+        if self.encoding == _WESTERN and not self.code_page:
+            self.western_words = _accented_words(data)
+        if self.western_words and self._check:
+            self.warning = check_western(self.path, self.western_words, self.remedy)
         return self.encoding
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """Each line with its number. Whatever ended it in the file, it ends with `\\n`."""
-        return self._lines(self.encoding or self._detect())
+        return self._lines(self.encoding or self.detect_encoding())
 
     def _lines(self, encoding: str) -> Iterator[tuple[int, str]]:
         number = 0
@@ -91,17 +124,18 @@ class TextFile:
         return CapError(f"{self.path}, {where}: {problem}")
 
 
-def _accented_words(data: bytes) -> str:
-    """The words that best show a wrong code page: those with the most accents, from where accents begin."""
-    first = re.search(rb"[\x80-\xff]", data)
-    start = max(first.start() - 40, 0) if first else 0
-    words = dict.fromkeys(re.findall(rb"[A-Za-z\x80-\xff]{1,40}", data[start : start + 100_000]))
-    accents = {word: len(re.findall(rb"[\x80-\xff]", word)) for word in words if not word.isascii()}
-    return short_list(word.decode(_WESTERN, "replace") for word in sorted(accents, key=accents.__getitem__)[-3:])
+def _is_ascii(data: bytes) -> bool:
+    return data.isascii() and b"\0" not in data  # UTF-16 has NULs
+
+
+def _accented_words(data: bytes) -> bytes:
+    """Only these tell code pages apart. Among headers and file names, chardet would judge those instead."""
+    words = re.finditer(rb"(?<![\x40-\xff])[\x40-\x7f]*+[\x80-\xff][\x40-\xff]*", data)
+    return b" ".join(match[0][:200] for match in islice(words, 2000) if len(match[0]) > 1)
 
 
 def read_text(path: Path) -> str:
-    return TextFile(path).text()
+    return TextFile(path, check=False).text()
 
 
 def parse_json(text: str, path: Path, line: int = 1, **hooks: Any) -> Any:
@@ -114,7 +148,7 @@ def parse_json(text: str, path: Path, line: int = 1, **hooks: Any) -> Any:
     except json.JSONDecodeError as error:
         raise CapError(
             f"{path}, line {line + error.lineno - 1}: not valid JSON ({error.msg.removesuffix(' at')} at column "
-            f"{error.colno}). Mend it, or fetch the file again if it was cut short."
+            f"{error.colno}). Fix it, or fetch the file again if it was cut short."
         ) from None
     except ValueError as error:
         raise CapError(f"{path}: not valid JSON ({str(error).split(':')[0]}). Is it the right file?") from None
@@ -126,7 +160,9 @@ def parse_json(text: str, path: Path, line: int = 1, **hooks: Any) -> Any:
 
 
 def _depth(value: Any) -> int:
-    depth, level = 0, [value]
-    while level := [each.values() if type(each) is dict else each for each in level if type(each) in (dict, list)]:
-        depth, level = depth + 1, [child for children in level for child in children]
+    depth = 0
+    level = [value]
+    while containers := [item for item in level if type(item) in (dict, list)]:
+        depth += 1
+        level = [child for item in containers for child in (item.values() if type(item) is dict else item)]
     return depth

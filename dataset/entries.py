@@ -6,20 +6,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 
-class Record(NamedTuple):
-    """What a format yields: values as the file gives them, unchecked. One image may have several records."""
-
-    where: str  # its place in the file, for messages: `line 3`
-    name: Any  # a file name or id as written; a `PurePath` is a real path from the file's own folder
-    captions: Sequence[Any] | None  # None in a split list, which only says where an image belongs
-    id: Any = None
-    split: Any = None
-    group: Any = None
-    alias: Any = None  # another id that the file gives, such as Karpathy's `imgid`; stores do not keep it
-    row: Mapping[str, Any] | None = None  # every column, where the format has columns
-    status: str = ""  # accepted, edited, unchecked or removed in a review file; unchecked in a model's sidecar
-
-
 class Note(NamedTuple):
     """What a format yields to tell the user something about the file."""
 
@@ -38,6 +24,35 @@ class Columns(NamedTuple):
     unused: tuple[str, ...] = ()  # other columns of sentences
     like_split: str = ""  # a column that holds only train, val and test, whatever its name
     review: Mapping[str, str] | None = None  # in a review file: `status` and the like, each with its name as written
+
+
+class Record(NamedTuple):
+    """What a format yields: values as the file gives them, unchecked. One image may have several records."""
+
+    where: str  # its place in the file, for messages: `line 3`
+    name: Any  # a file name or id as written; a `PurePath` is a real path from the file's own folder
+    captions: Sequence[Any] | None  # None in a split list, which only says where an image belongs
+    id: Any = None
+    split: Any = None
+    group: Any = None
+    alias: Any = None  # another id that the file gives, such as Karpathy's `imgid`; stores do not keep it
+    row: Mapping[str, Any] | None = None  # every column, where the format has columns
+    status: str = ""  # in a review file or in one that a model wrote: accepted, edited, unchecked or removed
+    chosen: Columns | None = None  # which columns of `row` the values above come from
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The row's other columns as text: all but its image, captions and split, and a review's bookkeeping."""
+        if not self.row or not self.chosen:
+            return {}
+        chosen = self.chosen
+        taken = {chosen.image, *chosen.captions, chosen.split, *(chosen.review or {}).values()}
+        return {
+            name: cell_text(value)
+            for name, value in self.row.items()
+            if name not in taken and name.partition(".")[0] not in taken and not name.startswith("(")
+            if not isinstance(value[0] if isinstance(value, list) and value else value, dict | bytes)
+        }
 
 
 Item = Record | Note | Columns
@@ -130,3 +145,13 @@ class Annotations:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def cell_text(value: Any) -> str:
+    """A value as a table would show it. Objects and bytes show nothing."""
+    if isinstance(value, str):
+        return value.strip()
+    if isinstance(value, list | tuple):
+        return ", ".join(filter(None, map(cell_text, value)))
+    is_empty = value is None or value != value or isinstance(value, dict | bytes)  # pandas writes an empty cell as NaN
+    return "" if is_empty else str(value)

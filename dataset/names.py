@@ -1,10 +1,12 @@
 """What the names of images, splits and annotation files say, and which image a name means."""
 
+import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
@@ -18,6 +20,7 @@ _SPLITS = {
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "development", "eval"), "val"),
     **dict.fromkeys(("test", "testing", "testdev"), "test"),
 }
+_GLUED_SPLITS = ("training", "train", "validation", "valid", "val", "dev", "testing", "test")
 _JUNK = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
 _UPLOAD = re.compile(r"[0-9a-f]{8}-(?=.)")  # what Label Studio puts before an uploaded file's name
 LONGEST_NAME = 1024
@@ -41,6 +44,23 @@ def split_in(name: str) -> str | None:
     return found.pop() if len(found) == 1 else None
 
 
+def split_of_file(path: Path) -> str | None:
+    """The split that a file's name mentions, even glued to other letters as in `shop2ktrain.txt`.
+
+    `latest.txt` mentions none. So a glued word counts only after a size, or beside a twin of another split.
+    """
+    if split := split_in(re.sub(r"(?<=\d)[kKM](?=train|val|test|dev)", "_", path.stem)):
+        return split
+    for match in re.finditer(f"(?i){'|'.join(_GLUED_SPLITS)}", path.stem):
+        split = split_named(match[0])
+        others = [word for word in _GLUED_SPLITS if split_named(word) != split]
+        spellings = [word.upper() if match[0].isupper() else word for word in others]
+        names = (path.name[: match.start()] + word + path.name[match.end() :] for word in spellings)
+        if any(map(os.path.exists, map(path.with_name, names))):
+            return split
+    return None
+
+
 def split_of_folder(file: str) -> str | None:
     """The split named by the outermost folder of a relative path that names one."""
     return next(filter(None, map(split_named, file.split("/")[:-1])), None)
@@ -49,6 +69,11 @@ def split_of_folder(file: str) -> str | None:
 def is_image(name: str) -> bool:
     stem, _, suffix = name.rpartition(".")
     return bool(stem) and suffix.lower() in IMAGE_SUFFIXES
+
+
+def without_query(name: str) -> str:
+    """`photo.jpg` for `photo.jpg?v=123`."""
+    return re.sub(rf"(?s)({SUFFIX_PATTERN})\?.*", r"\1", name) if "?" in name else name
 
 
 def is_junk(name: str) -> bool:
@@ -71,6 +96,7 @@ def tidy(name: str) -> str:
         name = unquote(name.partition("?d=")[2])
     elif "://" in name:
         name = unquote(re.split(r"[?#]", name.partition("://")[2])[0])
+    name = without_query(name)
     if "/" in name:
         return "/".join(part for part in name.split("/") if part not in ("", "."))
     return name.partition(".")[0] if name.endswith("0") and re.fullmatch(r"\d+\.0+", name) else name
@@ -104,7 +130,8 @@ class _Index:
     """Builds each of its tables when a name first needs it."""
 
     def __init__(self, names: Sequence[str | int], files: Sequence[str], ids: Sequence[int | str | None]) -> None:
-        self.names, self.files = names, files
+        self.names = names
+        self.files = files
         self.ids = {row: id for row, id in enumerate(ids) if id is not None}
         self.exact = _grouped((file, row) for row, file in enumerate(files))
         self.exact |= _grouped((id_key(id), row) for row, id in self.ids.items())

@@ -1,7 +1,8 @@
 """The flags of every command that reads annotations or predictions."""
 
+import re
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from ..core.errors import CapError, require
 from ..core.settings import Settings, setting
@@ -9,16 +10,20 @@ from ..core.settings import Settings, setting
 COLUMN_FLAGS = ("image_column", "caption_column", "split_column", "group_column")
 
 
+def _reading(help: str, choices: tuple[str, ...] = ()) -> Any:
+    return setting(None, help, choices=choices, panel="Reading captions")
+
+
 @dataclass(frozen=True, kw_only=True)
 class ReadSettings(Settings):
-    encoding: str | None = setting(None, "The code page of text that is not Unicode, such as cp1254. Default: cp1252.")
-    image_column: str | None = setting(None, "The column or JSON key of file names or ids.")
-    caption_column: str | None = setting(None, "The column or JSON key of captions; several with commas.")
-    split_column: str | None = setting(None, "The column or JSON key of train, val and test.")
-    group_column: str | None = setting(None, "Rows that agree in this column stay in one split.")
-    sidecar_captions: str | None = setting(
-        None, "Whether each of a text sidecar's lines is a caption, or the whole file.", choices=("lines", "whole")
+    caption_column: str | None = _reading("The column or JSON key of captions, such as doc.text; several with commas.")
+    image_column: str | None = _reading("The column or JSON key of file names or ids.")
+    split_column: str | None = _reading("The column or JSON key of train, val and test.")
+    group_column: str | None = _reading("Rows that agree in this column stay in one split.")
+    sidecar_captions: str | None = _reading(
+        "Whether a text file beside an image has a caption on each line, or is one caption.", ("lines", "whole")
     )
+    encoding: str | None = _reading("The code page of text that is not Unicode, such as cp1254. Default: cp1252.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -34,6 +39,12 @@ class ReadSettings(Settings):
 
     def naming(self, **columns: str | None) -> Self:
         return replace(self, **columns)
+
+    def without_paths(self) -> Self:
+        """With only the last part of each nested key: `file_name` for `doc.file_name`."""
+        flags = self.column_flags.items()
+        nested = {name: re.sub(r"[^,]*\.(?=[^,])", "", given) for name, given in flags if "." in given}
+        return self.naming(**nested) if nested else self
 
     def without(self, setting: str) -> Self:
         return replace(self, **{setting: None})

@@ -13,6 +13,7 @@ class Server(ThreadingHTTPServer):
     drop_after = None  # bytes of each answer's body
     stall = False  # whether to fall silent there instead of closing
     ranges = tags = True
+    tells_length = True  # when it refuses a range
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -35,7 +36,8 @@ class Handler(BaseHTTPRequestHandler):
             start = int(self.headers.get("Range", "bytes=0-")[6:-1])
         if start >= len(content):
             self.send_response(416)
-            self.send_header("Content-Range", f"bytes */{len(content)}")
+            if server.tells_length:
+                self.send_header("Content-Range", f"bytes */{len(content)}")
             return self.end_headers()
         self.send_response(206 if start else 200)
         if start:

@@ -1,52 +1,125 @@
-"""`photo.txt` beside `photo.jpg`, with one caption a line."""
+"""`photo.txt`, `photo.caption` or `photo.json` beside `photo.jpg`."""
 
+import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from ...core.model_captions import ModelCaptions
-from ...core.text_files import TextFile
-from ..entries import Note, Record
-from ..names import folded, is_image, without_suffix
+from ...core.text_files import TextFile, check_western, parse_json
+from ..entries import Item, Note, Record
+from ..names import SUFFIX_PATTERN, folded, is_image, without_suffix
+from ..parsing.companions import TEXT_KINDS, read_companions, text_captions
 from ..parsing.file import AnnotationFile
+from ..parsing.columns import OWN_IMAGE
+from ..parsing.records import Placed
+from ..settings import ReadSettings
 
-_BOX = re.compile(r"\d+(?: +[\d.e-]+){4,}")  # YOLO keeps its labels in files of the same names
+Sidecars = dict[str, dict[str, str]]  # each image's files, by their kind: txt, caption or json
+
+# Google Photos calls the file of `photo(1).jpg` `photo.jpg.supplemental-metadata(1).json`.
+_AFTER_IMAGE = re.compile(rf"(.+?)({SUFFIX_PATTERN})(?:\.[a-z-]*)?(\(\d+\))?")
 
 
 def subject(file: str) -> str:
     """`photo` for `a/Photo.jpg`, `photo.txt` and `photo.jpg.txt`."""
-    name = folded(file.rpartition("/")[2])
-    return without_suffix(name.rpartition(".")[0] or name)
+    return without_suffix(_described(posixpath.basename(file)))
 
 
-def _pairs(files: Sequence[str]) -> list[tuple[str, str]]:
-    """Pairs images with their text files: beside them or, where the name is unique, in a folder of their own."""
-    texts = [file for file in files if file.lower().endswith((".txt", ".caption"))]
-    images = list(filter(is_image, files)) if texts else []
-    beside = {folded(text.rpartition(".")[0]): text for text in texts}
-    counts = Counter(map(subject, texts + images))
-    apart = {subject(text): text for text in texts if counts[subject(text)] == 2}
-    pairs = [(file, beside.get(folded(file)) or beside.get(folded(without_suffix(file)))) for file in images]
-    if not any(text for _, text in pairs):
-        pairs = [(file, apart.get(subject(file))) for file in images]
-        if 2 * sum(text is not None for _, text in pairs) <= len(pairs):
-            return []  # a coincidence, such as `train.txt` and `images/train.jpg`
-    return [(file, text) for file, text in pairs if text]
+def _described(file: str) -> str:
+    """The image that a sidecar's path names, with its extension or without."""
+    stem = folded(file.rpartition(".")[0] or file)
+    match = _AFTER_IMAGE.fullmatch(stem)
+    return f"{match[1]}{match[3] or ''}{match[2]}" if match else stem
 
 
-def read_sidecars(folder: Path, files: Sequence[str], encoding: str | None) -> Iterator[Record | Note]:
-    warned = False
-    recorded = ModelCaptions()
-    for image, name in _pairs(files):
-        sidecar = TextFile(folder / name, encoding)
-        sidecar.remedy = AnnotationFile.remedy
-        lines = [line.strip() for _, line in sidecar.lines()]
-        captions = [line for line in lines if line and not _BOX.fullmatch(line)]
-        yield Record(name, PurePosixPath(image), [])
-        for caption in captions:
-            status = "unchecked" if recorded.wrote(folder / name, caption) else ""
-            yield Record(name, PurePosixPath(image), [caption], status=status)
-        if sidecar.warning and not warned:
-            warned = True
-            yield Note(f"{name} was {sidecar.warning}")
+def find_sidecars(files: Sequence[str]) -> Sidecars:
+    """Pairs images with their files: beside them or, where the names are unique, in a folder of their own."""
+    images = list(filter(is_image, files))
+    sidecars: Sidecars = {}
+    for kind in (*TEXT_KINDS, "json"):
+        of_kind = [file for file in files if file.lower().endswith(f".{kind}")]
+        for image, file in _pair(images, of_kind).items() if of_kind else ():
+            sidecars.setdefault(image, {})[kind] = file
+    return dict(sorted(sidecars.items()))
+
+
+def _pair(images: list[str], files: list[str]) -> dict[str, str]:
+    beside = {_described(file): file for file in files}
+    pairs = {
+        image: file
+        for image in images
+        if (file := beside.get(folded(image)) or beside.get(folded(without_suffix(image))))
+    }
+    if pairs or 2 * len(files) <= len(images):
+        return pairs
+    uses = Counter(map(subject, files + images))
+    apart = {subject(file): file for file in files if uses[subject(file)] == 2}
+    pairs = {image: apart[subject(image)] for image in images if subject(image) in apart}
+    return pairs if 2 * len(pairs) > len(images) else {}  # or a coincidence: `train.txt` and `images/train.jpg`
+
+
+class SidecarReader:
+    """Reads the sidecars of a folder as one table, whose columns are `txt`, `caption` and the keys of the JSON."""
+
+    def __init__(self, root: Path, sidecars: Sidecars) -> None:
+        self._root = root
+        self._sidecars = sidecars
+        self._recorded = ModelCaptions()
+        self._western: dict[str, bytes] = {}  # the accented words of each file that is not Unicode
+
+    def read(self, settings: ReadSettings) -> Iterator[Item]:
+        for item in read_companions(self._root, self._samples(settings), settings):
+            if isinstance(item, Record):
+                yield from self._by_author(item)
+            else:
+                yield item
+        if self._western:  # one short file says too little about its code page
+            first = next(iter(self._western))
+            words = b" ".join(self._western.values())
+            yield Note(f"{first} was {check_western(self._root / first, words, AnnotationFile.remedy)}")
+
+    def _samples(self, settings: ReadSettings) -> Iterator[Placed]:
+        for image, files in self._sidecars.items():
+            row: dict[str, Any] = {OWN_IMAGE: PurePosixPath(image)}
+            if "json" in files:
+                value = parse_json(self._text(files["json"], settings) or "{}", self._root / files["json"])
+                row |= value if isinstance(value, dict) else {"caption": value} if _is_text(value) else {}
+            yield image, row | self._texts(files, settings)
+
+    def _texts(self, files: Mapping[str, str], settings: ReadSettings) -> dict[str, tuple[str, ...]]:
+        chosen = [kind for kind in TEXT_KINDS if kind in (settings.caption_column or kind).lower()]
+        texts = {
+            f".{kind}": text_captions(self._root / file, self._text(file, settings), settings) if kind in chosen else ()
+            for kind, file in files.items()
+            if kind in TEXT_KINDS
+        }
+        # What `cap caption` wrote into `photo.txt` is no rival to a person's `photo.caption`.
+        if texts.get(".caption") and "txt" in files and not settings.caption_column:
+            path = self._root / files["txt"]
+            texts[".txt"] = tuple(text for text in texts[".txt"] if not self._recorded.wrote(path, text))
+        return texts
+
+    def _text(self, name: str, settings: ReadSettings) -> str:
+        file = TextFile(self._root / name, settings.encoding, check=False)
+        file.remedy = AnnotationFile.remedy
+        text = file.text()
+        if file.western_words:
+            self._western[name] = file.western_words
+        return text.strip()
+
+    def _by_author(self, record: Record) -> Iterator[Record]:
+        """One record for each caption, since a person may have added a line to a model's."""
+        file = self._sidecars[record.where].get("txt")
+        if not file or not record.captions:
+            yield record
+            return
+        for caption in record.captions:
+            status = self._recorded.status(self._root / file, caption) if isinstance(caption, str) else ""
+            yield record._replace(where=file, captions=[caption], status=status)
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str) or (isinstance(value, list) and all(isinstance(item, str) for item in value))

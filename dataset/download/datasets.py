@@ -7,8 +7,7 @@ from pathlib import Path
 
 from ...core.console import notice, size
 from ...core.errors import CapError, require, require_choice, short_list
-from ...core.files import PARTIAL, locked, write_json
-from ...core.limits import require_space
+from ...core.files import locked, write_json
 from .archives import DamagedArchive, unpack
 from .transfer import download
 
@@ -20,11 +19,10 @@ class _Archive:
     base: str
     name: str
     packed: int  # bytes
-    unpacked: int
     members: tuple[str, ...]  # patterns, each of which must match something
 
     @property
-    def images(self) -> bool:
+    def has_images(self) -> bool:
         return self.members[0].endswith(".jpg")
 
 
@@ -36,13 +34,13 @@ _FLICKR8K_TEXTS = ("Flickr8k.token.txt", *(f"Flickr_8k.{split}Images.txt" for sp
 # Captions come first, so that a wrong address or folder shows within seconds.
 _DATASETS = {
     "coco": (
-        _Archive(_KARPATHY, "caption_datasets.zip", 36_745_453, 144_186_139, ("dataset_coco.json",)),
-        _Archive(_COCO, "train2014.zip", 13_510_573_713, 13_800_000_000, ("train2014/*.jpg",)),
-        _Archive(_COCO, "val2014.zip", 6_645_013_297, 6_800_000_000, ("val2014/*.jpg",)),
+        _Archive(_KARPATHY, "caption_datasets.zip", 36_745_453, ("dataset_coco.json",)),
+        _Archive(_COCO, "train2014.zip", 13_510_573_713, ("train2014/*.jpg",)),
+        _Archive(_COCO, "val2014.zip", 6_645_013_297, ("val2014/*.jpg",)),
     ),
     "flickr8k": (
-        _Archive(_FLICKR8K, "Flickr8k_text.zip", 2_340_801, 4_000_000, _FLICKR8K_TEXTS),
-        _Archive(_FLICKR8K, "Flickr8k_Dataset.zip", 1_115_419_746, 1_150_000_000, ("Flicker8k_Dataset/*.jpg",)),  # sic
+        _Archive(_FLICKR8K, "Flickr8k_text.zip", 2_340_801, _FLICKR8K_TEXTS),
+        _Archive(_FLICKR8K, "Flickr8k_Dataset.zip", 1_115_419_746, ("Flicker8k_Dataset/*.jpg",)),  # sic
     ),
 }
 # As TensorFlow Datasets records them. Flickr8k's archives, of which several copies circulate, rest on their own CRCs.
@@ -59,12 +57,11 @@ def download_dataset(
     """Fetches and unpacks whatever `out` (by default `data/<name>`) still lacks, and returns that folder."""
     require_choice("cap download", name, _DATASETS)
     folder = out or Path("data") / name
-    wanted = [archive for archive in _DATASETS[name] if not (splits_only and archive.images)]
+    wanted = [archive for archive in _DATASETS[name] if not (splits_only and archive.has_images)]
     refusal = f"{folder}: another `cap download` is filling it. Wait for that one to end."
     if not all(_is_unpacked(archive, folder) for archive in wanted):
         with locked(folder / _RECEIPTS / "lock", refusal):
             missing = [archive for archive in wanted if not _is_unpacked(archive, folder)]
-            require_space(folder, _peak_bytes(missing, folder), name)
             for archive in missing:
                 _fetch(archive, folder, (mirror or archive.base).rstrip("/"))
     return folder
@@ -81,23 +78,9 @@ def _is_unpacked(archive: _Archive, folder: Path) -> bool:
         return False
 
 
-def _peak_bytes(archives: list[_Archive], folder: Path) -> int:
-    """The most that the folder grows by, with one archive at a time on disk beside its content."""
-
-    def held(*patterns: str) -> int:
-        return sum(path.stat().st_size for pattern in patterns for path in folder.glob(pattern) if path.is_file())
-
-    peak = grown = 0
-    for archive in archives:
-        fetched = held(archive.name, archive.name + PARTIAL)
-        grown += max(archive.unpacked - held(*archive.members), 0)
-        peak = max(peak, grown + max(archive.packed - fetched, 0))
-        grown -= fetched
-    return peak
-
-
 def _fetch(archive: _Archive, folder: Path, base: str) -> None:
-    url, path = f"{base}/{archive.name}", folder / archive.name
+    url = f"{base}/{archive.name}"
+    path = folder / archive.name
     was_there = path.exists()
     notice(f"Using {path}" if was_there else f"Fetching {url} ({size(archive.packed)})")
     download(url, path, sha256=_SHA256.get(archive.name))

@@ -19,17 +19,20 @@ _MEGABYTE = 1_000_000
 
 def download(url: str, path: Path, *, sha256: str | None = None) -> Path:
     """Fetches `url` to `path`, going on from where an earlier call stopped. A file already there is kept."""
-    partial, version = path.with_name(path.name + PARTIAL), path.with_name(f".{path.name}.version")
+    partial = path.with_name(path.name + PARTIAL)
+    version = path.with_name(f".{path.name}.version")
     with locked(path.with_name(f".{path.name}.lock")), writing(path):
         if path.exists():
             differs = f"{path}: is not the file at {url} (its SHA-256 differs). Move it away and run the command again."
             require(not sha256 or checksum(path) == sha256, differs)
             return path
         partial.touch()
-        furthest, pauses = partial.stat().st_size, list(_PAUSES_SECONDS)
-        while cause := _attempt(url, partial, version, checked=bool(sha256)):
+        furthest = partial.stat().st_size
+        pauses = list(_PAUSES_SECONDS)
+        while cause := _attempt(url, partial, version, sha256):
             if partial.stat().st_size > furthest:
-                furthest, pauses = partial.stat().st_size, list(_PAUSES_SECONDS)
+                furthest = partial.stat().st_size
+                pauses = list(_PAUSES_SECONDS)
                 continue
             require(pauses, f"{url}: cannot be fetched ({cause}). Run the command again, or save the file as {path}.")
             time.sleep(pauses.pop(0))
@@ -42,18 +45,25 @@ def download(url: str, path: Path, *, sha256: str | None = None) -> Path:
     return path
 
 
-def _attempt(url: str, partial: Path, version: Path, *, checked: bool) -> Exception | None:
+def _is_whole(partial: Path, content_range: str | None, sha256: str | None) -> bool:
+    """After the answer that there is nothing past its end. Not every server adds how long the file is."""
+    if sha256:
+        return checksum(partial) == sha256
+    return content_range == f"bytes */{partial.stat().st_size}"
+
+
+def _attempt(url: str, partial: Path, version: Path, sha256: str | None) -> Exception | None:
     """Fetches what `partial` lacks. Returns a failure that another attempt may get past."""
     known = version.read_text() if version.exists() else ""
     # Without a version or a checksum, nothing would show that two files had been joined.
-    start = partial.stat().st_size if known or checked else 0
+    start = partial.stat().st_size if known or sha256 else 0
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
     try:
         with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as response:
             tag = response.headers.get("ETag") or response.headers.get("Last-Modified", "")
             resumed = response.status_code == 206
-            if response.headers.get("Content-Range") == f"bytes */{start}":
-                return None  # it was whole already
+            if response.status_code == 416 and _is_whole(partial, response.headers.get("Content-Range"), sha256):
+                return None
             if response.status_code == 416 or (resumed and tag != known):
                 partial.write_bytes(b"")
                 return CapError("the file has changed")

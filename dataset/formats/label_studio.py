@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..entries import Item, Note, counted
+from ..parsing.cells import flatten
 from ..parsing.columns import MissingColumn, choose_columns, records_of
 from ..parsing.file import AnnotationFile, Fit
 
@@ -16,7 +17,9 @@ def fit(file: AnnotationFile) -> Fit:
 
 
 def read(file: AnnotationFile) -> Iterator[Item]:
-    rows, fields, cancelled = [], {}, 0
+    rows = []
+    fields = {}
+    cancelled = 0
     for number, task in enumerate(file.objects(file.json(), "the list"), 1):
         where = f"task {number}"
         texts: dict[str, list[Any]] = {}
@@ -30,7 +33,8 @@ def read(file: AnnotationFile) -> Iterator[Item]:
                 if isinstance(value, dict) and "text" in value and "x" not in value:  # text with a box is a region's
                     texts.setdefault(str(result.get("from_name")), []).append(value["text"])
         fields |= dict.fromkeys(texts)
-        rows.append(file.objects([task.get("data")], f'{where}, "data"')[0] | texts)
+        (data,) = file.objects([task.get("data")], f'{where}, "data"')
+        rows.append({**flatten(data), **{field: tuple(values) for field, values in texts.items()}})
 
     settings = file.settings
     if not settings.caption_column:
@@ -38,7 +42,8 @@ def read(file: AnnotationFile) -> Iterator[Item]:
             raise MissingColumn(file.path, list(fields), "caption_column")
         settings = settings.naming(caption_column=next(iter(fields)))
     header = list(dict.fromkeys(key for row in rows for key in row))
-    yield (columns := choose_columns(file.path, header, rows[:100], settings))
+    columns = choose_columns(file.path, header, rows[:100], settings)
+    yield columns
     for number, row in enumerate(rows, 1):
         yield from records_of(columns, f"task {number}", row)
     if cancelled:

@@ -27,12 +27,13 @@ _TITLE_LINES = 5
 def fit(file: AnnotationFile) -> Fit:
     pattern = _pattern(file.first_lines)
     if pattern is None:
-        return Fit.NEAR if _is_reversed(file.first_lines) else Fit.NO
+        return Fit.MAYBE if _is_reversed(file.first_lines) else Fit.NO
     return Fit.YES if pattern is _TOKEN else Fit.MAYBE
 
 
 def read(file: AnnotationFile) -> Iterator[Item]:
-    pattern, wanted = _pattern(file.first_lines), file.settings.caption_column
+    pattern = _pattern(file.first_lines)
+    wanted = file.settings.caption_column
     if pattern is None:
         raise CapError(f"{file.path}: has `photo.jpg#0` after each caption. Swap the columns, so that it comes first.")
     more_columns = all(line.count("\t") > 1 for line in file.first_lines if pattern.match(line))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ...core.errors import CapError
 from ..entries import Record
-from ..names import SUFFIX_PATTERN, split_in, split_named
+from ..names import SUFFIX_PATTERN, split_named, split_of_file
 from ..parsing.cells import is_prose
 from ..parsing.columns import caption_columns, image_column
 from ..parsing.file import AnnotationFile, Fit
@@ -17,7 +17,8 @@ _IMAGE = re.compile(rf'(?:^|[\t,;|])\s*"?([^\t,;|"]{{1,1024}}?{SUFFIX_PATTERN})(
 
 def fit(file: AnnotationFile) -> Fit:
     if file.is_json:
-        is_list, only_names = bool(re.match(r'\[\s*[\d"]', file.sample)) and not file.keys, True
+        is_list = bool(re.match(r'\[\s*[\d"]', file.sample)) and not file.keys
+        only_names = True
     else:
         lines = file.first_lines[1:] if _has_header(file) else file.first_lines
         rests = [_IMAGE.sub("", line, count=1) if _IMAGE.search(line) else _rest(line) for line in lines]
@@ -32,7 +33,8 @@ def fit(file: AnnotationFile) -> Fit:
 
 
 def read(file: AnnotationFile) -> Iterator[Record]:
-    split, header = _split(file), file.first_lines[0].strip() if _has_header(file) else None
+    split = _split(file)
+    header = file.first_lines[0].strip() if _has_header(file) else None
     remedy = "If it lists a split, put train, val or test in its name."
     if not split and not _ends_in_splits(file):
         raise CapError(f"{file.path}: holds names but no captions. {remedy}")
@@ -53,7 +55,7 @@ def read(file: AnnotationFile) -> Iterator[Record]:
 def _split(file: AnnotationFile) -> str | None:
     # `train/classes.txt` is no list of images.
     in_folder = split_named(file.path.parent.name) if re.search(SUFFIX_PATTERN, file.sample) else None
-    return split_in(file.path.stem) or in_folder
+    return split_of_file(file.path) or in_folder
 
 
 def _ends_in_splits(file: AnnotationFile) -> bool:

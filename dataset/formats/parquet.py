@@ -2,21 +2,16 @@
 
 import re
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import repeat
 from pathlib import PurePosixPath
 
-from ..entries import Item, Note, counted
-from ..packed import embedded_columns, open_parquet, parquet_names, parquet_rows, reading
-from ..parsing.columns import (
-    MissingColumn,
-    caption_columns,
-    choose_columns,
-    image_column,
-    prose_columns,
-    records_of,
-)
+from ..entries import Item
+from ..names import split_of_file
+from ..packed import embedded_columns, parquet_names, parquet_schema, parquet_text_rows
+from ..parsing.columns import MissingColumn, image_column
 from ..parsing.file import AnnotationFile, Fit
-from ..parsing.json_rows import read_placed
+from ..parsing.columns import OWN_IMAGE
+from ..parsing.records import Placed, read_objects
 
 NAME: str = "Parquet"
 _FIRST_ROWS = 100
@@ -28,30 +23,28 @@ def fit(file: AnnotationFile) -> Fit:
 
 
 def read(file: AnnotationFile) -> Iterator[Item]:
-    path, settings = file.path, file.settings
-    with reading(path):
-        schema = open_parquet(path).schema_arrow
+    path = file.path
+    header = [field.name for field in parquet_schema(path) if not _BULKY.search(str(field.type))]
     embedded = [name for name in embedded_columns(path) if any(parquet_names(path, name))]
-    header = [field.name for field in schema if not _BULKY.search(str(field.type))]
-    if not embedded:
-        rows = parquet_rows(path, header + embedded_columns(path))
-        yield from read_placed(file, ((f"row {number}", row) for number, row in enumerate(rows, 1)))
-        return
+    if embedded:
+        rows = _with_images(file, header, _choose_embedded(file, embedded))
+    else:  # a column of Hugging Face's `Image` may hold only paths
+        named = parquet_text_rows(path, header + embedded_columns(path))
+        rows = ((f"row {number}", row) for number, row in enumerate(named, 1))
+    named_split = not embedded and bool(split_of_file(path))
+    return read_objects(path, rows, file.settings, named_split=named_split, first_rows=_FIRST_ROWS)
 
-    image = embedded[0] if len(embedded) == 1 and not settings.image_column else image_column(embedded, [], settings)
-    if not image:
-        raise MissingColumn(path, embedded, "image_column", settings.image_column)
-    rows = parquet_rows(path, header) if header else iter(())
-    first = list(islice(rows, _FIRST_ROWS))
-    if not caption_columns(header, settings) and not prose_columns(header, first) and not settings.caption_column:
-        return
-    columns = choose_columns(path, [image, *header], first, settings.naming(image_column=image))
-    if columns.id and "coco" not in columns.id.lower():  # other ids often start again in each split's file
-        columns = columns._replace(id="", alias=columns.id)
-    yield columns
-    names = parquet_names(path, image)
-    for number, (name, row) in enumerate(zip(names, chain(first, rows), strict=True), 1):
-        if name:
-            yield from records_of(columns, f"row {number}", row | {image: PurePosixPath(path.name, name)})
-    if None in names:
-        yield Note(f"passed over {counted(names.count(None), 'row')} without an image.")
+
+def _choose_embedded(file: AnnotationFile, embedded: list[str]) -> str:
+    if len(embedded) == 1 and not file.settings.image_column:
+        return embedded[0]
+    column = image_column(embedded, [], file.settings)
+    if not column:
+        raise MissingColumn(file.path, embedded, "image_column", file.settings.image_column)
+    return column
+
+
+def _with_images(file: AnnotationFile, header: list[str], column: str) -> Iterator[Placed]:
+    rows = parquet_text_rows(file.path, header) if header else repeat({})
+    for number, (names, row) in enumerate(zip(parquet_names(file.path, column), rows, strict=False), 1):
+        yield f"row {number}", {OWN_IMAGE: [PurePosixPath(file.path.name, name) for name in names]} | row

@@ -41,7 +41,8 @@ def _rows(lines: Iterable[tuple[int, str]], delimiter: str) -> Iterator[tuple[in
     unless its marks are valid CSV and enclose no other row.
     """
     mark = re.escape(delimiter)
-    opening, other_row = re.compile(rf'(?:^|{mark}) *"'), re.compile(rf"\n.*{SUFFIX_PATTERN} *{mark}")
+    opening = re.compile(rf'(?:^|{mark}) *"')
+    other_row = re.compile(rf"\n.*{SUFFIX_PATTERN} *{mark}")
     padding = re.compile(rf'(?<!")("(?:"")*) +(?={mark}|$)')  # after a closing mark
     lines = iter(lines)
     while numbered := next(lines, None):
@@ -54,6 +55,7 @@ def _rows(lines: Iterable[tuple[int, str]], delimiter: str) -> Iterator[tuple[in
                 quoted = next(csv.reader(texts, delimiter=delimiter, skipinitialspace=True, strict=True))
                 if not any(map(other_row.search, quoted)):
                     # A spreadsheet may have taken the whole line for one cell.
-                    cells, lines = quoted[0].split(delimiter) if len(quoted) == 1 else quoted, ahead
+                    cells = quoted[0].split(delimiter) if len(quoted) == 1 else quoted
+                    lines = ahead
         if any(map(str.strip, cells)):
             yield number, cells

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -10,13 +9,13 @@ from ...core.text_files import parse_json
 from ..entries import Item
 from ..names import without_suffix
 from ..packed import list_packed, tar_index, tar_member
-from ..parsing.columns import caption_columns, choose_columns, prose_columns, records_of
+from ..parsing.companions import read_companions, text_captions
 from ..parsing.file import AnnotationFile, Fit
+from ..parsing.columns import OWN_IMAGE
+from ..parsing.records import Placed
 
 NAME: str = "WebDataset"
-_TEXTS = ("txt", "caption", "caption.txt", "text")
-_FIRST_SAMPLES = 100
-_IMAGE = "(image)"
+_TEXT_COLUMNS = {"text": ".txt", "txt": ".txt", "caption.txt": ".caption", "caption": ".caption"}  # by ending
 
 
 def fit(file: AnnotationFile) -> Fit:
@@ -24,36 +23,28 @@ def fit(file: AnnotationFile) -> Fit:
 
 
 def read(file: AnnotationFile) -> Iterator[Item]:
-    settings, samples = file.settings, _samples(file)
-    first = list(islice(samples, _FIRST_SAMPLES))
-    header = list(dict.fromkeys(chain(*first)))
-    if "txt" in header and not settings.caption_column:
-        settings = settings.naming(caption_column="txt")
-    has_text = settings.caption_column or caption_columns(header, settings) or prose_columns(header[1:], first)
-    if not first or not has_text:
-        return
-    columns = choose_columns(file.path, header, first, settings.naming(image_column=_IMAGE))
-    yield (columns := columns._replace(id="", alias=columns.id or columns.alias))
-    for sample in chain(first, samples):
-        yield from records_of(columns, sample[_IMAGE].name, sample)
+    return read_companions(file.path, _samples(file), file.settings)
 
 
-def _samples(file: AnnotationFile) -> Iterator[dict[str, Any]]:
+def _samples(file: AnnotationFile) -> Iterator[Placed]:
     """Each image that has text or JSON of the same name, as one row."""
-    members, images = tar_index(file.path), list_packed(file.path)
+    members = tar_index(file.path)
+    images = list_packed(file.path)
     keys = Counter(map(_key, images))
     for image in images:
-        stems = [without_suffix(image), image] + [_key(image)] * (keys[_key(image)] == 1)
+        stems = [without_suffix(image), image]
+        if keys[_key(image)] == 1:
+            stems.append(_key(image))
         sample: dict[str, Any] = {}
-        for ending in ("json", *_TEXTS):
+        for ending in ("json", *_TEXT_COLUMNS):
             name = next((f"{stem}.{ending}" for stem in stems if f"{stem}.{ending}" in members), None)
             if name and ending == "json":
                 value = parse_json(_text(file, name), file.path / name)
                 sample |= value if isinstance(value, dict) else {"caption": value}
             elif name:
-                sample["txt"] = [line.strip() for line in _text(file, name).split("\n") if line.strip()]
+                sample[_TEXT_COLUMNS[ending]] = text_captions(file.path / name, _text(file, name), file.settings)
         if sample:
-            yield {_IMAGE: PurePosixPath(file.path.name, image)} | sample
+            yield image, {OWN_IMAGE: PurePosixPath(file.path.name, image)} | sample
 
 
 def _key(name: str) -> str:

@@ -17,7 +17,8 @@ NAME: str = "a workbook"
 # openpyxl keeps several times a sheet's size in memory, and takes about a second for every 5 MB.
 _MOST_XML = 256 << 20
 _MOST_PACKING = 100  # real sheets pack ten- to thirtyfold
-_MOST_ROWS, _MOST_COLUMNS = 1 << 20, 256
+_MOST_ROWS = 1 << 20
+_MOST_COLUMNS = 256
 
 
 def fit(file: AnnotationFile) -> Fit:
@@ -48,8 +49,10 @@ def _sheets(file: AnnotationFile) -> dict[str, list[tuple[int, list[str]]]]:
     with file.open() as stream, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about styles and extensions that openpyxl would not save
         try:
-            members = [each for each in zipfile.ZipFile(stream).infolist() if not each.filename.startswith("xl/media/")]
-            unpacked, packed = sum(each.file_size for each in members), sum(each.compress_size for each in members)
+            members = zipfile.ZipFile(stream).infolist()
+            members = [member for member in members if not member.filename.startswith("xl/media/")]
+            unpacked = sum(member.file_size for member in members)
+            packed = sum(member.compress_size for member in members)
             require(
                 unpacked <= min(_MOST_XML, max(_MOST_PACKING * packed, 16 << 20)),
                 f"{file.path}: unpacks to {size(unpacked)}, over the limit for a workbook ({size(_MOST_XML)}, and "

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path, PurePath
 from typing import Any
@@ -14,9 +14,9 @@ from ...core import limits
 from ...core.errors import CapError, require, short_list
 from ...core.model_captions import ModelCaptions
 from ...text.markers import MarkerRemover
-from ..entries import Columns, Entry, Item, Note, Part, Record, Review, counted
+from ..entries import Columns, Entry, Item, Note, Part, Record, Review, cell_text, counted
 from ..names import LONGEST_NAME, coco_id, id_key, split_named, tidy, whole_number
-from .cells import cell_text
+from .cells import JoinedWords
 from .reviews import checked_at, shown_caption
 
 _WORD = re.compile(r"[^\W_]")
@@ -30,7 +30,7 @@ def collect(path: Path, format: str, items: Iterable[Item], home: str = "") -> P
         if isinstance(item, Note):
             collector.notes.append(item.text)
         elif isinstance(item, Columns):
-            collector.use_columns(item)
+            collector.first_columns = collector.first_columns or item
         else:
             collector.add(item)
     entries = collector.entries(home)
@@ -70,23 +70,17 @@ class _Collector:
         self.notes: list[str] = []
         self.first_columns: Columns | None = None
         self.is_list = True
-        self._columns = Columns("", ())
-        self._not_kept: set[str] = set()
         self._images: dict[tuple[Any, ...], _Gathered] = {}  # by name, id, split and group
         self._alias_numbers_rows = False
-        self._is_models = _model_test(path)
+        self._author_status = _author_lookup(path)
         self._markers = MarkerRemover()
+        self._joined = 0
         self._wordless: list[str] = []
         self._nameless: list[str] = []
         self._other_splits: dict[str, list[str]] = defaultdict(list)
 
-    def use_columns(self, columns: Columns) -> None:
-        self.first_columns = self.first_columns or columns
-        self._columns = columns
-        self._not_kept = {columns.image, *columns.captions, columns.split, *(columns.review or {}).values()}
-
     def add(self, record: Record) -> None:
-        if not cell_text(record.name) and not isinstance(record.name, list | dict):
+        if not isinstance(record.name, list | dict) and not cell_text(record.name):
             self._nameless.append(record.where)
             return
         key = (record.name, record.id, record.split, record.group)
@@ -96,37 +90,28 @@ class _Collector:
             problem = "a name, id, split or group is a list or an object. Give one value."
             raise CapError(f"{self.path}, {record.where}: {problem}") from None
         if image is None:
-            image = self._images[key] = _Gathered(record.where, record.alias, self._other_columns(record))
+            image = self._images[key] = _Gathered(record.where, record.alias, _storable(record.columns))
         self._alias_numbers_rows |= image.alias != record.alias
         self.is_list &= record.captions is None
         if record.status not in ("", "unchecked"):
-            image.review = self._with_checked_row(image.review, record)
+            image.review = _with_checked_row(image.review, record)
         if record.status != "removed":
             for caption in record.captions or ():
                 self._add_caption(image, record, checked_caption(caption, self.path, record.where))
 
     def _add_caption(self, image: _Gathered, record: Record, written: str) -> None:
-        caption = self._markers.remove(_uniform(written))
+        self._joined += isinstance(written, JoinedWords)
+        caption = self._markers.remove(_uniform(str(written)))
         if not _WORD.search(caption):
             self._wordless.append(record.where)
-        elif record.status == "unchecked" or (not record.status and self._is_models(record.name, written)):
+            return
+        status = record.status or self._author_status(record.name, written)
+        if status == "unchecked":
             image.machine_captions += (caption,)
         else:
             image.captions.append(caption)
-
-    def _with_checked_row(self, review: Review | None, record: Record) -> Review:
-        review = review or Review(0, ())
-        columns = self._columns.review or {}
-        row = record.row or {}
-        return Review(max(review.checked_at, checked_at(columns, row)), (*review.shown, shown_caption(columns, row)))
-
-    def _other_columns(self, record: Record) -> dict[str, str]:
-        cells = ((name, cell_text(value)) for name, value in (record.row or {}).items() if name not in self._not_kept)
-        return {
-            _BROKEN.sub("\ufffd", name): _BROKEN.sub("\ufffd", text[: limits.MAX_CAPTION_CHARACTERS])
-            for name, text in cells
-            if not name.startswith("(")
-        }
+            if status and not image.review:
+                image.review = Review(0, ())
 
     def entries(self, home: str) -> tuple[Entry, ...]:
         # Hugging Face's names start from the metadata's own folder: `train/` and `test/` may each have a `1.jpg`.
@@ -155,10 +140,14 @@ class _Collector:
             )
             entries.append(entry)
         self._refuse_leaving_out(len(entries))
-        return tuple(entries)
+        has_groups = self.first_columns and self.first_columns.group
+        return tuple(entries if has_groups else _join_galleries(entries))
 
     def _file_name(self, name: Any, where: str, home: str) -> str:
         file = name.as_posix() if isinstance(name, PurePath) else tidy(cell_text(name))
+        if file.startswith("data:"):
+            problem = "the image is inside the file, as base64. Save each image as a file, and give its name."
+            raise CapError(f"{self.path}, {where}: {problem}")
         if not file or len(file) > LONGEST_NAME or _BROKEN.search(file) or "\n" in file:
             problem = f"{file!r:.60} cannot be a file name. Look for a stray quotation mark."
             raise CapError(f"{self.path}, {where}: {problem}")
@@ -184,19 +173,58 @@ class _Collector:
             count = counted(sum(map(len, self._other_splits.values())), "image")
             splits = short_list(split[:40] for split in self._other_splits)
             notes.append(f"left out {count} of splits other than train, val and test: {splits}.")
+        if self._joined:
+            notes.append(f"joined the words of {counted(self._joined, 'caption')} written as lists of words.")
         if self._markers.count:
             notes.append(f"{self._markers.summary()}.")
         return notes
 
 
-def _model_test(path: Path) -> Callable[[Any, str], bool]:
-    """Makes the test of whether a model wrote an image's caption in this file."""
+def _author_lookup(path: Path) -> Callable[[Any, str], str]:
+    """Makes the function that gives the status of an image's caption in this file, if a model wrote the file."""
     recorded = ModelCaptions()
     if recorded.wrote_all(path):
-        return lambda name, caption: True
-    if recorded.knows(path.parent):
-        return lambda name, caption: recorded.wrote(path, caption, name)
-    return lambda name, caption: False
+        return lambda name, caption: "unchecked"
+    if path.is_file() and recorded.knows(path.parent):
+        return lambda name, caption: recorded.status(path, caption, name)
+    return lambda name, caption: ""
+
+
+def _with_checked_row(review: Review | None, record: Record) -> Review:
+    review = review or Review(0, ())
+    columns = record.chosen and record.chosen.review
+    if not columns or not record.row:
+        return review
+    newest = max(review.checked_at, checked_at(columns, record.row))
+    return Review(newest, (*review.shown, shown_caption(columns, record.row)))
+
+
+def _join_galleries(entries: list[Entry]) -> list[Entry]:
+    """Rows of several images that share one, as two products share a size chart, become one group."""
+    merged_into: dict[str, str] = {}
+
+    def final(group: str) -> str:
+        while group in merged_into:
+            merged_into[group] = merged_into.get(merged_into[group], merged_into[group])
+            group = merged_into[group]
+        return group
+
+    first_group: dict[str, str] = {}
+    for entry in entries:
+        if entry.group:
+            kept, other = sorted((final(first_group.setdefault(entry.file, entry.group)), final(entry.group)))
+            if kept != other:
+                merged_into[other] = kept
+    if not merged_into:
+        return entries
+    return [replace(entry, group=final(entry.group)) if entry.group else entry for entry in entries]
+
+
+def _storable(columns: dict[str, str]) -> dict[str, str]:
+    return {
+        _BROKEN.sub("\ufffd", name): _BROKEN.sub("\ufffd", text[: limits.MAX_CAPTION_CHARACTERS])
+        for name, text in columns.items()
+    }
 
 
 def _places(places: Sequence[str], noun: str, which: str) -> str:

@@ -8,13 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
-from ...core.text_files import TextFile, detect_encoding, parse_json
+from ...core.text_files import TextFile, encoding_of, parse_json
 from ..entries import Item
 from ..settings import ReadSettings
 
 _WINDOW = 1 << 16
-# JSON below a comment or a code fence is still JSON: its parser then names the line that is in the way.
-_JSON = re.compile(r"""(?:(?:```|//|#)[^\n]*+\s++)*+(\{\s*["'}]|\[\s*(?:[\[{\]"]|\d+\s*[,\]]|\d+\.|$))""")
+_JSON = re.compile(r"""\{\s*["'}]|\[\s*(?:[\[{\]"]|\d+\s*[,\]]|\d+\.|$)""")
 
 
 class Fit(IntEnum):
@@ -46,12 +45,11 @@ class AnnotationFile(TextFile):
             self.head = file.read(_WINDOW)
             file.seek(max(file.seek(0, io.SEEK_END) // 4 * 4 - _WINDOW, len(self.head)))
             tail = file.read()
-        sample = (self.head + tail).decode(detect_encoding(self.head, self.code_page), "replace")
+        sample = (self.head + tail).decode(encoding_of(self.head, self.code_page), "replace")
         sample = re.sub(r"\r\n?", "\n", sample).lstrip("\ufeff").lstrip().rstrip("\x00\x1a")
-        json = _JSON.match(sample)
-        self.sample = sample[json.start(1) :] if json else sample  # the file's start and its end
-        self.is_json = bool(json)
-        self.is_text = bool(sample) and not json and not re.search(r"[\x01-\x08]|\A[^\n]*\x00", sample[:4096])
+        self.sample = sample  # the file's start and its end
+        self.is_json = bool(_JSON.match(sample))
+        self.is_text = bool(sample) and not self.is_json and not re.search(r"[\x01-\x08]|\A[^\n]*\x00", sample[:4096])
 
     @cached_property
     def keys(self) -> list[str]:

@@ -3,32 +3,23 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 from ...core.errors import CapError, short_list
 from ...core.text_files import parse_json
-from ..entries import Columns, Note, Record
-from ..names import is_image, split_in, split_named
+from ..entries import Note
+from ..names import is_image, split_named
 from ..settings import DEFAULTS, ReadSettings
-from .columns import caption_columns, choose_columns, image_column, records_of
+from .cells import Row, flatten
+from .columns import caption_columns, image_column
 from .file import AnnotationFile
+from .records import FIRST_ROWS, Placed
 
-Placed = tuple[str, dict[str, Any]]  # a row, after its place in the file
-_FIRST_ROWS = 1000  # those by which the keys are judged
 _FEW_KEYS = 8
-_NAME, _CAPTION = "(file name)", "(caption)"  # stand-ins where the file has no key for them
-
-
-def read_placed(file: AnnotationFile, rows: Iterator[Placed]) -> Iterator[Record | Columns]:
-    """Chooses the columns by the first rows, and makes records of all."""
-    first = list(islice(rows, _FIRST_ROWS))
-    if first:
-        judged = [row for _, row in first]
-        header, named_split = list(dict.fromkeys(chain(*judged))), bool(split_in(file.path.stem))
-        yield (columns := choose_columns(file.path, header, judged, file.settings, named_split=named_split))
-        for where, row in chain(first, rows):
-            yield from records_of(columns, where, row)
+# Stand-ins where the file has no key for them.
+_NAME = "(file name)"
+_CAPTION = "(caption)"
 
 
 def json_rows(file: AnnotationFile, notes: list[Note]) -> Iterator[Placed]:
@@ -40,7 +31,8 @@ def json_rows(file: AnnotationFile, notes: list[Note]) -> Iterator[Placed]:
             raise CapError(f"{file.path}: has the key {short_list(twice)} twice in one object. Keep one, with a list.")
         return value
 
-    if re.match(r"\{.*\}[ \t]*\n\s*\{", file.sample):
+    is_named_lines = file.path.suffix.lower() in (".jsonl", ".jsonlines", ".ndjson") and file.sample.startswith('{"')
+    if is_named_lines or re.match(r"\{.*\}[ \t]*\n\s*\{", file.sample):
         lines = ((number, line.rstrip()) for number, line in file.lines() if line.strip())
         values = ((f"line {number}", parse_json(line, file.path, number)) for number, line in lines)
         found = ((where, row) for where, value in values for row in _line(value))
@@ -66,16 +58,17 @@ def _rows(value: Any, settings: ReadSettings, notes: list[Note]) -> list[Any]:
     if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):  # pandas' orient="split"
         names = list(map(str, value["columns"]))
         return [dict(zip(names, row, strict=False)) if isinstance(row, list) else row for row in value["data"]]
-    groups = {key: each for key, each in value.items() if each and isinstance(each, list | dict)}
+    groups = {key: group for key, group in value.items() if group and isinstance(group, list | dict)}
     splits = [key for key in groups if split_named(key)]
-    tables = [key for key, each in groups.items() if _is_table(each, settings)]
+    tables = [key for key, group in groups.items() if _is_table(group, settings)]
     if value and all(map(is_image, value)):
         return _by_name(value, settings)
     if not tables and _hold_names(list(groups.values()), settings):
         tables = list(groups)
     # Beside `bus` and `ship`, a single `train` is a class.
     if splits and (len(splits) > 1 or len(tables) <= 1) and len(groups) - len(splits) < _FEW_KEYS:
-        used, rows = splits, [row for key in splits for row in _of_split(key, groups[key], settings, notes)]
+        used = splits
+        rows = [row for key in splits for row in _of_split(key, groups[key], settings, notes)]
     elif tables:
         used = [key for key in tables if _has_captions(groups[key], settings)] or tables
         rows = _by_class({key: _rows(groups[key], settings, notes) for key in used}, settings)
@@ -100,7 +93,7 @@ def _by_class(classes: dict[str, list[Any]], settings: ReadSettings) -> list[Any
     rows = [(key, row) for key, members in classes.items() for row in members]
     if len(classes) < 2 or not all(isinstance(row, dict) for _, row in rows):
         return [row for _, row in rows]
-    column = image_column(list(rows[0][1]), [row for _, row in rows[:_FIRST_ROWS]], settings)
+    column = image_column(list(rows[0][1]), [row for _, row in rows[:FIRST_ROWS]], settings)
     named = {(key, row[column]) for key, row in rows if isinstance(row.get(column), str)}
     if len({name for _, name in named}) == len(named):
         return [row for _, row in rows]
@@ -109,13 +102,13 @@ def _by_class(classes: dict[str, list[Any]], settings: ReadSettings) -> list[Any
 
 def _by_name(value: dict[str, Any], settings: ReadSettings) -> list[dict[str, Any]]:
     """Each key is an image's name or id. Its value is captions, an object, or the name of a split."""
-    if all(isinstance(each, str) and split_named(each) for each in value.values()):
+    if all(isinstance(split, str) and split_named(split) for split in value.values()):
         return [{_NAME: name, "split": split} for name, split in value.items()]
     rows = []
-    for name, each in value.items():
-        objects = each if isinstance(each, list) and each and all(isinstance(one, dict) for one in each) else [each]
-        for one in objects:
-            row = one if isinstance(one, dict) else {_CAPTION: one}
+    for name, content in value.items():
+        is_objects = isinstance(content, list) and content and all(isinstance(item, dict) for item in content)
+        for item in content if is_objects else [content]:
+            row = item if isinstance(item, dict) else {_CAPTION: item}
             named_inside = not is_image(name) and is_image(str(row.get(_image_key(row, settings))))
             rows.append({"id": name} | row if named_inside else {_NAME: name} | row)
     return rows
@@ -123,13 +116,13 @@ def _by_name(value: dict[str, Any], settings: ReadSettings) -> list[dict[str, An
 
 def _by_column(value: dict[str, Any]) -> list[dict[str, Any]]:
     """The rows of an object of equally long columns, as pandas and Hugging Face write a table."""
-    columns = [list(each.values()) if isinstance(each, dict) else each for each in value.values()]
+    columns = [list(column.values()) if isinstance(column, dict) else column for column in value.values()]
     if not all(isinstance(column, list) and len(column) == len(columns[0]) for column in columns):
         return []
     return [dict(zip(value, cells, strict=True)) for cells in zip(*columns, strict=True)]
 
 
-def _image_key(row: dict[str, Any], settings: ReadSettings) -> str:
+def _image_key(row: Row, settings: ReadSettings) -> str:
     return image_column(list(row), [row], settings) or image_column(list(row), [row], DEFAULTS) or ""
 
 
@@ -147,7 +140,7 @@ def _is_table(value: Any, settings: ReadSettings) -> bool:
     first = value[0]
     if not isinstance(first, dict):
         return False
-    return _image_key(first, settings) not in ("", "id") or len(value) > 100 or bool(settings.image_column)
+    return _image_key(flatten(first), settings) not in ("", "id") or len(value) > 100 or bool(settings.image_column)
 
 
 def _hold_names(values: list[Any], settings: ReadSettings) -> bool:

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from .cells import Row, cell_text, plain
+from ..entries import cell_text
+from .cells import Row, plain
 
 STATUSES = ("accepted", "edited", "unchecked", "removed")
-_BOOKKEEPING = ("status", "confidence", "checksum", "checkedat", "modelcaption")
+_BOOKKEEPING = ("status", "confidence", "checksum", "fingerprint", "checkedat", "modelcaption")
 
 
 def review_columns(header: Sequence[str], rows: Sequence[Row]) -> dict[str, str] | None:

@@ -7,17 +7,14 @@ from itertools import islice, pairwise
 
 from ...core.errors import CapError
 from ..entries import Columns, Record
-from ..names import is_image
 from ..settings import ReadSettings
-from .cells import is_sentence
+from .cells import Row, is_sentence, names_an_image, plain
 from .columns import (
-    Row,
     caption_columns,
     choose_columns,
     image_column,
     is_question,
     lists_splits,
-    plain,
     prose_columns,
     records_of,
 )
@@ -35,7 +32,8 @@ class Layout:
     written: list[str]  # the header's cells; empty ones where the table has none
     header: list[str]  # a name of its own for each column
     rows: list[Row]  # the first few
-    settings: ReadSettings  # with the caption column, if only its cells tell it
+    settings: ReadSettings
+    only_prose: str = ""  # the column of captions, where only its cells tell it
 
 
 def find_layout(rows: Sequence[list[str]], settings: ReadSettings) -> Layout:
@@ -48,20 +46,26 @@ def find_layout(rows: Sequence[list[str]], settings: ReadSettings) -> Layout:
             fit, start, cells, header, [dict(zip(header, row, strict=False)) for row in rows[start:]], settings
         )
 
-    first = next((index for index, row in enumerate(rows) if any(is_image(cell.strip()) for cell in row)), None)
+    first = next((index for index, row in enumerate(rows) if any(map(names_an_image, row))), None)
     headers = [layout(Fit.YES, index + 1, row) for index, row in enumerate(rows[:first])]
-    for each in headers:
-        if caption_columns(each.header, settings) and image_column(each.header, each.rows, settings):
-            return each
-        if lists_splits(each.header, each.rows, settings):
-            return each
-    headers = [each for each in headers if sum(bool(cell.strip()) for cell in each.written) > 1]
+    for option in headers:
+        if caption_columns(option.header, settings) and image_column(option.header, option.rows, settings):
+            return option
+        if lists_splits(option.header, option.rows, settings):
+            return option
+    headers = [option for option in headers if sum(bool(cell.strip()) for cell in option.written) > 1]
     if first is None and all(map(_is_named_caption, rows[:3] or [[]])):  # names without extensions
-        first, headers, settings = 0, [], settings.naming(image_column=settings.image_column or "column 1")
+        first = 0
+        headers = []
+        settings = settings.naming(image_column=settings.image_column or "column 1")
     if first is None:
-        named = [each for each in headers[:10] if image_column(each.header, [], settings)]
+        named = [option for option in headers[:10] if image_column(option.header, [], settings)]
         return replace((named or headers or [layout(Fit.NEAR, 0, [])])[0], fit=Fit.NEAR)
-    if headers and headers[-1].start == first:
+    # The first rows may lack an image, as a shop's first products do. They are as wide as the header above them.
+    above = [option for option in headers if len(option.written) == len(rows[first]) and _is_header(option.written)]
+    if above:
+        guess = above[0]
+    elif headers and headers[-1].start == first:
         guess = headers[-1]
     else:
         guess = layout(Fit.NEAR, first, [""] * max(min(map(_width, rows[first:])), _width(rows[first]), 2))
@@ -69,9 +73,12 @@ def find_layout(rows: Sequence[list[str]], settings: ReadSettings) -> Layout:
     prose = [name for name in prose_columns(guess.header, guess.rows) if name != image]
     if not image or not prose:
         return replace(guess, fit=Fit.NEAR)
-    if len(prose) == 1 and not settings.caption_column and not is_question(prose[0]):
-        settings = settings.naming(caption_column=prose[0])
-    return replace(guess, fit=Fit.MAYBE, settings=settings)
+    is_clear = len(prose) == 1 and not is_question(prose[0])
+    return replace(guess, fit=Fit.MAYBE, only_prose=prose[0] if is_clear else "")
+
+
+def _is_header(cells: list[str]) -> bool:
+    return all(cell.strip() and not cell.strip()[0].isdigit() for cell in cells)
 
 
 def _is_named_caption(row: list[str]) -> bool:
@@ -87,14 +94,15 @@ def read_rows(
     place: object, layout: Layout, rows: Iterable[tuple[int, list[str]]], delimiter: str | None = None
 ) -> Iterator[Record | Columns]:
     """Takes all numbered rows. With a `delimiter`, captions that it cut apart are joined again."""
-    yield (columns := choose_columns(place, layout.header, layout.rows, layout.settings))
+    columns = choose_columns(place, layout.header, layout.rows, layout.settings, default_captions=layout.only_prose)
+    yield columns
     counter = next((name for name in layout.header if plain(name).endswith("number")), "")
     for number, cells in islice(rows, layout.start, None):
         where = f"line {number}" if delimiter else f"row {number}"
         if cells == layout.written:
             continue
         if delimiter:
-            cells = _mended(f"{place}, {where}", cells, layout, columns, delimiter)
+            cells = _fit_to_header(f"{place}, {where}", cells, layout, columns, delimiter)
         row = dict.fromkeys(columns.captions, "") | dict(zip(layout.header, map(_typed, cells), strict=False))
         name = row.get(columns.image, "")
         if re.fullmatch(r"\d(?:[.,]\d+)?E\+\d+", name):
@@ -108,15 +116,19 @@ def read_rows(
                 yield record._replace(captions=captions or [""]) if columns.captions else record
 
 
-def _mended(place: str, cells: list[str], layout: Layout, columns: Columns, delimiter: str) -> list[str]:
+def _fit_to_header(place: str, cells: list[str], layout: Layout, columns: Columns, delimiter: str) -> list[str]:
     """A row with as many cells as the header, at most."""
-    if len(cells) == 1 and not is_image(cells[0].strip()):
+    if len(cells) == 1 and not names_an_image(cells[0]):
         raise CapError(f"{place}: no {delimiter!r} between a file name and a caption. Join it to the line above.")
-    header, width = layout.header, len(layout.header)
-    while any(layout.written) and not layout.written[width - 1].strip() and header[width - 1] != columns.image:
+    header = layout.header
+    width = len(header)
+    has_header = any(layout.written)
+    while has_header and not layout.written[width - 1].strip() and header[width - 1] != columns.image:
         width -= 1  # a spreadsheet pads the header to its longest row
-    while len(cells) > width and not cells[-1].strip():
-        cells = cells[:-1]
+    filled = len(cells)
+    while filled > width and not cells[filled - 1].strip():
+        filled -= 1
+    cells = cells[:filled]
     if len(cells) <= width or (len(cells) <= len(header) and not cells[width].startswith(" ")):
         return cells
     start = header.index(columns.captions[-1]) if columns.captions else width

@@ -63,11 +63,11 @@ def test_each_call_fetches_only_what_is_missing(server, tmp_path):
     assert visible(tmp_path) == ["Flicker8k_Dataset/1.jpg", *TEXTS]
 
 
-def test_a_small_disk_is_refused_before_any_request(server, tmp_path, disk):
-    disk.free = 27 * 10**9
-    with pytest.raises(CapError, match=r"coco needs 27\.5 GB"):
-        download_dataset("coco", tmp_path, mirror=server.url)
-    assert not server.requests
+def test_a_small_disk_is_refused_before_an_archive_is_written(server, tmp_path, disk):
+    disk.free = 10
+    with pytest.raises(CapError, match=r"Flickr8k_text\.zip needs"):
+        download_dataset("flickr8k", tmp_path, mirror=server.url)
+    assert (tmp_path / "Flickr8k_text.zip.partial").stat().st_size == 0
 
 
 def test_a_users_own_file_survives(server, tmp_path):

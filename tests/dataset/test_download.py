@@ -72,6 +72,14 @@ def test_without_a_validator_only_a_checksum_allows_resuming(server, fetch):
     assert fetch(sha256=SHA256) == CONTENT
 
 
+@pytest.mark.parametrize(("held", "sent"), [(CONTENT, 0), (CONTENT[::-1], 10_000)], ids=["whole", "other"])
+def test_the_checksum_says_whether_a_refused_range_means_complete(server, fetch, tmp_path, held, sent):
+    server.tells_length = False
+    (tmp_path / "a.bin.partial").write_bytes(held)
+    assert fetch(sha256=SHA256) == CONTENT
+    assert server.sent == sent
+
+
 def test_a_wrong_checksum_leaves_nothing(fetch, tmp_path):
     with pytest.raises(CapError, match=SHA256):
         fetch(sha256="0" * 64)

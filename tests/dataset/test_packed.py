@@ -112,7 +112,7 @@ def test_splits_come_from_names_and_repeated_rows_are_one_image(make):
 def test_unusual_columns_are_asked_for(make):
     rows = [row(n, en=f"Grey number {n}.", de="Ein graues Feld.") for n in range(3)]
     folder = make({"a.parquet": parquet_of(rows)})
-    with pytest.raises(CapError, match="--caption-column: image, en, de"):
+    with pytest.raises(CapError, match="--caption-column: en, de"):
         find_dataset(folder)
     assert find_dataset(folder, DatasetSettings(caption_column="en")).images[2].captions == ("Grey number 2.",)
 

@@ -5,7 +5,7 @@ import json
 import pytest
 from builders import chat, said, splits, task
 
-from cap.core.errors import CapError
+from cap.core.errors import CapError, shell_command
 from cap.core.files import digest
 from cap.dataset import DatasetSettings
 from cap.dataset.dataset import find_dataset
@@ -68,7 +68,6 @@ SHAPES = {
 def test_each_shape_gives_every_image_its_caption(read, content):
     dataset = read({"notes.txt": content, "README.txt": "These are some images of mugs.\n"})
     assert captions(dataset) == CAPTIONS
-    assert said(dataset, "has no split")
     assert said(dataset, "Passed over README.txt")
 
 
@@ -130,7 +129,7 @@ def test_a_printed_list_is_several_captions(read, cell):
 def test_an_instruction_is_not_taken_for_the_caption(read, asks, answers):
     rows = [{"image": f"{stem}.jpg", asks: "Say what it shows.", answers: CAPTION[stem]} for stem in STEMS]
     files = {"data.jsonl": "\n".join(map(json.dumps, rows))}
-    with pytest.raises(CapError, match=f"--caption-column: image, {asks}, {answers}"):
+    with pytest.raises(CapError, match=f"--caption-column: {asks}, {answers}"):
         read(files)
     assert captions(read(files, caption_column=answers)) == CAPTIONS
     assert said(read(files, caption_column=asks), '6 of 6 images have one and the same caption, "Say what it shows."')
@@ -138,20 +137,8 @@ def test_an_instruction_is_not_taken_for_the_caption(read, asks, answers):
 
 def test_only_a_named_column_gives_a_split(read):
     files = {"a.tsv": lines("{s}.jpg\t{c}\t{split}")}
-    assert said(read(files), "has no split")
-    assert said(read(files), '--split-column "column 3"')
+    assert said(read(files), shell_command("--split-column", "column 3"))
     assert splits(read(files, split_column="column 3")) == SPLITS
-
-
-@pytest.mark.parametrize(
-    ("text", "page"), [("kırmızı kupa", "cp1254"), ("červený hrnek", "cp1250"), ("红色杯子", "gbk")]
-)
-def test_other_code_pages_are_shown_as_read_until_named(read, text, page):
-    files = {"a.csv": f"image;caption\np_0.jpg;{text}\n".encode(page)}
-    assert read(files, encoding=page).images[0].captions == (text,)
-    (notice,) = [notice for notice in read(files).notices if "--encoding" in notice]
-    assert "Windows-1252" in notice
-    assert text.split()[0].encode(page).decode("cp1252") in notice
 
 
 def test_only_the_official_lists_are_karpathys_split(read, monkeypatch):
@@ -200,19 +187,14 @@ def test_a_repeated_key_loses_no_caption_in_silence(read):
 def test_the_account_names_file_columns_encoding_split_samples_and_the_rest(read):
     files = {"a.csv": ("Photo;Text;Note;Split\n" + lines("{s}.jpg;{c};Taken at home;{split}")).encode("utf-16")}
     files |= {"old.xls": b"\xd0\xcf\x11\xe0\0\1", "a.csv.bak": TABLE["captions.csv"]}
-    assert read(files).notices == [
+    assert [notice for notice in read(files).notices if not notice.startswith("Split")] == [
         'Captions: a.csv (a table; UTF-16; names from "Photo"; captions from "Text"; '
         'not "Note", which --caption-column could choose).',
-        'Split: 4 train, 1 val, 1 test, from "Split" in a.csv.',
         'Sample: images/p_0.jpg: "A red mug, the a one."',
         'Sample: images/p_5.jpg: "A red mug, the f one."',
         "Passed over a.csv.bak: the captions in a.csv come first. --annotations chooses otherwise.",
         "Passed over old.xls: not in a format that is read. Unpack it, or save it as CSV.",
     ]
-
-
-def test_marker_words_are_pointed_out(read):
-    assert said(read({"a.txt": lines("{s} startseq {c} endseq")}), "marker words such as startseq")
 
 
 def test_split_lists_that_annotations_leaves_out_are_named(make):

@@ -144,10 +144,10 @@ def test_karpathys_imgid_outranks_a_number_in_a_file_name(cap, tmp_path):
     assert "not in dataset.json: 4" in cap("score", "p.json", "--references", "dataset.json", fails=True).err
 
 
-def test_a_code_page_is_named_or_reported(cap, tmp_path):
+def test_a_code_page_is_asked_for(cap, tmp_path):
     (tmp_path / "p.csv").write_text("image,caption\na.jpg,masada kırmızı bir kupa var\n", "cp1254")
     (tmp_path / "r.json").write_text(json.dumps({"a.jpg": ["masada kırmızı bir kupa var"]}))
-    assert "kýrmýzý" in cap("score", "p.csv", "--references", "r.json", "--metrics", "bleu").err
+    assert "--encoding cp1254" in cap("score", "p.csv", "--references", "r.json", fails=True).err
     assert bleu_4(cap, "p.csv", "r.json", "--encoding", "cp1254") == pytest.approx(1)
 
 
