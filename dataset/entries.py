@@ -51,7 +51,7 @@ class Record(NamedTuple):
             name: cell_text(value)
             for name, value in self.row.items()
             if name not in taken and name.partition(".")[0] not in taken and not name.startswith("(")
-            if not isinstance(value[0] if isinstance(value, list) and value else value, dict | bytes)
+            if not _is_nested(value)
         }
 
 
@@ -145,6 +145,11 @@ class Annotations:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _is_nested(value: Any) -> bool:
+    first = value[0] if isinstance(value, list) and value else value
+    return isinstance(first, dict | bytes)
 
 
 def cell_text(value: Any) -> str:

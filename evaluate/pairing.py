@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..core.errors import require, short_list
-from ..text.markers import common_markers
+from ..dataset.entries import counted
+from ..text.markers import MarkerRemover
 from .corpus import Candidates, Image, ImageId, ReferenceSet, fitting_tokenizer
-from .predictions import System
+from .predictions import Prediction, System
 from .references import find_images
 
 
@@ -27,7 +28,9 @@ class Pairing:
 
 def pair(systems: Sequence[System], references: ReferenceSet, origin: str) -> Pairing:
     """`origin` is what messages call the references."""
-    images = references.images
+    notes: list[str] = []
+    systems = [_system_without_markers(system, notes) for system in systems]
+    images = _images_without_markers(references.images, origin, notes)
     matched = [_match(system, images, origin) for system in systems]
     shared = set(matched[0]).intersection(*matched)
     names = short_list(system.name for system in systems)
@@ -35,33 +38,51 @@ def pair(systems: Sequence[System], references: ReferenceSet, origin: str) -> Pa
     scored = sorted(row for row in shared if images[row].captions) or sorted(shared)
     kept = replace(references, images=[images[row] for row in scored])
     candidates = [
-        kept.candidates([each[row][0] for row in scored], range(len(scored)), [each[row][1:] for row in scored])
-        for each in matched
+        kept.candidates([captions[row][0] for row in scored], range(len(scored)), [captions[row][1:] for row in scored])
+        for captions in matched
     ]
 
     missing = [image.id for row, image in enumerate(images) if image.captions and row not in shared]
     whose = "" if len(systems) == 1 else " from one of the systems or more"
-    notes = _counted(missing, f"with references but no prediction{whose}, left out")
+    notes += _count_images(missing, f"with references but no prediction{whose}, left out")
     unscored = [images[row].id for row in sorted(shared.difference(scored))]
-    notes += _counted(unscored, "with a prediction but no reference caption, left out")
-    for system, each in zip(systems, candidates, strict=True):
+    notes += _count_images(unscored, "with a prediction but no reference caption, left out")
+    for system, written in zip(systems, candidates, strict=True):
         whose = "" if len(systems) == 1 else f" from {system.name}"
-        empty = [image.id for image, caption in zip(kept.images, each.tokenized, strict=True) if not caption]
-        notes += _counted(empty, f"with a prediction{whose} that has no words, scored as it is")
-        notes += _marker_note(each.texts, system.name) + _numbers_note(system, kept)
-    notes += _marker_note([caption for image in kept.images for caption in image.captions], origin)
+        empty = [image.id for image, caption in zip(kept.images, written.tokenized, strict=True) if not caption]
+        notes += _count_images(empty, f"with a prediction{whose} that has no words, scored as it is")
+        notes += _numbers_note(system, kept)
     if kept.tokenizer == "ptb" and fitting_tokenizer(image.captions for image in kept.images) == "chars":
         notes.append(
             "The references are in a script written without spaces, so scores by words depend on how each side was "
-            "split, and are 0 where only one was. Use --tokenizer chars, as `cap eval` does by itself."
+            "split, and are 0 where only one was. Use --tokenizer chars, which is the default for such text."
         )
     return Pairing(kept, candidates, len(missing), notes)
+
+
+def _system_without_markers(system: System, notes: list[str]) -> System:
+    markers = MarkerRemover()
+    predictions = [Prediction(image, list(map(markers.remove, captions))) for image, captions in system.predictions]
+    if markers.count:
+        notes.append(f"{system.name}: {markers.summary()}.")
+    return system._replace(predictions=predictions)
+
+
+def _images_without_markers(images: Sequence[Image], origin: str, notes: list[str]) -> list[Image]:
+    """A file's references lost theirs when it was read. Those of Python's values or of an old store may have them."""
+    markers = MarkerRemover()
+    images = [image._replace(captions=list(map(markers.remove, image.captions))) for image in images]
+    if markers.count:
+        notes.append(f"In {origin}: {markers.summary()}.")
+    return images
 
 
 def _match(system: System, images: Sequence[Image], origin: str) -> dict[int, Sequence[str]]:
     """Each prediction's captions under its image's row."""
     captions: dict[int, Sequence[str]] = {}
-    unknown, ambiguous, repeated = [], [], []
+    unknown = []
+    ambiguous = []
+    repeated = []
     found = find_images([prediction.image for prediction in system.predictions], images)
     for prediction, rows in zip(system.predictions, found, strict=True):
         if len(rows) != 1:
@@ -81,33 +102,23 @@ def _match(system: System, images: Sequence[Image], origin: str) -> dict[int, Se
         f"{name}: names that fit several images in {origin}: {short_list(ambiguous)}. Give each with its folder.",
     )
     require(
-        not repeated, f"{name}: more than one caption for {short_list(dict.fromkeys(repeated))}. Keep one an image."
+        not repeated,
+        f"{name}: more than one caption for {short_list(dict.fromkeys(repeated))}. Keep one for each image.",
     )
     return captions
 
 
-def _counted(images: Sequence[ImageId], what: str) -> list[str]:
-    return (
-        [f"{len(images):,} {'image' if len(images) == 1 else 'images'} {what}: {short_list(images)}."] if images else []
-    )
+def _count_images(images: Sequence[ImageId], what: str) -> list[str]:
+    return [f"{counted(len(images), 'image')} {what}: {short_list(images)}."] if images else []
 
 
 def _numbers_note(system: System, references: ReferenceSet) -> list[str]:
     """A store keeps no `imgid`, so it cannot tell whether 5 is `5.tif` or the sixth image."""
-    number, image = system.predictions[0].image, references.images[0]
+    number = system.predictions[0].image
+    image = references.images[0]
     if references.store is None or not isinstance(number, int) or isinstance(image.id, int):
         return []
     return [
         f"The numbers in {system.name} were taken for file names, as {number} for {number}{Path(image.file).suffix}. "
         "If they are the ids of an annotation file, give that file as --references."
-    ]
-
-
-def _marker_note(captions: Sequence[str], source: str) -> list[str]:
-    markers = " and ".join(common_markers(captions))
-    if not markers:
-        return []
-    return [
-        f"Most captions in {source} start or end with a marker ({markers}). Markers are scored as words, which raises "
-        "the scores if both sides have them and lowers them otherwise. Remove them before quoting a score."
     ]

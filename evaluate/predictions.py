@@ -40,16 +40,19 @@ def read_predictions(predictions: Predictions, reader: Reader, *, runners_up: bo
     name = source_name(predictions, "The predictions")
     if isinstance(predictions, str | os.PathLike):
         found = [Prediction(image, [caption]) for image, caption in reader.predictions(Path(predictions))]
-        rows = [record.row or {} for record in reader.records(Path(predictions))] if runners_up else []
+        rows = (
+            [record.row or {} for record in reader.records(Path(predictions), predictions=True)] if runners_up else []
+        )
     elif isinstance(predictions, Mapping):
-        found, rows = [_prediction(key, caption, f"{name}, image {key}") for key, caption in predictions.items()], []
+        found = [_prediction(key, caption, f"{name}, image {key}") for key, caption in predictions.items()]
+        rows = []
     else:
         require(isinstance(predictions, Sequence), f"{name}: not a list. {_SHAPE}")
         found = [_from_record(record, f"{name}, entry {number}") for number, record in enumerate(predictions, 1)]
         rows = predictions
     require(found, f"{name}: nothing to score. {_SHAPE}")
     if runners_up and len(rows) == len(found):
-        found = [_with_runners_up(each, row, name) for each, row in zip(found, rows, strict=True)]
+        found = [_with_runners_up(prediction, row, name) for prediction, row in zip(found, rows, strict=True)]
     return System(name, found)
 
 
@@ -95,4 +98,4 @@ def _with_runners_up(prediction: Prediction, row: Mapping[str, Any], name: str) 
     if written[:1] != prediction.captions:  # a column of that name may also hold references
         return prediction
     where = f"{name}, image {prediction.image}"
-    return Prediction(prediction.image, [checked_caption(each, where) for each in written])
+    return Prediction(prediction.image, [checked_caption(caption, where) for caption in written])

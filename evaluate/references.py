@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import require
+from ..core.errors import require, shell_command
 from ..dataset import Reader, match_names
 from ..text.ptb import has_words
 from .corpus import Image, ImageId, ReferenceSet
@@ -19,7 +19,14 @@ def read_references(references: References, reader: Reader) -> ReferenceSet:
     training: list[str] = []
     if isinstance(references, str | os.PathLike):
         entries = reader.annotations([Path(references)]).entries
-        images = [Image(each.file if each.key is None else each.key, each.file, each.captions) for each in entries]
+        is_models = any(entry.machine_captions for entry in entries) and not any(entry.captions for entry in entries)
+        require(
+            not is_models,
+            f"{references}: a model wrote these captions and nobody has checked them, so they are no references. "
+            f"Give a person's captions, or check these with {shell_command('cap', 'review', references)}.",
+        )
+        ids = [entry.file if entry.key is None else entry.key for entry in entries]
+        images = [Image(id, entry.file, entry.captions) for id, entry in zip(ids, entries, strict=True)]
         training = [caption for entry in entries if entry.split == "train" for caption in entry.captions]
     else:
         require(isinstance(references, Mapping), "The references: give a file, or a mapping from image to captions.")
@@ -31,14 +38,16 @@ def read_references(references: References, reader: Reader) -> ReferenceSet:
 
 def images_of(system: System) -> ReferenceSet:
     """The predicted images, for metrics that need no references."""
-    return ReferenceSet([_image(image, ()) for image in dict.fromkeys(each.image for each in system.predictions)])
+    images = dict.fromkeys(prediction.image for prediction in system.predictions)
+    return ReferenceSet([_image(image, ()) for image in images])
 
 
 def _image(key: object, captions: Sequence[str]) -> Image:
     image = checked_id(key, "The references")
     where = f"The references, image {image}"
     require(isinstance(captions, Sequence) and not isinstance(captions, str), f"{where}: give a list of captions.")
-    return Image(image, image if isinstance(image, str) else "", [checked_caption(c, where) for c in captions])
+    file = image if isinstance(image, str) else ""
+    return Image(image, file, [checked_caption(caption, where) for caption in captions])
 
 
 def find_images(names: Sequence[ImageId], images: Sequence[Image]) -> list[list[int]]:

@@ -1,21 +1,6 @@
 """The words that tutorials and tokenizers put around a caption: startseq, <start>, </s>, [CLS], <|endoftext|>."""
 
 import re
-from collections.abc import Sequence
-
-_MARKER = (
-    r"<[/|]?\w+\|?>|\[[A-Za-z]+\]"
-    r"|\b(?i:(?:start|end)[_-]?(?:of[_-]?)?(?:seq|sen|sentence|token|caption)|[bes]os)\b"
-)
-_MARKED = re.compile(rf"^\s*({_MARKER})|({_MARKER})[\s.]*$|^\s*(?i:(start) .* end)[\s.]*$")
-
-
-def common_markers(captions: Sequence[str]) -> list[str]:
-    """The markers of the first caption that has any, if most captions start or end with one."""
-    sample = captions[:: max(1, len(captions) // 200)]
-    marked = [found for found in map(_MARKED.findall, sample) if found]
-    return ["".join(groups) for groups in marked[0]] if len(marked) > len(sample) / 2 else []
-
 
 _START = r"<(?:start|s|bos|sos)>|\[(?:cls|start|bos|sos)\]|<\|(?:startoftext|endoftext|begin_of_text)\|>"
 _END = r"<(?:end|/s|eos|pad|end_of_utterance)>|\[(?:sep|end|eos|pad)\]|<\|(?:endoftext|im_end|eot_id|end)\|>"
@@ -23,8 +8,8 @@ _UNIT = r"[_-]?(?:of[_-]?)?(?:seq|sen|sentence|token|caption)"
 _LEADING = re.compile(rf"(?i)\s*({_START}|start{_UNIT}\b)\s*")
 _TRAILING = re.compile(rf"(?i)({_END}|\bend{_UNIT})[\s.]{{0,4}}$")
 _LONGEST_MARKER = 30
-# These are words too (an SOS flag, a Canon EOS), so they count only as a pair, in one case, around a whole caption.
-_PAIRED = re.compile(r"(?s)(start|START|[sb]os|[SB]OS) (.*) (end|END|eos|EOS)\s*")
+# These are words too (an SOS flag, a Canon EOS), so they count only as a pair, and only if the first caption has one.
+_PAIRED = re.compile(r"(?s)(start|START|[sb]os|[SB]OS) (.*) (end|END|eos|EOS)[\s.]{0,4}")
 _PAIRS = {("start", "end"), ("sos", "eos"), ("bos", "eos")}
 
 
@@ -34,6 +19,7 @@ class MarkerRemover:
     def __init__(self) -> None:
         self.count = 0  # of captions that had any
         self._found: dict[str, None] = {}
+        self._first_was_paired: bool | None = None
 
     def remove(self, caption: str) -> str:
         markers = []
@@ -44,7 +30,10 @@ class MarkerRemover:
             markers.append(match[1])
             caption = caption[: match.start()].rstrip()
         match = _PAIRED.fullmatch(caption)
-        if match and (match[1].lower(), match[3].lower()) in _PAIRS:
+        is_paired = match is not None and (match[1].lower(), match[3].lower()) in _PAIRS
+        if self._first_was_paired is None:
+            self._first_was_paired = is_paired
+        if match and is_paired and self._first_was_paired:
             markers += [match[1], match[3]]
             caption = match[2].strip()
         if markers:

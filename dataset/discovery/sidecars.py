@@ -11,9 +11,10 @@ from ...core.model_captions import ModelCaptions
 from ...core.text_files import TextFile, check_western, parse_json
 from ..entries import Item, Note, Record
 from ..names import SUFFIX_PATTERN, folded, is_image, without_suffix
+from ..parsing.cells import plain
+from ..parsing.columns import OWN_IMAGE
 from ..parsing.companions import TEXT_KINDS, read_companions, text_captions
 from ..parsing.file import AnnotationFile
-from ..parsing.columns import OWN_IMAGE
 from ..parsing.records import Placed
 from ..settings import ReadSettings
 
@@ -82,19 +83,23 @@ class SidecarReader:
             yield Note(f"{first} was {check_western(self._root / first, words, AnnotationFile.remedy)}")
 
     def _samples(self, settings: ReadSettings) -> Iterator[Placed]:
+        has_text = any(files.keys() - {"json"} for files in self._sidecars.values())
+        needs_json = not has_text or settings.column_flags
         for image, files in self._sidecars.items():
+            if not needs_json and files.keys() == {"json"}:
+                continue
             row: dict[str, Any] = {OWN_IMAGE: PurePosixPath(image)}
-            if "json" in files:
+            if needs_json and "json" in files:
                 value = parse_json(self._text(files["json"], settings) or "{}", self._root / files["json"])
                 row |= value if isinstance(value, dict) else {"caption": value} if _is_text(value) else {}
             yield image, row | self._texts(files, settings)
 
     def _texts(self, files: Mapping[str, str], settings: ReadSettings) -> dict[str, tuple[str, ...]]:
-        chosen = [kind for kind in TEXT_KINDS if kind in (settings.caption_column or kind).lower()]
+        named = settings.caption_column.split(",") if settings.caption_column else TEXT_KINDS
         texts = {
-            f".{kind}": text_captions(self._root / file, self._text(file, settings), settings) if kind in chosen else ()
+            f".{kind}": text_captions(self._root / file, self._text(file, settings), settings)
             for kind, file in files.items()
-            if kind in TEXT_KINDS
+            if kind in TEXT_KINDS and kind in map(plain, named)
         }
         # What `cap caption` wrote into `photo.txt` is no rival to a person's `photo.caption`.
         if texts.get(".caption") and "txt" in files and not settings.caption_column:

@@ -8,9 +8,8 @@ from pathlib import PurePosixPath
 from ..entries import Item
 from ..names import split_of_file
 from ..packed import embedded_columns, parquet_names, parquet_schema, parquet_text_rows
-from ..parsing.columns import MissingColumn, image_column
+from ..parsing.columns import OWN_IMAGE, MissingColumn, image_column
 from ..parsing.file import AnnotationFile, Fit
-from ..parsing.columns import OWN_IMAGE
 from ..parsing.records import Placed, read_objects
 
 NAME: str = "Parquet"

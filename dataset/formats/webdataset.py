@@ -9,9 +9,9 @@ from ...core.text_files import parse_json
 from ..entries import Item
 from ..names import without_suffix
 from ..packed import list_packed, tar_index, tar_member
+from ..parsing.columns import OWN_IMAGE
 from ..parsing.companions import read_companions, text_captions
 from ..parsing.file import AnnotationFile, Fit
-from ..parsing.columns import OWN_IMAGE
 from ..parsing.records import Placed
 
 NAME: str = "WebDataset"

@@ -7,6 +7,7 @@ from itertools import chain, islice
 from ...core.errors import CapError
 from ..entries import Item
 from ..settings import ReadSettings
+from .columns import OWN_IMAGE
 from .records import FIRST_ROWS, Placed, read_objects
 
 TEXT_KINDS = ("txt", "caption")
@@ -35,21 +36,22 @@ def read_companions(place: object, samples: Iterable[Placed], settings: ReadSett
     """Each sample is a row of an image, its JSON's keys, and its text files' captions under `.txt` and `.caption`."""
     rows = ((where, _with_text(place, where, dict(row), settings)) for where, row in samples)
     first = list(islice(rows, FIRST_ROWS))
-    has_text = any(row.get(_ANY_TEXT) for _, row in first)
-    if has_text:  # then a JSON file's own "caption" is only what the text was made from
+    # Beside a text file, a JSON file's own "caption" is only what the text was made from.
+    has_only_text = first and all(row.keys() == {OWN_IMAGE, _ANY_TEXT} for _, row in first)
+    if has_only_text or any(row.get(_ANY_TEXT) for _, row in first):
         settings = settings.naming(caption_column=_ANY_TEXT)
     return read_objects(place, chain(first, rows), settings)
 
 
 def _with_text(place: object, where: str, row: dict[str, object], settings: ReadSettings) -> dict[str, object]:
     """Without a flag, an image's captions are those of whichever text file it has."""
-    if settings.caption_column:
-        texts = {kind: row.pop(f".{kind}") for kind in TEXT_KINDS if f".{kind}" in row}
+    texts = {kind: row.pop(f".{kind}") for kind in TEXT_KINDS if f".{kind}" in row}
+    if settings.caption_column or not texts:
         return row | texts
-    texts = [text for kind in TEXT_KINDS if (text := row.pop(f".{kind}", None))]
-    if len(set(texts)) > 1:
+    written = set(filter(None, texts.values()))
+    if len(written) > 1:
         raise CapError(
             f"{place}: {where} has both a .txt and a .caption file, and they differ. Choose with "
             "--caption-column caption or --caption-column txt, or read both with --caption-column caption,txt."
         )
-    return row | {_ANY_TEXT: texts[0]} if texts else row
+    return row | {_ANY_TEXT: next(iter(written), ())}
