@@ -1,4 +1,4 @@
-"""Photographs to captions with a finished run; attention pictures."""
+"""Images to captions with a finished run; attention pictures."""
 
 from .captioner import Captioner
 

@@ -8,6 +8,7 @@ from typing import Any, TextIO
 
 from ..core.errors import require
 from ..core.files import checksum
+from ..core.model_captions import record_model_table
 from ..core.outputs import check_output, output_file
 from ..text.tables import spreadsheet_text
 from .targets import Target
@@ -18,12 +19,17 @@ Records = Iterable[tuple[Target, Record]]
 NUMBERS = ("score", "confidence")
 
 
-def _json_lines(file: TextIO, records: Records) -> None:
+def captions_in(record: Record) -> list[Record]:
+    """A record for each of an image's captions, best first."""
+    return record.get("captions", [record])
+
+
+def _write_json_lines(file: TextIO, records: Records) -> None:
     for target, record in records:
         file.write(json.dumps({"image": target.path, **record}, ensure_ascii=False) + "\n")
 
 
-def _coco(file: TextIO, records: Records) -> None:
+def _write_coco(file: TextIO, records: Records) -> None:
     file.write("[")
     separator = "\n"
     for target, record in records:
@@ -32,24 +38,28 @@ def _coco(file: TextIO, records: Records) -> None:
     file.write("\n]\n")
 
 
-def _table(file: TextIO, records: Records) -> None:
+def _write_csv(file: TextIO, records: Records) -> None:
     writer = csv.writer(file)
     for target, record in records:
-        for each in record.get("captions", [record]):
-            row = {"image": spreadsheet_text(target.path), "caption": spreadsheet_text(each["caption"])}
-            row |= {name: each[name] for name in NUMBERS if name in each}
+        for caption in captions_in(record):
+            row = {"image": spreadsheet_text(target.path), "caption": spreadsheet_text(caption["caption"])}
+            row |= {name: caption[name] for name in NUMBERS if name in caption}
             if file.tell() == 0:
                 writer.writerow(row)
             writer.writerow(row.values())
 
 
-WRITERS: dict[str, Callable[[TextIO, Records], None]] = {".jsonl": _json_lines, ".json": _coco, ".csv": _table}
+WRITERS: dict[str, Callable[[TextIO, Records], None]] = {
+    ".jsonl": _write_json_lines,
+    ".json": _write_coco,
+    ".csv": _write_csv,
+}
 
 
 def check_file(out: Path, overwrite: bool) -> None:
     require(
         out.suffix.lower() in WRITERS and not out.is_dir(),
-        f"--out {out}: name a .jsonl, .csv or .json file, or give `--out .txt` for a file beside each photograph.",
+        f"--out {out}: name a .jsonl, .csv or .json file, or give `--out .txt` for a file beside each image.",
     )
     check_output(out, overwrite)
 
@@ -57,7 +67,7 @@ def check_file(out: Path, overwrite: bool) -> None:
 def write_records(out: Path, records: Records, *, overwrite: bool, is_part: bool) -> None:
     """A part never replaces other captions unasked, even cap's: two parts may have been given one name."""
     with output_file(out, overwrite) as draft:
-        # A file name that is no valid Unicode is escaped as JSON would escape it.
+        # A file name that is not valid Unicode is escaped as JSON would escape it.
         with open(draft, "w", encoding="utf-8", errors="backslashreplace", newline="") as file:
             WRITERS[out.suffix.lower()](file, records)
         if is_part and not overwrite and out.exists() and out.stat().st_size:
@@ -65,3 +75,14 @@ def write_records(out: Path, records: Records, *, overwrite: bool, is_part: bool
                 checksum(out) == checksum(draft),
                 f"{out}: holds other captions, perhaps another part's. Move it, or give --overwrite; no work is lost.",
             )
+
+
+def record_as_model_captions(out: Path, records: Records) -> None:
+    """Records that a model wrote the captions of this finished file, so that they never become references."""
+    by_id = out.suffix.lower() == ".json"
+    rows = (
+        (target.id if by_id else target.path, caption["caption"])
+        for target, record in records
+        for caption in captions_in(record)
+    )
+    record_model_table(out, rows)

@@ -48,6 +48,6 @@ def journal_of(out: Path) -> Generator[Journal]:
             sqlite3.SQLITE_BUSY: f"{out}: another command is writing this file. Give each --part its own --out.",
             sqlite3.SQLITE_NOTADB: foreign,
         }
-        otherwise = f"{path}: cannot be written ({error}). Mend that and run the command again."
+        otherwise = f"{path}: cannot be written ({error}). Fix that and run the command again."
         raise CapError(messages.get(error.sqlite_errorcode, otherwise)) from error
     path.unlink()

@@ -1,195 +1,137 @@
-"""Photographs to captions, with a run's folder and no store."""
+"""Images to captions, with a run's folder and no store."""
 
-from collections import defaultdict
-from collections.abc import Generator, Iterable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import torch
 
 from ..core.device import choose_device, seeded
 from ..core.errors import require
-from ..core.prefetch import prefetched
-from ..core.settings import refuse_unknown, setting
-from ..core.store.loader import SOURCES, Features
-from ..native.int8 import choose_inference_precision
-from ..text.cider import Cider
-from ..trained.decoding import Caption
-from ..trained.loading import RunSettings, ensemble_of, load_trained
+from ..core.settings import refuse_unknown
+from ..trained.decoding import Caption, DecodeSettings
+from ..trained.loading import ensemble_of, load_trained
 from ..trained.run import Run, open_runs
 from ..vision.backbones import Backbone
-from ..vision.batching import Batcher, Photograph, PreparedImage, decoding_threads, prepare
-from ..vision.images import UnreadableImage
-from ..vision.networks import Network
-from ..vision.recorded_network import load_network
-from .confidence import Confidence, empty_pictures, is_blank
+from ..vision.images import ImageSource, UnreadableImage
+from .confidence import confidences
 from .explain.attention_trace import trace
 from .explain.explanation import Explanation
+from .features import FeatureExtractor, ImageInput, collate, network_of, sources_of, stack_array
+from .settings import CaptionSettings
 
-Arrays = dict[str, np.ndarray]
-
-
-@dataclass(frozen=True, kw_only=True)
-class CaptionSettings(RunSettings):
-    detector_weights: Path | None = setting(None, "The detector's weights, if they are not where they were.")
+__all__ = ["CaptionResult", "CaptionSettings", "Pipeline", "network_of", "sources_of"]
 
 
 @dataclass(frozen=True)
-class Captioned:
+class CaptionResult:
     captions: list[Caption]  # best first
     explanation: Explanation | None = None
     confidences: Sequence[float] = ()  # one for each caption
 
 
 class Pipeline:
-    """The runs' networks and decoders, loaded once."""
+    """The runs' networks and decoders, loaded once. Threads may call it at once, and take turns at the models."""
 
-    def __init__(self, runs: Sequence[Run], settings: CaptionSettings) -> None:
-        self.runs, self.settings, device = runs, settings, choose_device(settings.device)
-        self._networks: dict[str, Network] = {}  # by their provenance, so an ensemble shares them
-        self._frozen: set[str] = set()  # those whose features some run reads
-        self._tuned: set[str] = set()  # those that some run holds a copy of, which reads the pixels
-        members = []
-        for run in runs:
-            run.decoder_class(settings.decoder)  # the quick refusals come before any network is loaded
-            run.weights_path(settings.phase)
-            networks = {kind: self._network(run, kind, device) for kind in run.config.networks}
-            grid = networks.get("grid")
-            members.append(load_trained(run, settings, device, grid if isinstance(grid, Backbone) else None))
-        self._ensemble = ensemble_of(runs, members, settings, device)
+    def __init__(self, runs: Sequence[Run], settings: CaptionSettings, *, reuse_features: bool = False) -> None:
+        """`FeatureExtractor` says what `reuse_features` does."""
+        _check_runs(runs, settings)
+        self.runs = runs
+        self.settings = settings
+        self.device = choose_device(settings.device)
+        with seeded(torch.device("cpu"), 0):  # building layers draws random numbers, which are the caller's
+            self.extractor = FeatureExtractor(runs, settings, self.device, reuse=reuse_features)
+            members = [load_trained(run, settings, self.device, self._backbone_of(run)) for run in runs]
+        self.ensemble = ensemble_of(runs, members, settings, self.device)
+        self._lock = threading.Lock()
 
     @classmethod
-    def open(cls, runs: str | Path | Sequence[str | Path] | None, options: Mapping[str, Any]) -> Self:
+    def open(
+        cls,
+        runs: str | Path | Sequence[str | Path] | None,
+        options: Mapping[str, Any],
+        *,
+        reuse_features: bool = False,
+    ) -> Self:
+        """Loads the runs, by default the newest, with a user's `options` over the first one's defaults."""
         refuse_unknown(options, CaptionSettings.names(), "Captioning")
         opened = open_runs(runs)
-        with seeded(torch.device("cpu"), 0):  # building layers draws random numbers, which are the caller's
-            return cls(opened, CaptionSettings.for_run(opened[0].config.training, options))
-
-    @property
-    def chunk_size(self) -> int:
-        return self._ensemble.batch_size(self.settings)
+        settings = CaptionSettings.for_run(opened[0].config.training, options)
+        return cls(opened, settings, reuse_features=reuse_features)
 
     def stream(
-        self, photographs: Iterable[Photograph], *, explain: bool = False, confidence: bool = False
-    ) -> Generator[Captioned | UnreadableImage]:
-        """A result for each photograph, in order. It depends only on those in the same chunk of `chunk_size`."""
-        networks = list(self._networks.values())
-        threads, ahead = decoding_threads(networks)
+        self,
+        images: Iterable[ImageSource],
+        settings: DecodeSettings | None = None,
+        *,
+        explain: bool = False,
+        confidence: bool = False,
+        advance: Callable[[float], object] = lambda share: None,
+    ) -> Generator[CaptionResult | UnreadableImage]:
+        """A result for each image, in order. They are decoded in batches of `ensemble.batch_size(settings)`.
 
-        def prepared(source: Photograph) -> PreparedImage | UnreadableImage:
-            return prepare(str(source) if isinstance(source, str | Path) else "the image", source, networks)
+        `advance` is told of each half of an image's work: its features, and its caption.
+        """
+        settings = settings or self.settings
+        self.ensemble.check(settings)
+        batch_size = self.ensemble.batch_size(settings)
+        with closing(self.extractor.read(images, find_blank=confidence)) as inputs:
+            while batch := self.extractor.extract(islice(inputs, batch_size), lambda: advance(0.5)):
+                readable = [image for image in batch if isinstance(image, ImageInput)]
+                results = iter(self.caption_batch(readable, settings, explain=explain) if readable else [])
+                for image in batch:
+                    result = image if isinstance(image, UnreadableImage) else next(results)
+                    if confidence and isinstance(image, ImageInput) and isinstance(result, CaptionResult):
+                        result = replace(result, confidences=self._confidences(image, result.captions, settings))
+                    advance(0.5)
+                    yield result
 
-        with closing(prefetched(prepared, photographs, threads=threads, ahead=ahead)) as decoded:
-            while results := self._chunk(islice(decoded, self.chunk_size), explain, confidence):
-                yield from results
+    def caption_batch(
+        self, images: Sequence[ImageInput], settings: DecodeSettings, *, explain: bool = False
+    ) -> list[CaptionResult]:
+        """Decodes images whose features `extractor` has completed."""
+        features = [collate(run, images).to(self.device) for run in self.runs]
+        with self._lock:
+            found = self.ensemble.decode(features, settings)
+            if not explain:
+                return [CaptionResult(captions) for captions in found]
+            best = [captions[0] for captions in found]
+            run = self.runs[0]
+            names = ("count", "boxes", "labels") if "objects" in run.config.networks else ()
+            objects = {name: stack_array(run, "objects", name, images) for name in names}
+            return list(map(CaptionResult, found, trace(self.ensemble, run, features[0], best, objects)))
 
-    def _chunk(
-        self, photographs: Iterable[PreparedImage | UnreadableImage], explain: bool, confidence: bool
-    ) -> list[Captioned | UnreadableImage]:
-        blank: list[bool] = []  # for each readable photograph
+    def _confidences(self, image: ImageInput, captions: Sequence[Caption], settings: DecodeSettings) -> list[float]:
+        if image.blank:
+            return [0.0] * len(captions)
+        features = [collate(run, [image]).to(self.device) for run in self.runs]
+        with self._lock:
+            return confidences(self.ensemble, features, captions, settings.max_words)
 
-        def noted(photograph: PreparedImage | UnreadableImage) -> PreparedImage | UnreadableImage:
-            if confidence and isinstance(photograph, PreparedImage):
-                blank.append(is_blank(photograph.pixels[0]))
-            return photograph
-
-        arrays, failures = self._extract(map(noted, photographs))
-        results: list[Captioned | UnreadableImage] = []
-        if arrays:
-            features = [self._features(run, arrays) for run in self.runs]
-            found = self._ensemble.decode(features, self.settings)
-            explained = [None] * len(found)
-            if explain:
-                best, objects = [captions[0] for captions in found], _by_kind(self.runs[0], arrays).get("objects", {})
-                explained = trace(self._ensemble, self.runs[0], features[0], best, objects)
-            for row, (captions, explanation) in enumerate(zip(found, explained, strict=True)):
-                confidences: Sequence[float] = ()
-                if confidence:
-                    image = [each.select(slice(row, row + 1)) for each in features]
-                    confidences = [0.0] * len(captions) if blank[row] else self._confidence(image, captions)
-                results.append(Captioned(captions, explanation, confidences))
-        for place, failure in failures.items():
-            results.insert(place, failure)
-        return results
-
-    @cached_property
-    def _confidence(self) -> Confidence:
-        networks = list(self._networks.values())
-        arrays, _ = self._extract(prepare("an empty picture", each, networks) for each in empty_pictures())
-        frequencies = Cider.from_arrays(**self.runs[0].references(), end=self._ensemble.tokenizer.special.end)
-        empty = [self._features(run, arrays) for run in self.runs]
-        return Confidence(self._ensemble, frequencies, self.settings.max_words, empty)
-
-    def _extract(
-        self, photographs: Iterable[PreparedImage | UnreadableImage]
-    ) -> tuple[dict[str, Arrays], dict[int, UnreadableImage]]:
-        """Each network's arrays for the readable photographs, rounded as a store would; and the others' places."""
-        rows: dict[str, dict[int, Arrays]] = defaultdict(lambda: defaultdict(dict))  # by network, then by place
-
-        def deliver(key: str, places: list[int], arrays: Arrays) -> None:
-            for row, place in enumerate(places):
-                rows[key][place] |= {name: values[row] for name, values in arrays.items()}
-
-        keys = list(self._networks)
-        batchers = [Batcher(self._networks[key], keys.index(key), partial(deliver, key)) for key in self._frozen]
-        failures: dict[int, UnreadableImage] = {}
-        for place, photograph in enumerate(photographs):
-            if isinstance(photograph, UnreadableImage):
-                failures[place] = photograph
-                continue
-            for key in self._tuned:
-                rows[key][place]["pixels"] = photograph.pixels[keys.index(key)].numpy()
-            for batcher in batchers:
-                batcher.add(place, photograph)
-        for batcher in batchers:
-            batcher.flush()
-        return {key: _stack(found) for key, found in rows.items()}, failures
-
-    def _features(self, run: Run, arrays: dict[str, Arrays]) -> Features:
-        by_kind = _by_kind(run, arrays)
-        tensors = {name: torch.from_numpy(by_kind[kind][array]) for name, (kind, array) in sources_of(run).items()}
-        return Features(**tensors).to(self._ensemble.device)
-
-    def _network(self, run: Run, kind: str, device: torch.device) -> Network:
-        key = run.config.networks[kind].fingerprint()
-        if key not in self._networks:
-            self._networks[key] = network_of(run, kind, self.settings, device)
-        users = self._tuned if kind == "grid" and run.config.training.finetune else self._frozen
-        users.add(key)
-        return self._networks[key]
+    def _backbone_of(self, run: Run) -> Backbone | None:
+        """The published backbone, if the run holds a tuned copy of it."""
+        if not run.config.training.finetune:
+            return None
+        backbone = self.extractor.networks[run.config.networks["grid"].fingerprint()]
+        assert isinstance(backbone, Backbone)
+        return backbone
 
 
-def network_of(run: Run, kind: str, settings: CaptionSettings, device: torch.device) -> Network:
-    """The backbone (`grid`) or the detector (`objects`) that a run was trained on."""
-    provenance = run.config.networks[kind]
+def _check_runs(runs: Sequence[Run], settings: CaptionSettings) -> None:
+    """The quick refusals, which come before any network is loaded."""
+    for run in runs:
+        run.decoder_class(settings.decoder)
+        run.weights_path(settings.phase)
+    kinds = {kind for run in runs for kind in run.config.networks}
     require(
-        not provenance.imported,
-        f"{run.folder}: was trained on imported object features ({provenance.imported}). cap does not have the "
-        "detector that made them, so it cannot caption new photographs. Import their features and use "
-        "`cap eval --predictions`, or train on features from `cap extract`.",
+        "grid" in kinds or not settings.weights,
+        f"--weights {settings.weights}: {runs[0].folder} uses no backbone. Leave the flag out.",
     )
-    given = settings.weights if kind == "grid" else settings.detector_weights
-    precision = choose_inference_precision("int8", device) if settings.precision == "int8" else None
-    return load_network(provenance, weights=given or run.origin(kind), device=device, precision=precision)
-
-
-def sources_of(run: Run) -> dict[str, tuple[str, str]]:
-    """For each field of `Features` that the run must be given, the kind of network and its array."""
-    sources = {name: SOURCES[name] for name in sorted(run.config.fields)}
-    if not run.config.training.finetune:
-        return sources
-    return {name: source for name, source in sources.items() if source[0] != "grid"} | {"pixels": ("grid", "pixels")}
-
-
-def _by_kind(run: Run, arrays: dict[str, Arrays]) -> dict[str, Arrays]:
-    return {kind: arrays[provenance.fingerprint()] for kind, provenance in run.config.networks.items()}
-
-
-def _stack(rows: dict[int, Arrays]) -> Arrays:
-    ordered = [rows[place] for place in sorted(rows)]
-    return {name: np.stack([row[name] for row in ordered]) for name in ordered[0]}
+    require(
+        "objects" in kinds or not settings.detector_weights,
+        f"--detector-weights {settings.detector_weights}: {runs[0].folder} uses no detector. Leave the flag out.",
+    )

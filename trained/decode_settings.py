@@ -88,7 +88,12 @@ class DecodeSettings(Settings):
     def with_options(self, options: Mapping[str, Any]) -> Self:
         """These settings, with a user's choices over them. A `no_loop` that the user chose has no exceptions."""
         strict = {"strict_loops": bool(options["no_loop"])} if "no_loop" in options else {}
-        return replace(self, **{**strict, **options})
+        settings = replace(self, **{**strict, **options})
+        require(
+            options.get("beam", 1) == 1 or settings.consensus or not settings.sampler,
+            f"--beam {settings.beam}: is for beam search, not for sampling. Leave out one of the two.",
+        )
+        return settings
 
     @property
     def sampler(self) -> Sampler | None:

@@ -15,7 +15,7 @@ from ..core.ranks import Ranks
 from ..core.store.loader import Features, Loader
 from ..models.decoder import Decoder
 from ..models.derived import DerivedInput
-from ..models.fast.graphs import Graphs, Stages, finish, has_fixed_shapes
+from ..models.fast.graphs import Graphs, StagedWork, finish, has_fixed_shapes
 from ..models.fast.session import precision_scope
 from ..models.search import (
     Hypothesis,
@@ -35,6 +35,7 @@ from .decode_settings import DecodeSettings
 __all__ = ["Caption", "DecodeSettings", "Ensemble", "TrainedModel"]
 
 _ROWS = {"cpu": 160, "mps": 320, "cuda": 1280}  # beams or samples in a batch
+_STATE_BYTES = 1 << 30  # the most that their states may take, such as a language model's keys and values
 _CACHED_RULES = 32
 
 
@@ -67,18 +68,20 @@ class Ensemble:
     fast: str = "auto"
     allowed_repeats: str = ""  # the run's exceptions to `no_loop`
     load_frequencies: Callable[[], Cider] | None = None  # of the training captions' n-grams, for consensus
-    frequencies: Cider | None = None
 
     def check(self, settings: DecodeSettings) -> None:
         """Refuses settings that these models cannot follow, so that a mistake need not wait for the first batch."""
-        self.rules(settings)
+        self._rules(settings)
         if settings.consensus:
             _ = self._frequencies
 
     def batch_size(self, settings: DecodeSettings) -> int:
         """How many images to decode at once."""
         most_rows = _ROWS[self.device.type]
-        return max(1, min(most_rows // 2, most_rows // max(settings.rows, settings.consensus // 2)))
+        size = min(most_rows // 2, most_rows // max(settings.rows, settings.consensus // 2))
+        if row_bytes := sum(member.decoder.state_bytes(settings.max_words) for member in self.members):
+            size = min(size, _STATE_BYTES // (row_bytes * max(settings.rows, settings.consensus)))
+        return max(1, size)
 
     @torch.no_grad()
     def decode(self, features: Sequence[Features], settings: DecodeSettings, *, batch: int = 0) -> list[list[Caption]]:
@@ -137,13 +140,13 @@ class Ensemble:
     def _search(
         self, features: Sequence[Features], settings: DecodeSettings, generator: torch.Generator
     ) -> list[list[Hypothesis]]:
-        rules = self.rules(settings)
+        rules = self._rules(settings)
         sampler = settings.sampler and replace(settings.sampler, generator=generator)
         uses_beams = settings.rows > 1 and not sampler
         decoders = [member.decoder for member in self.members]
         fixed = has_fixed_shapes(decoders, self.device, settings.max_words) and not rules.on_text
 
-        def stages(*inputs: Features) -> Stages:
+        def stages(*inputs: Features) -> StagedWork:
             with precision_scope(self.device, self.precision, self.fast):
                 search = self.start_search(inputs, 1 if uses_beams else settings.rows)
                 if uses_beams:
@@ -176,7 +179,8 @@ class Ensemble:
         ranked = rank_by_agreement(pools, self._frequencies, self.tokenizer.special.end)
         return [pool[: settings.captions] for pool in ranked]
 
-    def rules(self, settings: DecodeSettings) -> Rules:
+    def _rules(self, settings: DecodeSettings) -> Rules:
+        """Refuses steering that this vocabulary cannot follow."""
         rules = self._build_rules(
             no_repeat=settings.no_repeat,
             no_loop=settings.no_loop,
@@ -198,8 +202,6 @@ class Ensemble:
 
     @cached_property
     def _frequencies(self) -> Cider:
-        if self.frequencies:
-            return self.frequencies
         assert self.load_frequencies
         return self.load_frequencies()
 

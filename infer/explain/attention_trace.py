@@ -1,4 +1,4 @@
-"""Writing a caption again, word by word, to note what the decoder attends to."""
+"""Feeding a caption to its decoder again, word by word, to record what the decoder attends to."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,8 +18,11 @@ def trace(
     ensemble: Ensemble, run: Run, features: Features, captions: Sequence[Caption], objects: Mapping[str, np.ndarray]
 ) -> list[Explanation]:
     """Explains each image's caption by the ensemble's first member, `run`. `objects` are the detector's arrays."""
-    member, tokenizer, special = ensemble.members[0], ensemble.tokenizer, ensemble.tokenizer.special
-    features, longest = member.complete(features), max(len(caption.tokens) for caption in captions)
+    member = ensemble.members[0]
+    tokenizer = ensemble.tokenizer
+    special = tokenizer.special
+    features = member.complete(features)
+    longest = max(len(caption.tokens) for caption in captions)
     previous = [
         [special.start, *caption.tokens] + [special.end] * (longest - len(caption.tokens)) for caption in captions
     ]
@@ -36,10 +39,12 @@ def trace(
     for image, caption in enumerate(captions):
         found = Explanation(caption.text, [tokenizer.decode([token]) or "␣" for token in caption.tokens])
         own = {name: values[image, : len(caption.tokens)] for name, values in shown.items()}
-        found.patches, found.gate = own.get("patches"), own.get("gate")
+        found.patches = own.get("patches")
+        found.gate = own.get("gate")
         if "objects" in own and (count := int(objects["count"][image])):
             names = run.config.features["objects"].labels
-            found.objects, found.boxes = own["objects"][:, :count], objects["boxes"][image, :count]
+            found.objects = own["objects"][:, :count]
+            found.boxes = objects["boxes"][image, :count]
             found.labels = [names[label] for label in objects["labels"][image, :count]] if names else []
         if "concepts" in own and features.concepts is not None:
             found.concepts = own["concepts"][:, : features.concepts.shape[1]]  # retrieved words follow them

@@ -11,9 +11,9 @@ class Explanation:
 
     caption: str
     words: list[str]  # one for each decoding step
-    patches: np.ndarray | None = None  # [words, cells]: a square, row-major grid over the whole photograph
+    patches: np.ndarray | None = None  # [words, cells]: a square, row-major grid over the whole image
     objects: np.ndarray | None = None  # [words, K]; what a row lacks to 1 went to the whole image
-    boxes: np.ndarray | None = None  # [K, 4]: x1 y1 x2 y2 in the photograph's pixels
+    boxes: np.ndarray | None = None  # [K, 4]: x1 y1 x2 y2 in the image's pixels
     labels: list[str] = field(default_factory=list)  # K, or none
     concepts: np.ndarray | None = None  # [words, C]; what a row lacks to 1 went to the language state
     concept_words: list[str] = field(default_factory=list)  # C

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..fast.graphs import Stages
+from ..fast.graphs import StagedWork
 from .rules import Rules
 from .state import STEPS_IN_A_STAGE, Hypothesis, SearchState
 
@@ -22,7 +22,7 @@ class Beams:
 
 
 @torch.no_grad()
-def beam_stages(search: SearchState, max_words: int, beams: Beams, rules: Rules, *, fixed: bool = False) -> Stages:
+def beam_stages(search: SearchState, max_words: int, beams: Beams, rules: Rules, *, fixed: bool = False) -> StagedWork:
     """Searches from one row an image, and gives what `best_of_beams` takes.
 
     A caption ends when its END is among its group's best continuations. An image leaves the batch once no open

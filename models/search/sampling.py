@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ...text.tokenizers import END
-from ..fast.graphs import Stages, finish
+from ..fast.graphs import StagedWork, finish
 from .rules import NO_RULES, Rules
 from .state import STEPS_IN_A_STAGE, Hypothesis, SearchState
 
@@ -48,7 +48,7 @@ def sample(
 @torch.no_grad()
 def sampling_stages(
     search: SearchState, max_words: int, *, sampler: Sampler | None, rules: Rules = NO_RULES, fixed: bool = False
-) -> Stages:
+) -> StagedWork:
     """`sample`, in stages. Rows leave the batch as they end, unless shapes are to be `fixed`, as graphs need."""
     live = search.places  # the rows that are still in the batch
     per_image = search.memories[0].per_image

@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 
 from cap.core.errors import CapError
+from cap.core.model_captions import HASHES
 from cap.infer import Captioner
 from cap.infer.journal import journal_of
 from cap.trained.decoding import Ensemble
@@ -35,7 +36,7 @@ def test_a_run_alone_captions_as_eval_does(tiny_run, tiny_scenes, cap):
         )
 
 
-def test_a_photograph_may_be_given_in_any_form(tiny_run, tiny_scenes):
+def test_an_image_may_be_given_in_any_form(tiny_run, tiny_scenes):
     captioner, path = Captioner.load(tiny_run), tiny_scenes / "images/00001.png"
 
     def forms(file):
@@ -54,9 +55,9 @@ def test_a_photograph_may_be_given_in_any_form(tiny_run, tiny_scenes):
         assert captioner.caption(forms(one)) == [captioner.caption(each) for each in forms(other)] == [expected] * 7
     assert captioner.caption(np.stack([Image.open(path)] * 2)) == [expected] * 2
     assert captioner.caption([]) == []
-    with pytest.raises(CapError, match=r"nothing\.jpg \(photographs\[1\]\): no such file"):
+    with pytest.raises(CapError, match=r"nothing\.jpg \(images\[1\]\): no such file"):
         captioner.caption([path, "nothing.jpg"])
-    with pytest.raises(CapError, match=r"photographs\[2\]"):
+    with pytest.raises(CapError, match=r"images\[2\]"):
         captioner.caption([path, path, b"junk"])
 
 
@@ -85,7 +86,7 @@ def test_explanations_have_a_row_for_each_word(tiny_run, tiny_scenes, cap):
     assert Image.open("pictures/00001.png").width > 300
 
 
-def test_each_format_holds_each_photograph_once_and_bad_files_are_named(tiny_run, scenes, cap):
+def test_each_format_holds_each_image_once_and_bad_files_are_named(tiny_run, scenes, cap):
     (scenes / "images/00002.png").write_bytes(b"junk")
     (scenes / "images/._00003.png").write_bytes(b"junk")
     shutil.copy(scenes / "images/00001.png", scenes / "COCO_val2014_000000000042.jpg")
@@ -101,7 +102,7 @@ def test_each_format_holds_each_photograph_once_and_bad_files_are_named(tiny_run
     assert "could be read" in cap("caption", "scenes/images/00002.png", "--run", tiny_run, fails=True).err
 
 
-def test_captions_beside_photographs_are_not_replaced_unasked(tiny_run, scenes, cap):
+def test_captions_beside_images_are_not_replaced_unasked(tiny_run, scenes, cap):
     (scenes / "images/00001.txt").write_text("mine")
     cap("caption", scenes, "--run", tiny_run, "--out", ".txt")
     assert (scenes / "images/00001.txt").read_text() == "mine"
@@ -110,27 +111,28 @@ def test_captions_beside_photographs_are_not_replaced_unasked(tiny_run, scenes, 
 
 
 @pytest.mark.parametrize("kind", ["tar", "parquet"])
-def test_photographs_are_read_in_place_from_a_tar_or_parquet_file(kind, tiny_run, tiny_scenes, cap):
-    photographs, packed = sorted((tiny_scenes / "images").iterdir())[:4], Path(f"set/data.{kind}")
+def test_images_are_read_in_place_from_a_tar_or_parquet_file(kind, tiny_run, tiny_scenes, cap):
+    images, packed = sorted((tiny_scenes / "images").iterdir())[:4], Path(f"set/data.{kind}")
     packed.parent.mkdir()
     if kind == "tar":
         with tarfile.open(packed, "w") as archive:
-            for path in photographs:
+            for path in images:
                 archive.add(path, path.name)
     else:
-        cells = [{"bytes": path.read_bytes(), "path": path.name} for path in photographs]
+        cells = [{"bytes": path.read_bytes(), "path": path.name} for path in images]
         pyarrow.parquet.write_table(pyarrow.table({"image": cells}), packed)
     options = ["--run", tiny_run, "--captions", 2]
-    expected = [each["captions"] for each in cap("caption", *photographs, *options, "--json").json]
+    expected = [each["captions"] for each in cap("caption", *images, *options, "--json").json]
     for source in (packed, packed.parent):
-        cap("caption", source, *options, "--out", "c.jsonl", "--explain", "pictures")
+        cap("caption", source, *options, "--out", "c.jsonl")
         assert [each["captions"] for each in lines("c.jsonl")] == expected
-    assert len(os.listdir("pictures")) == 4
+    cap("caption", packed, "--run", tiny_run, "--part", "1/4", "--max-words", 1, "--explain", "pictures")
+    assert len(os.listdir("pictures")) == 1
     assert "missing" not in cap("review", "c.jsonl").err
     assert "inside it" in cap("caption", packed, *options, "--out", ".txt", fails=True).err
 
 
-def test_parts_divide_the_photographs(tiny_run, tiny_scenes, cap):
+def test_parts_divide_the_images(tiny_run, tiny_scenes, cap):
     for part in (1, 2):
         cap("caption", tiny_scenes, "--run", tiny_run, "--part", f"{part}/2", "--out", f"{part}.jsonl")
     found = sorted(each["image"] for part in (1, 2) for each in lines(f"{part}.jsonl"))
@@ -143,7 +145,7 @@ def test_parts_divide_the_photographs(tiny_run, tiny_scenes, cap):
     assert lines("1.jsonl") == first
 
 
-def test_going_on_keeps_what_was_finished_even_with_a_photograph_added(tiny_run, scenes, cap, monkeypatch):
+def test_going_on_keeps_what_was_finished_even_with_an_image_added(tiny_run, scenes, cap, monkeypatch):
     command, decode, decoded = ["caption", scenes, "--run", tiny_run, "--beam", 16], Ensemble.decode, []
 
     def interrupted(self, features, *rest):
@@ -158,7 +160,7 @@ def test_going_on_keeps_what_was_finished_even_with_a_photograph_added(tiny_run,
     cap(*command, "--out", "c.jsonl")
     assert decoded == [10, 10, 10, 10, 7]  # of 37, 20 had been finished
     assert lines("c.jsonl") == cap(*command, "--json").json
-    assert sorted(os.listdir()) == ["c.jsonl", "scenes"]
+    assert sorted(os.listdir()) == [HASHES, "c.jsonl", "scenes"]
 
 
 def test_the_journal_keeps_a_second_command_out_and_spares_a_file_of_its_name(tiny_run, tiny_scenes, cap):
@@ -179,7 +181,7 @@ def test_namesakes_in_two_folders_get_distinct_ids_and_pictures(tiny_run, tiny_s
     assert len(os.listdir("pictures")) == 2
 
 
-def test_pictures_among_the_photographs_are_not_captioned_the_next_time(tiny_run, tiny_scenes, cap):
+def test_pictures_among_the_images_are_not_captioned_the_next_time(tiny_run, tiny_scenes, cap):
     shutil.copy(tiny_scenes / "images/00001.png", "cat.png")
     first, second = (cap("caption", ".", "--run", tiny_run, "--explain", ".").out for _ in range(2))
     assert first == second

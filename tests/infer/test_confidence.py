@@ -2,6 +2,7 @@ import csv
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -9,12 +10,12 @@ from cap.infer import Captioner
 
 
 def test_every_format_and_python_give_the_same_confidence(tiny_run, scenes, cap):
-    photographs = sorted((scenes / "images").iterdir())[:3]
-    expected = [number for _, number in Captioner.load(tiny_run).caption_with_confidence(photographs)]
+    images = sorted((scenes / "images").iterdir())[:3]
+    expected = [number for _, number in Captioner.load(tiny_run).caption_with_confidence(images)]
     assert len(set(expected)) > 1
     assert all(0 <= number <= 1 for number in expected)
 
-    command = ["caption", *photographs, "--run", tiny_run, "--confidence"]
+    command = ["caption", *images, "--run", tiny_run, "--confidence"]
     for name in ("c.jsonl", "c.csv", "c.json", ".txt"):
         cap(*command, "--out", name)
     records = [
@@ -25,17 +26,17 @@ def test_every_format_and_python_give_the_same_confidence(tiny_run, scenes, cap)
     ]
     for found in records:
         assert [float(each["confidence"]) for each in found] == expected
-    assert [float(path.with_suffix(".confidence").read_text()) for path in photographs] == expected
+    assert [float(path.with_suffix(".confidence").read_text()) for path in images] == expected
     printed = [float(line.split("\t")[2]) for line in cap(*command).out.splitlines()]
     assert printed == pytest.approx(expected, abs=1e-3)
 
 
-def test_it_does_not_depend_on_the_other_photographs_or_captions(tiny_run, tiny_scenes, cap):
-    photographs = sorted((tiny_scenes / "images").iterdir())[:3]
+def test_it_does_not_depend_on_the_other_images_or_captions(tiny_run, tiny_scenes, cap):
+    images = sorted((tiny_scenes / "images").iterdir())[:3]
     among = cap(
-        "caption", *photographs, "--run", tiny_run, "--confidence", "--captions", 2, "--precision", "fp32", "--json"
+        "caption", *images, "--run", tiny_run, "--confidence", "--captions", 2, "--precision", "fp32", "--json"
     ).json[2]
-    alone = Captioner.load(tiny_run, precision="fp32").caption_with_confidence(photographs[2])
+    alone = Captioner.load(tiny_run, precision="fp32").caption_with_confidence(images[2])
     assert alone == (among["caption"], pytest.approx(among["confidence"], abs=2e-4))
     assert [set(each) for each in among["captions"]] == [{"caption", "score", "confidence"}] * 2
 
@@ -46,3 +47,18 @@ def test_a_picture_of_any_one_colour_gets_zero(tiny_run, tiny_scenes):
     found = [number for _, number in captioner.caption_with_confidence([*blank, scene])]
     assert found[:3] == [0, 0, 0]
     assert found[3] == pytest.approx(captioner.caption_with_confidence(scene)[1], abs=2e-4)
+
+
+def test_a_plain_surface_is_ranked_like_any_other_image(tiny_run):
+    random = np.random.default_rng(0)
+    colours = [(250, 250, 250), (30, 70, 35), (210, 190, 150)]  # snow, forest and sand
+    tiles = [random.normal(colour, 1.2, (64, 64, 3)).round().astype(np.uint8) for colour in colours]
+    assert all(number > 0 for _, number in Captioner.load(tiny_run).caption_with_confidence(tiles))
+
+
+def test_an_export_without_captions_has_its_runs_confidence_and_no_consensus(tiny_run, tiny_scenes, cap):
+    cap("export", tiny_run, "--out", "export")
+    images = sorted((tiny_scenes / "images").iterdir())[:3]
+    expected = Captioner.load(tiny_run).caption_with_confidence(images)
+    assert Captioner.load("export").caption_with_confidence(images) == expected
+    assert "--with-captions" in cap("caption", *images, "--run", "export", "--consensus", 4, fails=True).err
