@@ -1,189 +1,172 @@
-"""Draws an explanation: the photograph and its caption, then a card for each word."""
+"""Draws an explanation: the image and its caption, then a panel for each word."""
 
+import io
+import logging
 import math
+import textwrap
 import warnings
-from collections.abc import Callable
-from typing import NamedTuple
+from functools import cache
 
 import numpy as np
+from matplotlib import font_manager, rc_context
+from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch, Rectangle
 from PIL import Image
 
-from .canvas import INK, Canvas
+from ...core.console import printable, warn
+from ...text.vocabulary import lacks_spaces
 from .explanation import Explanation
-from .fonts import families_for
 
-_PATCH, _BALANCED, _CONCEPT = "#f59e0b", "#f1eeec", "#6d4fe0"
-_OBJECTS = ("#12c9bb", "#fb7fa8")  # the first and the second
-_MUTED, _TRACK = "#667085", "#eceef3"
-_GATE = LinearSegmentedColormap.from_list("gate", [_PATCH, _BALANCED, _CONCEPT])
-_GLOW, _SHADE = np.array([255, 200, 70]), np.array([0, 5, 18])
+PATCH_COLOUR = "#f59e0b"
+CONCEPT_COLOUR = "#6d4fe0"
+OBJECT_COLOURS = ("#12c9bb", "#fb7fa8")  # of the first and the second
+_GATE_COLOURS = LinearSegmentedColormap.from_list("gate", [PATCH_COLOUR, "#f1eeec", CONCEPT_COLOUR])
+_GLOW = np.array([255, 200, 70])
 
-# In pixels.
-_MARGIN, _GAP = 32, 22
-_CARD, _NARROW_CARD = 232, 168
-_WORD_HEIGHT, _BAR_HEIGHT, _GATE_HEIGHT, _KEY_HEIGHT = 32, 20, 44, 24
+_MOST_WORDS = 300
+_INCHES = 2.4  # a panel's width, which is the unit of its coordinates
+_LINE = 0.1  # the height of a bar or a title
 
-_MOST_CARDS = 300
+# For scripts that matplotlib's own font lacks, on Linux, macOS and Windows.
+_FALLBACK_FONTS = ("Noto Sans", "Droid Sans", "WenQuanYi", "Source Han", "Lohit", "Arial Unicode", "PingFang")
+_FALLBACK_FONTS += ("Hiragino", "Microsoft YaHei", "Yu Gothic", "Malgun Gothic", "Nirmala", "Leelawadee")
 
-
-class _Part(NamedTuple):
-    """A band of every card."""
-
-    height: int
-    draw: Callable[[int, int, int], None]  # step, x, y
+logging.getLogger("matplotlib.font_manager").setLevel(logging.ERROR)  # it reports each font that lacks a weight
 
 
 def draw_explanation(image: Image.Image, explanation: Explanation) -> bytes:
     """A PNG that shows, word by word, those parts of the explanation that exist."""
-    texts = [explanation.caption, *explanation.words, *explanation.labels, *explanation.concept_words]
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")  # said once instead
-        canvas = Canvas(families_for("".join(texts)))
-        return canvas.to_png(*_Page(canvas, image.convert("RGB"), explanation).draw())
+    installed = {font.name for font in font_manager.fontManager.ttflist}
+    fonts = ["DejaVu Sans", *sorted(name for name in installed if name.startswith(_FALLBACK_FONTS))]
+    style = {"font.family": fonts, "text.parse_math": False, "text.usetex": False}
+    content = io.BytesIO()
+    with rc_context(style), warnings.catch_warnings(record=True, action="always") as caught:
+        _build_figure(image.convert("RGB"), explanation).savefig(
+            content, format="png", dpi=100, pil_kwargs={"compress_level": 3}
+        )
+    if any("missing from" in str(warning.message) for warning in caught):
+        warn_of_missing_font()
+    return content.getvalue()
 
 
-class _Page:
-    def __init__(self, canvas: Canvas, image: Image.Image, explanation: Explanation) -> None:
-        self.canvas, self.image, self.shown = canvas, image, explanation
-        self.steps = min(len(explanation.words), _MOST_CARDS)
-        long = self.steps > 28
-        self.card = _NARROW_CARD if long else _CARD
-        self.columns = 10 if long else _columns(self.steps)
-        self.thumbnail = _fit(image, self.card, self.card * 4 // 3)
-        self.parts: list[_Part] = []
-        self.keys: list[tuple[tuple[str, ...], str]] = []  # the legend's colours and text
-        self._choose_parts()
-
-    def _choose_parts(self) -> None:
-        shown = self.shown
-        objects = shown.objects if shown.objects is not None and shown.objects.size else None
-        if shown.patches is not None or (objects is not None and shown.boxes is not None):
-            self.parts.append(_Part(len(self.thumbnail) + 8, self._photograph))
-        if shown.patches is not None:
-            self.keys.append(((_PATCH,), "Patches: the brighter, the more attention"))
-        if objects is not None:
-            self.keys.append((_OBJECTS, "Objects: the two with the most attention"))
-            numbered = [f"box {index + 1}" for index in range(objects.shape[1])]
-            self._add_bars(objects, shown.labels or numbered, _OBJECTS)
-        if shown.concepts is not None and shown.concept_words:
-            self.keys.append(((_CONCEPT,), "Concepts: the three with the most attention"))
-            self._add_bars(shown.concepts, shown.concept_words, (_CONCEPT,) * 3)
-        if shown.gate is not None:
-            self.keys.append(((_PATCH, _BALANCED, _CONCEPT), "Context gate: its channels, sorted, and their mean"))
-            self.parts.append(_Part(_GATE_HEIGHT, self._gate))
-
-    def draw(self) -> tuple[int, int]:
-        """Returns the page's width and height."""
-        width = 2 * _MARGIN + self.columns * (self.card + _GAP) - _GAP
-        y = self._header(width)
-        if self.parts and self.steps:
-            self.canvas.box(_MARGIN, y + 22, width - 2 * _MARGIN, 2, _TRACK)
-            y += 24
-            pitch = _GAP + _WORD_HEIGHT + sum(part.height for part in self.parts)
-            for step in range(self.steps):
-                row, column = divmod(step, self.columns)
-                self._card(step, _MARGIN + column * (self.card + _GAP), y + _GAP + row * pitch)
-            y += math.ceil(self.steps / self.columns) * pitch
-            if self.steps < len(self.shown.words):
-                y += 32
-                self.canvas.text(_MARGIN, y, f"The first {self.steps} of {len(self.shown.words):,} words", 16, _MUTED)
-        return width, y + _MARGIN
-
-    def _header(self, width: int) -> int:
-        photograph = _fit(self.image, 360, 260)
-        self.canvas.picture(_MARGIN, _MARGIN, photograph)
-        x, y = _MARGIN + photograph.shape[1] + 28, _MARGIN
-        size = 34 if len(self.shown.caption) < 160 else 20
-        for line in self.canvas.wrap(self.shown.caption, width - _MARGIN - x, size):
-            self.canvas.text(x, y + size, line, size)
-            y += size * 4 // 3
-        y = max(y + 16, _MARGIN + len(photograph) - len(self.keys) * _KEY_HEIGHT)
-        for colours, text in self.keys:
-            for index, colour in enumerate(colours):
-                self.canvas.box(x + 30 * index / len(colours), y + 9, 30 / len(colours), 14, colour)
-            self.canvas.text(x + 40, y + 22, text, 16, _MUTED)
-            y += _KEY_HEIGHT
-        return y
-
-    def _card(self, step: int, x: int, y: int) -> None:
-        size = 21 if self.card == _CARD else 17
-        word = self.canvas.shorten(self.shown.words[step], self.card - 30, size, bold=True)
-        self.canvas.text(x, y + 22, word, size, bold=True)
-        self.canvas.text(x + self.card, y + 22, str(step + 1), 13, _MUTED, ha="right")
-        y += _WORD_HEIGHT
-        for part in self.parts:
-            part.draw(step, x, y)
-            y += part.height
-
-    def _photograph(self, step: int, x: int, y: int) -> None:
-        shown, (height, width) = self.shown, self.thumbnail.shape[:2]
-        x += (self.card - width) // 2
-        lit = self.thumbnail if shown.patches is None else _spotlight(self.thumbnail, shown.patches[step])
-        self.canvas.picture(x, y, lit)
-        if shown.objects is None or shown.boxes is None:
-            return
-        weights = np.nan_to_num(shown.objects[step])
-        boxes = np.nan_to_num(shown.boxes / np.tile(self.image.size, 2)).clip(0, 1) * np.tile([width, height], 2)
-        for rank, index in reversed(list(enumerate(_top(weights, len(_OBJECTS))))):
-            if weights[index] >= max(0.01, weights.max() / 5):  # a box with a sliver of the attention would mislead
-                left, upper, right, lower = boxes[index].tolist()
-                self.canvas.box(x + left, y + upper, right - left, lower - upper, _OBJECTS[rank], line=3 - rank)
-
-    def _add_bars(self, weights: np.ndarray, names: list[str], colours: tuple[str, ...]) -> None:
-        """Adds a band with a bar of each colour, for the heaviest of `weights`, [words, names]."""
-        start = self.card // 2 - 4
-        length = self.card - start - 38
-
-        def draw(step: int, x: int, y: int) -> None:
-            row = np.nan_to_num(weights[step]).clip(0, 1)
-            for index, colour in zip(_top(row, len(colours)), colours, strict=False):
-                self.canvas.text(x, y + 14, self.canvas.shorten(names[index], start - 4, 14), 14)
-                self.canvas.box(x + start, y + 4, length, 11, _TRACK)
-                self.canvas.box(x + start, y + 4, length * float(row[index]), 11, colour)
-                self.canvas.text(x + self.card, y + 14, f"{row[index]:.0%}", 13, _MUTED, ha="right")
-                y += _BAR_HEIGHT
-
-        self.parts.append(_Part(min(len(colours), len(names)) * _BAR_HEIGHT + 8, draw))
-
-    def _gate(self, step: int, x: int, y: int) -> None:
-        assert self.shown.gate is not None
-        gate = np.nan_to_num(self.shown.gate[step], nan=0.5).clip(0, 1)
-        mean = float(gate.mean())
-        self.canvas.picture(x, y + 4, _strip(np.sort(gate), self.card, 14))
-        self.canvas.box(x + mean * (self.card - 3), y + 1, 3, 20, INK)
-        self.canvas.text(x, y + 35, "patches", 12, _MUTED)
-        self.canvas.text(x + self.card / 2, y + 35, f"{mean:.2f}", 13, ha="center")
-        self.canvas.text(x + self.card, y + 35, "concepts", 12, _MUTED, ha="right")
+@cache  # once in a process
+def warn_of_missing_font() -> None:
+    warn(
+        "No installed font has some of the caption's characters, so pictures show boxes for them. Install one "
+        "(Noto Sans covers most scripts) and delete fontlist-*.json from matplotlib's cache folder."
+    )
 
 
-def _columns(cards: int) -> int:
-    """From four to seven: the fewest rows, then the fullest last row."""
-    rows = max(1, math.ceil(cards / 7))
-    return max(4, math.ceil(cards / rows))
+def _build_figure(image: Image.Image, shown: Explanation) -> Figure:
+    legend = _legend(shown)
+    words = shown.words[:_MOST_WORDS] if legend else []
+    columns = 6 if len(words) <= 30 else 10
+    rows = math.ceil(len(words) / columns)
+    caption = textwrap.wrap(_plain(shown.caption), (columns - 2) * (9 if lacks_spaces([shown.caption]) else 18))
+
+    # Heights, in panel widths.
+    header = max(1.2, 1.2 * _LINE * len(caption) + 0.6)
+    image_height = min(image.height / image.width, 4 / 3)
+    bars = 2 * (shown.objects is not None) + 3 * (shown.concepts is not None) + 2 * (shown.gate is not None)
+    panel = image_height + (bars + 0.5) * _LINE
+    height = header + rows * (panel + 2 * _LINE)
+    figure = Figure(figsize=(columns * _INCHES, height * _INCHES))
+    top = 1 - header / height  # of the panels
+
+    small = np.asarray(image.resize(_fitted_size(image), Image.Resampling.LANCZOS, reducing_gap=3))
+    whole = figure.add_axes((0.02, top + 0.1 / height, 1.5 / columns, (header - 0.2) / height), anchor="N")
+    whole.imshow(small)
+    whole.set_axis_off()
+    figure.text(1.75 / columns, 1 - 0.1 / height, "\n".join(caption), size=16, va="top")
+    figure.legend(handles=legend, loc="lower left", bbox_to_anchor=(1.72 / columns, top), frameon=False)
+    if not words:
+        return figure
+
+    margins = {"left": 0.02, "right": 0.98, "top": top - 1.5 * _LINE / height, "bottom": 0.5 * _LINE / height}
+    grid = figure.subplots(rows, columns, squeeze=False, gridspec_kw=margins | {"wspace": 0.08, "hspace": 0.2 / panel})
+    for step, axes in enumerate(grid.flat):
+        axes.set_axis_off()
+        if step < len(words):
+            axes.set_title(_shorten(words[step], 13), size=14, loc="left", y=1)
+            _draw_attention(axes, small, image.size, image_height, shown, step)
+            _draw_shares(axes, image_height + _LINE / 2, shown, step)
+            axes.set(xlim=(0, 1), ylim=(panel, 0), aspect="equal", anchor="N")
+    return figure
 
 
-def _top(weights: np.ndarray, most: int) -> list[int]:
-    return np.argsort(-weights, kind="stable")[:most].tolist()
+def _legend(shown: Explanation) -> list[Patch]:
+    entries = [
+        (shown.patches, PATCH_COLOUR, "Patches: the brighter, the more attention"),
+        (shown.objects, OBJECT_COLOURS[0], "Objects: the two with the most attention"),
+        (shown.concepts, CONCEPT_COLOUR, "Concepts: the three with the most attention"),
+        (shown.gate, _GATE_COLOURS(0.5), "Context gate: its channels, sorted from patches (0) to concepts (1)"),
+    ]
+    return [Patch(color=colour, label=text) for values, colour, text in entries if values is not None]
 
 
-def _fit(image: Image.Image, width: int, height: int) -> np.ndarray:
-    scale = min(width / image.width, height / image.height)
-    size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
-    return np.asarray(image.resize(size, Image.Resampling.LANCZOS, reducing_gap=3))
+def _draw_attention(
+    axes: Axes, pixels: np.ndarray, size: tuple[int, int], height: float, shown: Explanation, step: int
+) -> None:
+    """The image, lit where the word looked, with its boxes. `size` is the full image's, which the boxes refer to."""
+    width = height * size[0] / size[1]
+    lit = pixels if shown.patches is None else _spotlight(pixels, shown.patches[step])
+    axes.imshow(lit, extent=(0, width, height, 0))
+    if shown.objects is None or shown.boxes is None:
+        return
+    weights = np.nan_to_num(shown.objects[step])
+    boxes = np.nan_to_num(shown.boxes / np.tile(size, 2)).clip(0, 1) * np.tile([width, height], 2)
+    for index, colour in zip(np.argsort(-weights, kind="stable"), OBJECT_COLOURS, strict=False):
+        if weights[index] >= max(0.01, weights.max() / 5):  # a box with a sliver of the attention would mislead
+            left, upper, right, lower = boxes[index]
+            axes.add_patch(Rectangle((left, upper), right - left, lower - upper, fill=False, color=colour, lw=2))
+
+
+def _draw_shares(axes: Axes, y: float, shown: Explanation, step: int) -> None:
+    """From `y` down: a bar for each of the heaviest objects and concepts, then the gate."""
+    bars = []
+    if shown.objects is not None:
+        labels = shown.labels or [f"box {number + 1}" for number in range(shown.objects.shape[1])]
+        bars += zip(_heaviest(shown.objects[step], labels), OBJECT_COLOURS, strict=False)
+    if shown.concepts is not None:
+        bars += zip(_heaviest(shown.concepts[step], shown.concept_words), [CONCEPT_COLOUR] * 3, strict=False)
+    for (name, share), colour in bars:
+        axes.text(0, y + _LINE / 3, _shorten(name, 12), size=9, va="center")
+        axes.add_patch(Rectangle((0.45, y), 0.38 * share, _LINE * 2 / 3, facecolor=colour))
+        axes.text(1, y + _LINE / 3, f"{share:.0%}", size=9, va="center", ha="right")
+        y += _LINE
+    if shown.gate is not None:
+        gate = np.sort(np.nan_to_num(shown.gate[step].astype(float), nan=0.5))
+        axes.imshow(gate[None], cmap=_GATE_COLOURS, vmin=0, vmax=1, extent=(0, 1, y + _LINE * 2 / 3, y))
+        axes.text(0.5, y + _LINE, f"mean {gate.mean():.2f}", size=9, va="top", ha="center")
+
+
+def _heaviest(weights: np.ndarray, names: list[str]) -> list[tuple[str, float]]:
+    shares = np.nan_to_num(weights).clip(0, 1).tolist()
+    return sorted(zip(names, shares, strict=False), key=lambda pair: -pair[1])
 
 
 def _spotlight(pixels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Dims the photograph where attention is low. The scale starts at zero, so even attention looks even."""
+    """Dims the image where attention is low. The scale starts at zero, so even attention looks even."""
     side = math.isqrt(len(weights))
     grid = np.nan_to_num(weights).astype(np.float32).reshape(side, side)
     heat = np.asarray(Image.fromarray(grid).resize(pixels.shape[1::-1], Image.Resampling.BICUBIC))
     heat = (heat / max(heat.max(), 1e-12)).clip(0, 1)[..., None] ** 0.7
-    dim = 0.25 * pixels.mean(axis=-1, keepdims=True) + 0.25 * pixels + _SHADE
+    dim = 0.25 * pixels.mean(axis=-1, keepdims=True) + 0.25 * pixels
     lit = 0.5 * pixels + 0.5 * _GLOW
     return (dim + heat * (lit - dim)).astype(np.uint8)
 
 
-def _strip(values: np.ndarray, width: int, height: int) -> np.ndarray:
-    columns = values[np.arange(width) * len(values) // width].astype(float)
-    return np.broadcast_to(np.asarray(_GATE(columns, bytes=True))[:, :3], (height, width, 3))
+def _fitted_size(image: Image.Image) -> tuple[int, int]:
+    scale = 360 / max(image.size)
+    return max(1, round(image.width * scale)), max(1, round(image.height * scale))
+
+
+def _shorten(text: str, most: int) -> str:
+    text = _plain(text)
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def _plain(text: str) -> str:
+    return " ".join(printable(text).split())
