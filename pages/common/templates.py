@@ -37,17 +37,12 @@ def fill(template: str, *, styles: Sequence[str], scripts: Sequence[str], **valu
     return printable(_TEMPLATES.get_template(template).render(values, style=style, script=script)).encode()
 
 
-def deflated(content: bytes, strategy: int = zlib.Z_DEFAULT_STRATEGY) -> str:
+def deflated(content: bytes) -> str:
     """What `inflate` in `dom.js` unpacks. It is base64, so no caption can end the element that holds it."""
-    compressor = zlib.compressobj(strategy=strategy)
-    return base64.b64encode(compressor.compress(content) + compressor.flush()).decode()
+    return base64.b64encode(zlib.compress(content)).decode()
 
 
 def _inline(*names: str) -> _Inlined:
     source = "\n".join((_FOLDER / name).read_text("utf-8") for name in names)
     sha256 = hashlib.sha256(source.encode()).digest()
     return _Inlined(source, f"sha256-{base64.b64encode(sha256).decode()}")
-
-
-def inline(*names: str) -> None:
-    """Superseded by `fill`'s `styles` and `scripts`."""

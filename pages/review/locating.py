@@ -73,10 +73,8 @@ class ImageLocator:
         files = list_images(folder)
         matches = zip(names, match_names(names, files), strict=True)
         found = {name: [folder / files[position] for position in positions] for name, positions in matches}
-        require(
-            self._paths or any(found.values()),
-            f"{source}: none of its images ({short_list(names, 3)}) is under {folder}. Name their folder with --images.",
-        )
+        problem = f"{source}: none of its images ({short_list(names, 3)}) is under {folder}."
+        require(self._paths or any(found.values()), f"{problem} Name their folder with --images.")
         return found
 
     def _read(self, paths: set[Path]) -> None:
