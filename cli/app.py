@@ -36,7 +36,7 @@ COMMANDS = {
     "compare": CommandEntry("evaluating", _SCORES, "Set runs side by side, with significance tests."),
     "report": CommandEntry("workflows", _SCORES, "Make one HTML page of curves, scores and captions."),
     "score": CommandEntry("scoring", _SCORES, "Score anyone's captions."),
-    "ablate": CommandEntry("training", _SCORES, "Redo a table from the papers on your data."),
+    "ablate": CommandEntry("ablating", _SCORES, "Redo a table from the papers on your data."),
     "download": CommandEntry("stores", _DATA, "Fetch COCO or Flickr8k with its split."),
     "import": CommandEntry("extracting", _DATA, "Add object features computed elsewhere."),
     "info": CommandEntry("stores", _DATA, "Describe a store or a run."),
@@ -49,12 +49,7 @@ def load_command(name: str) -> Any:
     definition = getattr(import_module(f".{entry.module}", __package__), f"{name}_command")
     if isinstance(definition, typer.Typer):
         return typer.main.get_group(definition)
-    if name in ("train", "ablate"):
-        definition = definition(_ARGUMENTS[1:])
     return build_command(name, definition, entry.summary)
-
-
-_ARGUMENTS: list[str] = []
 
 
 class _LazyGroup(TyperGroup):
@@ -114,7 +109,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         reconfigure(errors="backslashreplace")  # a Windows pipe cannot spell every script
     tune_process()
     show_notices()
-    _ARGUMENTS[:] = sys.argv[1:] if arguments is None else arguments
     try:
         with exit_on_sigterm():
             app(arguments, prog_name="cap")

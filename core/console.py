@@ -94,7 +94,7 @@ class Progress:
     def done(self) -> int:
         return int(self._task.completed)
 
-    def advance(self, count: int = 1) -> None:
+    def advance(self, count: float = 1) -> None:
         self._bar.advance(self._task.id, count)
         if self._bar.disable and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()

@@ -5,7 +5,6 @@ from functools import cache
 
 import typer
 
-from cap.cli import app
 from cap.cli.app import COMMANDS, load_command
 from cap.models.registry import DECODERS
 
@@ -18,7 +17,6 @@ _FIRST_ARGUMENTS = {"train": "han", "ablate": "han-levels"}
 @cache
 def command_of(name, first=None):
     """The flags of `train` and `ablate` depend on their first argument."""
-    app._ARGUMENTS[:] = [name, first or _FIRST_ARGUMENTS.get(name, "")]
     command = load_command(name)
     if hasattr(command, "list_commands"):
         context = typer.Context(command)

@@ -2,6 +2,7 @@ import json
 import multiprocessing
 import os
 import shutil
+import uuid
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,6 +19,13 @@ show_notices()
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(autouse=True)
+def own_feature_cache(tmp_path_factory, monkeypatch):
+    """Otherwise a test would find the features that another one computed."""
+    folder = tmp_path_factory.getbasetemp() / f"cache-{uuid.uuid4().hex}"
+    monkeypatch.setattr("cap.core.store.feature_cache.cache_folder", lambda: folder)
 
 
 @pytest.fixture(scope="session")
@@ -98,7 +106,13 @@ def start_cap():
     if "forkserver" not in multiprocessing.get_all_start_methods():
         pytest.skip("needs POSIX signals")
     context = multiprocessing.get_context("forkserver")
-    modules = ["cap.cli.training", "cap.cli.extracting", "cap.cli.captioning", "torch._dynamo", "tensorboard.summary"]
+    modules = [
+        "cap.cli.training",
+        "cap.cli.extracting",
+        "cap.cli.captioning",
+        "torch._dynamo",
+        "torch.utils.tensorboard",
+    ]
     context.set_forkserver_preload([*modules, "pytest"])
 
     def start(*arguments, **options):

@@ -13,7 +13,7 @@ from torch import nn
 from cap.cli import main
 from cap.extract import extract
 from cap.vision import backbones, detectors
-from cap.vision.backbones.base import Pretrained, Shape
+from cap.vision.backbones.base import GridShape, LoadedBackbone
 from cap.vision.detectors.base import Detector, DetectorRequest
 from cap.vision.regions import Regions
 from cap.workflows.demo.scenes import draw_scenes
@@ -29,7 +29,7 @@ def flags(options):
 
 
 def measure(name, size):
-    return (6, 0.0, True) if name == "toy" else Shape((size or 48) // 16, 24, 0.0)
+    return (6, 0.0, True) if name == "toy" else GridShape((size or 48) // 16, 24, 0.0)
 
 
 def load(name, source=None, size=None):
@@ -40,7 +40,7 @@ def load(name, source=None, size=None):
     for parameter in body.parameters():
         parameter.data.normal_(0, 1e6 if name == "huge" else 0.03, generator=random)
     preprocessing = {"size": size or 48, "mean": (0.8,) * 3, "std": (0.3,) * 3, "interpolation": "bilinear"}
-    return Pretrained(body=body.eval(), weights=name, licence="toy licence", save=Path.mkdir, **preprocessing)
+    return LoadedBackbone(body=body.eval(), weights=name, licence="toy licence", save=Path.mkdir, **preprocessing)
 
 
 class ToyDetector(Detector):
