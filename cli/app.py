@@ -31,6 +31,7 @@ COMMANDS = {
     "train": CommandEntry("training", _LOOP, "Train a decoder from a store."),
     "caption": CommandEntry("captioning", _LOOP, "Caption images or folders."),
     "review": CommandEntry("reviewing", _LOOP, "Make one HTML page to check and correct captions."),
+    "add": CommandEntry("extracting", _LOOP, "Add a batch of images or corrected captions to a store."),
     "export": CommandEntry("exporting", _LOOP, "Pack a run with all its weights, for use elsewhere."),
     "eval": CommandEntry("evaluating", _SCORES, "Caption a split and score it."),
     "compare": CommandEntry("evaluating", _SCORES, "Set runs side by side, with significance tests."),

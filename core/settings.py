@@ -119,8 +119,7 @@ class Origin(enum.IntEnum):
     DEFAULT = enum.auto()
     PARENT = enum.auto()
     STORE = enum.auto()  # what its features allow
-    RECIPE = enum.auto()
-    FLAG = enum.auto()
+    FLAG = enum.auto()  # or a recipe
 
 
 class Choices:
@@ -141,4 +140,4 @@ class Choices:
 
     def asked(self, name: str) -> bool:
         """Whether the user chose the value, so that it must be honoured or refused."""
-        return self.origins.get(name, Origin.DEFAULT) >= Origin.RECIPE
+        return self.origins.get(name, Origin.DEFAULT) == Origin.FLAG
