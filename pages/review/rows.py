@@ -4,14 +4,14 @@ import math
 import re
 import unicodedata
 import zlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from ...core.errors import CapError, require
 from ...dataset import Reader
-from ...dataset.entries import Record
-from ...dataset.parsing.cells import cell_text, plain
+from ...dataset.entries import Record, cell_text
+from ...dataset.parsing.cells import plain
 from ...dataset.parsing.checks import checked_caption
 from ...dataset.parsing.reviews import checked_at
 
@@ -53,8 +53,7 @@ def read_caption_file(path: Path, reader: Reader) -> CaptionFile:
     records = [record for record in reader.records(path) if cell_text(record.name)]
     require(records, f"{path}: names no images. Is it the right file?")
     modified = path.stat().st_mtime_ns // 1_000_000
-    others = {name for entry in reader.part(path, path.parent).entries for name in entry.columns}
-    rows = [row for record in records for row in _rows_of(record, path, modified, others)]
+    rows = [row for record in records for row in _rows_of(record, path, modified)]
     return CaptionFile(path, rows, any(record.status for record in records), modified)
 
 
@@ -64,7 +63,7 @@ def fingerprint(status: str, caption: str) -> str:
     return f"f{zlib.adler32(text.encode()):x}"  # the letter keeps a spreadsheet from reading it as a number
 
 
-def _rows_of(record: Record, path: Path, modified: int, others: Collection[str]) -> Iterator[CaptionRow]:
+def _rows_of(record: Record, path: Path, modified: int) -> Iterator[CaptionRow]:
     def one_line(caption: object) -> str:
         return " ".join(checked_caption(caption, path, record.where).split())
 
@@ -76,7 +75,7 @@ def _rows_of(record: Record, path: Path, modified: int, others: Collection[str])
             name=str(record.name),
             shown=one_line(bookkeeping.get("modelcaption", caption)),
             confidence=_parse_confidence(cells.get("confidence", ""), f"{path}, {record.where}"),
-            columns=_other_columns(record, others),
+            columns=_other_columns(record),
             checksum=checksum if _CHECKSUM.fullmatch(checksum) else "",
             decision=_read_decision(record.status, caption, bookkeeping, modified),
         )
@@ -93,11 +92,11 @@ def _read_decision(status: str, caption: str, cells: Mapping[str, str], modified
     )
 
 
-def _other_columns(record: Record, others: Collection[str]) -> dict[str, str]:
+def _other_columns(record: Record) -> dict[str, str]:
     columns = {"split": cell_text(record.split)} if cell_text(record.split) else {}
-    for name, value in (record.row or {}).items():
-        if name in others and plain(name) not in _NOT_COPIED:
-            columns[f"input_{name}" if plain(name) in _OWN_COLUMNS else name] = cell_text(value)
+    for name, value in record.columns.items():
+        if plain(name) not in _NOT_COPIED:
+            columns[f"input_{name}" if plain(name) in _OWN_COLUMNS else name] = value
     return columns
 
 
