@@ -10,7 +10,7 @@ from ..core.errors import require
 from ..core.files import checksum, digest
 from ..core.outputs import check_output, remove_drafts, write_output
 from ..dataset.packed import container_of
-from ..evaluate.runs import caption_record
+from ..evaluate.split_captions import caption_record
 from ..vision.images import UnreadableImage, load_image
 from .caption_files import Record, Records, record_as_model_captions, write_records
 from .journal import journal_of

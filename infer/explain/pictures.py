@@ -64,7 +64,7 @@ def _build_figure(image: Image.Image, shown: Explanation) -> Figure:
     words = shown.words[:_MOST_WORDS] if legend else []
     columns = 6 if len(words) <= 30 else 10
     rows = math.ceil(len(words) / columns)
-    caption = textwrap.wrap(_plain(shown.caption), (columns - 2) * (9 if lacks_spaces([shown.caption]) else 18))
+    caption = textwrap.wrap(_plain(shown.caption), (columns - 2) * (10 if lacks_spaces([shown.caption]) else 13))
 
     # Heights, in panel widths.
     header = max(1.2, 1.2 * _LINE * len(caption) + 0.6)

@@ -25,7 +25,7 @@ def test_every_format_and_python_give_the_same_confidence(tiny_run, scenes, cap)
         csv.DictReader(Path("c.csv").read_text().splitlines()),
     ]
     for found in records:
-        assert [float(each["confidence"]) for each in found] == expected
+        assert [float(caption["confidence"]) for caption in found] == expected
     assert [float(path.with_suffix(".confidence").read_text()) for path in images] == expected
     printed = [float(line.split("\t")[2]) for line in cap(*command).out.splitlines()]
     assert printed == pytest.approx(expected, abs=1e-3)
@@ -38,7 +38,7 @@ def test_it_does_not_depend_on_the_other_images_or_captions(tiny_run, tiny_scene
     ).json[2]
     alone = Captioner.load(tiny_run, precision="fp32").caption_with_confidence(images[2])
     assert alone == (among["caption"], pytest.approx(among["confidence"], abs=2e-4))
-    assert [set(each) for each in among["captions"]] == [{"caption", "score", "confidence"}] * 2
+    assert [set(caption) for caption in among["captions"]] == [{"caption", "score", "confidence"}] * 2
 
 
 def test_a_picture_of_any_one_colour_gets_zero(tiny_run, tiny_scenes):
