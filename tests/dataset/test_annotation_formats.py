@@ -1,5 +1,6 @@
 """Each annotation format, and the troubles that its files are known for."""
 
+import csv
 import io
 import json
 import subprocess
@@ -219,6 +220,34 @@ def test_workbook(save):
     ]
 
 
+TABLE = [["image", "caption"], ["a.jpg", RED], ["a.jpg", CAFE], ["b.jpg", GREY]]
+RESAVED = {
+    "clean": TABLE,
+    "capitals": [["IMAGE ", " Caption"], *TABLE[1:]],
+    "empty rows": [["", ""], *TABLE[:2], ["", ""], *TABLE[2:], ["", ""]],
+    "a title": [["Captions, spring 2024", ""], ["Checked by Ann Lee", ""], ["", ""], *TABLE],
+    "columns swapped, and an empty one": [["", *row[::-1]] for row in TABLE],
+}
+
+
+@pytest.mark.parametrize("rows", RESAVED.values(), ids=RESAVED)
+def test_a_table_saved_again_gives_the_clean_result(save, rows):
+    assert captions(save(workbook(Sheet=rows), "c.xlsx")) == CLEAN
+    for delimiter in ",;\t":
+        csv.writer(text := io.StringIO(), delimiter=delimiter).writerows(rows)
+        assert captions(save(text.getvalue().encode("cp1252"), "c.csv")) == CLEAN
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_json_lines_saved_again_give_the_clean_result(save, encoding):
+    rows = [json.dumps({"Image": name, "CAPTION": text}, ensure_ascii=False) for name, text in TABLE[1:]]
+    assert captions(save(("\r\n" + " \r\n\r\n".join(rows)).encode(encoding), "c.jsonl")) == CLEAN
+
+
+def test_a_row_padded_with_a_million_commas(save):
+    assert captions(save(f"image,caption\nb.jpg,{GREY}" + "," * 1_000_000)) == {"b.jpg": [GREY]}
+
+
 ROWS = [["SKU", "Copy EN", "Copy DE", "Fold", "Product"], ["a", GREY, "Ein grauer Ball.", "Validation", "P1"]]
 
 
@@ -316,9 +345,11 @@ def test_workbooks_that_are_cut_short_or_unpack_hugely(save):
         captions(path)
 
 
-def test_reading_does_not_import_torch():
-    code = "import sys, cap.dataset.dataset; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+def test_a_plain_table_needs_no_slow_import(save):
+    code = "import sys, cap.dataset.dataset as d; d.find_dataset(sys.argv[1], need_images=False); print(*sys.modules)"
+    folder = save(f"image,caption\nb.jpg,{GREY}\n", "c.csv").parent
+    imported = subprocess.check_output([sys.executable, "-c", code, folder], text=True).split()
+    assert not {"torch", "chardet", "openpyxl", "pyarrow"} & set(imported)
 
 
 def test_real_formats(real_data):

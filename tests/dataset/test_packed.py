@@ -10,7 +10,7 @@ import pyarrow
 import pytest
 import torch
 import toys
-from builders import said, splits, table
+from builders import chat, said, splits, table
 from PIL import Image
 from pyarrow import parquet
 
@@ -166,3 +166,33 @@ def test_extraction_gives_the_features_of_the_loose_images(make, name):
         features.append(store.read(next(iter(store.sets)), "grid", rows))
     assert torch.allclose(*map(torch.as_tensor, features))
     assert len(features[0]) == 12
+
+
+def test_a_list_of_images_in_each_row(make):
+    rows = [{"images": [{"bytes": png(n + view), "path": None} for view in (0, 1)], "text": f"Grey {n}."} for n in (0, 10)]
+    dataset = find_dataset(make({"a.parquet": parquet_of(rows)}))
+    found = {load_image(dataset.root / image.file).getpixel((0, 0))[0]: image.captions[0] for image in dataset.images}
+    assert found == {0: "Grey 0.", 1: "Grey 0.", 10: "Grey 10.", 11: "Grey 10."}
+
+
+@pytest.mark.parametrize("as_list", [False, True])
+def test_an_embedded_image_beside_a_conversation(make, as_list):
+    rows = [chat({"bytes": png(n), "path": None}, f"Grey number {n}.") for n in range(3)]
+    rows = [{"images": [row["image"]], "messages": row["conversations"]} for row in rows] if as_list else rows
+    dataset = find_dataset(make({"a.parquet": parquet_of(rows)}))
+    assert [image.captions for image in dataset.images] == [(f"Grey number {n}.",) for n in range(3)]
+
+
+def test_a_huge_caption_is_refused_before_it_is_copied_for_every_row(tmp_path):
+    repeated = pyarrow.DictionaryArray.from_arrays([0] * 1000, ["word " * 1_000_000])
+    content = pyarrow.table({"image": [f"{n}.jpg" for n in range(1000)], "caption": repeated})
+    parquet.write_table(content, tmp_path / "a.parquet", store_schema=False, dictionary_pagesize_limit=1 << 30)
+    with pytest.raises(CapError, match=r"a row has over 1\.0 MB of text"):
+        read_annotations([tmp_path / "a.parquet"])
+
+
+def test_shuffled_reads_index_each_tar_once(make, monkeypatch):
+    folder = make({f"{n}.tar": tar({"a.png": png(n)}) for n in range(20)})
+    names = list_images(folder)
+    monkeypatch.setattr(tarfile, "open", None)
+    assert {packed.open_image(folder / name).read() for name in names * 2} == set(map(png, range(20)))

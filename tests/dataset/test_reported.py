@@ -200,3 +200,89 @@ def test_the_account_names_file_columns_encoding_split_samples_and_the_rest(read
 def test_split_lists_that_annotations_leaves_out_are_named(make):
     folder = make(TABLE, {"train.txt": "p_0.jpg"}, *CAPTIONS)
     assert said(find_dataset(folder, annotations=[folder / "captions.csv"]), "Passed over train.txt: --annotations")
+
+
+def turns(stem, question):
+    return [{"role": "user", "content": question}, {"role": "assistant", "content": CAPTION[stem]}]
+
+
+CONVERSATIONS = {
+    "OpenAI": lambda s: {"messages": turns(s, [{"type": "image_url", "image_url": {"url": f"https://x.org/{s}.jpg?v=1"}}])},
+    "Qwen-VL": lambda s: {"id": s, "conversations": turns(s, f"Picture 1: <img>{s}.jpg</img>\nDescribe it.")},
+    "Qwen2-VL": lambda s: {"messages": turns(s, [{"type": "image", "image": f"file:///data/{s}.jpg"}])},
+    "TRL": lambda s: {"images": [f"{s}.jpg"], "prompt": turns(s, "Say.")[:1], "completion": turns(s, "")[1:]},
+    "preferences": lambda s: {
+        "image": f"{s}.jpg",
+        "rejected": [{"role": "assistant", "content": "A wrong answer."}],
+        "chosen": turns(s, "Say."),
+    },
+    "Gemini": lambda s: {
+        "contents": [
+            {"role": "user", "parts": [{"fileData": {"fileUri": f"gs://b/{s}.jpg"}}, {"text": "Say."}]},
+            {"role": "model", "parts": [{"text": CAPTION[s]}]},
+        ]
+    },
+    "The Cauldron": lambda s: {"images": [f"{s}.jpg"], "texts": [{"user": "Say.", "assistant": CAPTION[s]}]},
+}
+
+
+@pytest.mark.parametrize("write", CONVERSATIONS.values(), ids=CONVERSATIONS)
+def test_a_conversation_in_any_spelling(read, write):
+    files = by_split(lambda stems: "\n".join(json.dumps(write(stem)) for stem in stems))
+    dataset = read({f"{split}.jsonl": text for split, text in files.items()})
+    assert (splits(dataset), captions(dataset)) == (SPLITS, CAPTIONS)
+
+
+def test_an_image_inside_a_conversation_is_refused_by_name(read):
+    shown = [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}]
+    with pytest.raises(CapError, match="base64"):
+        read({"train.jsonl": {"messages": turns("p_0", shown)}})
+
+
+def test_every_flag_reaches_a_nested_key(read):
+    rows = [{"doc": {"pic": f"{s}.jpg", "fold": SPLIT[s], "shop": {"sku": s}}, "out": [{"en": CAPTION[s]}]} for s in STEMS]
+    flags = {"image_column": "doc.pic", "caption_column": "out.en", "split_column": "doc.fold"}
+    dataset = read({"a.json": {"rows": rows}}, **flags, group_column="doc.shop.sku")
+    assert (splits(dataset), captions(dataset)) == (SPLITS, CAPTIONS)
+    assert [image.group for image in dataset.images] == STEMS
+
+
+@pytest.mark.parametrize("cell", [["a", "red", "mug", "."], [["a", "red", "mug", "."]], "['a', 'red', 'mug', '.']"])
+def test_a_list_of_words_is_one_caption(read, cell):
+    dataset = read({"a.json": [{"image": "p_0.jpg", "caption": cell}, {"image": "p_1.jpg", "caption": ["红色的杯子", "一个杯子"]}]})
+    assert [image.captions for image in dataset.images] == [("a red mug .",), ("红色的杯子", "一个杯子")]
+    assert said(dataset, "joined the words of 1 caption")
+
+
+@pytest.mark.parametrize("separator", [", ", ",", "|", " ", "\n"])
+def test_a_shops_export(read, separator):
+    def gallery(*numbers):
+        return separator.join(f"https://cdn.example.org/p_{number}.jpg?v=17" for number in numbers)
+
+    rows = ["Handle,Images,Alt copy", "kite,,A kite without a picture.", f'mug,"{gallery(0, 1, 2)}",A red mug here.']
+    rows += [f'cup,"{gallery(3, 2)}",A red cup here.', f"pot,{gallery(4)},A tea pot here."]
+    dataset = read({"products.csv": "\n".join(rows)})
+    assert [len(image.captions) for image in dataset.images] == [1, 1, 2, 1, 1]
+    assert len({image.group for image in dataset.images[:4]} - {None}) == 1
+    assert said(dataset, "left out 1 row without an image (line 2)")
+
+
+def test_other_splits_are_left_out_but_a_misspelt_one_stops(read):
+    rows = "image,caption,split\n" + lines("{s}.jpg,A red mug.,{split}")
+    dataset = read({"a.csv": rows.replace(",test", ",qual_test")})
+    assert splits(dataset) == {file: split for file, split in SPLITS.items() if split != "test"}
+    assert said(dataset, "other than train, val and test: qual_test")
+    with pytest.raises(CapError, match="unknown split 'tset'"):
+        read({"a.csv": rows.replace(",test", ",tset")})
+
+
+@pytest.mark.parametrize("name", ["shop2k{}.txt", "mugs{}.txt", "{}list01.txt"])
+def test_a_split_glued_into_a_lists_name(read, name):
+    lists = {name.format(split): text for split, text in by_split(lambda stems: lines("{s}", stems)).items()}
+    assert splits(read(TABLE | lists | {"latest.txt": "p_0.jpg"})) == SPLITS
+
+
+def test_marker_words_are_removed_and_said(read):
+    dataset = read({"a.txt": lines("{s} startseq {c} endseq")})
+    assert captions(dataset) == CAPTIONS
+    assert said(dataset, "removed the markers startseq, endseq from 6 captions")

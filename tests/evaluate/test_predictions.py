@@ -158,3 +158,47 @@ def test_pythons_values():
         assert score(predictions, references, metrics="rouge").scores == {"ROUGE_L": 1}
     with pytest.raises(CapError, match=r'entry 2: no "caption"'):
         score([records[0], {"image": "b.jpg"}], references)
+
+
+GUESSES = {"a.jpg": "A mug stands on a table.", "b.jpg": "A lamp stands on the shelf."}
+BOTH = [{"image": name, "caption": CAPTIONS[name], "blip": GUESSES[name]} for name in CAPTIONS]
+
+
+def rouge(predictions, references, **flags):
+    return score(predictions, references, metrics="rouge", **flags).scores["ROUGE_L"]
+
+
+@pytest.mark.parametrize("flag", ["blip", "blip,caption"])
+def test_references_beside_the_predictions_are_never_scored_as_them(tmp_path, flag):
+    (both := tmp_path / "both.json").write_text(json.dumps(BOTH))
+    (references := tmp_path / "references.json").write_text(json.dumps(CAPTIONS))
+    with pytest.raises(CapError, match="--caption-column: caption, blip"):
+        rouge(both, references)
+    true_score = rouge(GUESSES, references)
+    assert rouge(both, references, caption_column=flag) == rouge(both, both, caption_column=flag) == true_score < 0.9
+
+
+def test_flags_for_nested_predictions_leave_a_large_coco_file_alone(tmp_path):
+    names = [*CAPTIONS, *(f"{number}.jpg" for number in range(3000))]
+    images = [{"id": id, "file_name": name} for id, name in enumerate(names)]
+    annotations = [{"image_id": id, "caption": CAPTIONS.get(name, "A dog.")} for id, name in enumerate(names)]
+    (coco := tmp_path / "coco.json").write_text(json.dumps({"images": images, "annotations": annotations}))
+    rows = [{"doc": {"file": name}, "target": [CAPTIONS[name]], "resps": [[text]]} for name, text in GUESSES.items()]
+    (samples := tmp_path / "samples.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert rouge(samples, coco, image_column="doc.file", caption_column="resps") == rouge(GUESSES, coco)
+
+
+@pytest.mark.parametrize(
+    "form", ["startseq {} endseq", "<start> {} <end>", "{}</s><pad>", "[CLS] {} [SEP]", "sos {} eos .", "start {} end"]
+)
+def test_markers_change_no_score_and_are_said(form):
+    references = {name: [text] for name, text in CAPTIONS.items()}
+    marked_references = {name: [form.format(text)] for name, text in CAPTIONS.items()}
+    marked = score({name: form.format(text) for name, text in GUESSES.items()}, marked_references, metrics="rouge")
+    assert marked.scores["ROUGE_L"] == rouge(GUESSES, references)
+    assert sum("removed the markers" in note for note in marked.notes) == 2
+
+
+def test_words_that_may_be_markers_stay_in_ordinary_captions():
+    texts = {1: "A Canon EOS", 2: "start line at the far end", 3: "SOS on a beach", 4: "A sign says [OPEN]"}
+    assert not score(texts, {id: [text] for id, text in texts.items()}, metrics="rouge").notes
