@@ -115,7 +115,9 @@ class TextFile:
                     yield number, line
             except UnicodeDecodeError as error:
                 number += error.object.count(b"\n", 0, error.start) + 1
-                raise self.error(f"line {number}", f"not {encoding} text. {self.remedy}") from None
+                if self.western_words:
+                    check_western(self.path, self.western_words, self.remedy)
+                raise WrongCodePage(f"{self.path}, line {number}: not {encoding} text. {self.remedy}") from None
 
     def text(self) -> str:
         return "".join(line for _, line in self.lines())

@@ -21,7 +21,7 @@ def fit(file: AnnotationFile) -> Fit:
     keys = file.keys
     settings = file.settings.without_paths()  # the sample's keys have no paths either
     captions = caption_columns(keys, settings)
-    names_files = re.search(rf'{SUFFIX_PATTERN}["?<]', file.sample)
+    names_files = re.search(rf'{SUFFIX_PATTERN}["?<]|"data:image/', file.sample)
     if file.has("licenses", "categories") and file.has("images", "annotations"):
         return Fit.NEAR  # COCO's objects, where "description" is that of the data set
     if file.has(*SPEAKER_KEYS, "assistant") and re.search(r'(?i)"(assistant|gpt|model)"', file.sample) and names_files:

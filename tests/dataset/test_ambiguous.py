@@ -129,7 +129,9 @@ def test_captions_inside_the_images_are_pointed_out_and_read(tmp_path, where):
 )
 @pytest.mark.parametrize("name", ["table", "sidecar"])
 def test_another_code_page_stops_and_is_named(read, text, page, name):
-    files = {"c.csv": f"image;caption\na.jpg;{text}\n".encode(page)} if name == "table" else {"a.txt": text.encode(page)}
+    files = (
+        {"c.csv": f"image;caption\na.jpg;{text}\n".encode(page)} if name == "table" else {"a.txt": text.encode(page)}
+    )
     with pytest.raises(CapError, match=f"--encoding {page}") as error:
         read(files)
     assert read(files, **advised(str(error.value))).images[0].captions == (text,)

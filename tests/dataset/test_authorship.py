@@ -113,7 +113,11 @@ def test_sidecars_that_a_model_wrote_are_known_after_a_move(make, tmp_path):
     record_model_captions({folder / "b.txt": [DOG], folder / "c.txt": [DOG]})
     moved = shutil.move(folder, tmp_path / "moved")
     images = find_dataset(moved, selection=Selection(machine_captions=True)).images
-    assert authors(images) == {"a.jpg": ((DOG,), (), False), "b.jpg": ((), (DOG,), False), "c.jpg": ((FIXED,), (), False)}
+    assert authors(images) == {
+        "a.jpg": ((DOG,), (), False),
+        "b.jpg": ((), (DOG,), False),
+        "c.jpg": ((FIXED,), (), False),
+    }
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from PIL import Image
 from pyarrow import parquet
 
 from cap.core.errors import CapError
-from cap.dataset import DatasetSettings, packed, read_annotations
+from cap.dataset import ReadSettings, packed, read_annotations
 from cap.dataset.dataset import find_dataset
 from cap.dataset.folders import list_images
 from cap.vision.images import check_image, load_image
@@ -114,12 +114,12 @@ def test_unusual_columns_are_asked_for(make):
     folder = make({"a.parquet": parquet_of(rows)})
     with pytest.raises(CapError, match="--caption-column: en, de"):
         find_dataset(folder)
-    assert find_dataset(folder, DatasetSettings(caption_column="en")).images[2].captions == ("Grey number 2.",)
+    assert find_dataset(folder, ReadSettings(caption_column="en")).images[2].captions == ("Grey number 2.",)
 
 
 def test_without_captions_they_are_images(make):
     folder = make({"a.parquet": parquet_of([row(1, label=3)]), "b.tar": tar({"1.png": png(1), "1.cls": b"3"})})
-    assert splits(find_dataset(folder)) == {"a.parquet/image/000000.jpg": "test", "b.tar/1.png": "test"}
+    assert list(splits(find_dataset(folder))) == ["a.parquet/image/000000.jpg", "b.tar/1.png"]
     assert list(splits(find_dataset(make({"c.csv": table(["1.png"])})))) == ["b.tar/1.png"]
     assert list(splits(find_dataset(make("unpacked/1.png")))) == ["unpacked/1.png"]
 
@@ -169,7 +169,9 @@ def test_extraction_gives_the_features_of_the_loose_images(make, name):
 
 
 def test_a_list_of_images_in_each_row(make):
-    rows = [{"images": [{"bytes": png(n + view), "path": None} for view in (0, 1)], "text": f"Grey {n}."} for n in (0, 10)]
+    rows = [
+        {"images": [{"bytes": png(n + view), "path": None} for view in (0, 1)], "text": f"Grey {n}."} for n in (0, 10)
+    ]
     dataset = find_dataset(make({"a.parquet": parquet_of(rows)}))
     found = {load_image(dataset.root / image.file).getpixel((0, 0))[0]: image.captions[0] for image in dataset.images}
     assert found == {0: "Grey 0.", 1: "Grey 0.", 10: "Grey 10.", 11: "Grey 10."}

@@ -7,7 +7,7 @@ from builders import chat, said, splits, task
 
 from cap.core.errors import CapError, shell_command
 from cap.core.files import digest
-from cap.dataset import DatasetSettings
+from cap.dataset import ReadSettings
 from cap.dataset.dataset import find_dataset
 
 STEMS = [f"p_{index}" for index in range(6)]
@@ -34,7 +34,7 @@ TABLE = {"captions.csv": "image,caption\n" + lines("{s}.jpg,{c}")}
 
 @pytest.fixture
 def read(make):
-    return lambda files, **flags: find_dataset(make(files, *CAPTIONS), DatasetSettings(**flags))
+    return lambda files, **flags: find_dataset(make(files, *CAPTIONS), ReadSettings(**flags))
 
 
 def captions(dataset):
@@ -99,11 +99,11 @@ def test_reports_keyed_by_split(read):
     assert said(dataset, "passed over the keys extra")
 
 
-def test_views_of_one_thing_share_its_caption_and_its_split(make):
+def test_views_of_one_thing_share_its_caption_and_a_group(make):
     rows = [{"report": "The lungs are clear.", "image_path": [f"{n}/0.png", f"{n}/1.png"]} for n in range(60)]
-    dataset = find_dataset(make({"a.json": rows}), DatasetSettings(val_share=0.4), need_photographs=False)
+    dataset = find_dataset(make({"a.json": rows}), need_images=False)
     assert len(dataset.images) == 120
-    assert len({(image.file.split("/")[0], image.split) for image in dataset.images}) == 60
+    assert len({(image.file.split("/")[0], image.group) for image in dataset.images if image.group}) == 60
 
 
 def test_classes_that_use_the_same_names_are_folders(make):
@@ -207,7 +207,9 @@ def turns(stem, question):
 
 
 CONVERSATIONS = {
-    "OpenAI": lambda s: {"messages": turns(s, [{"type": "image_url", "image_url": {"url": f"https://x.org/{s}.jpg?v=1"}}])},
+    "OpenAI": lambda s: {
+        "messages": turns(s, [{"type": "image_url", "image_url": {"url": f"https://x.org/{s}.jpg?v=1"}}])
+    },
     "Qwen-VL": lambda s: {"id": s, "conversations": turns(s, f"Picture 1: <img>{s}.jpg</img>\nDescribe it.")},
     "Qwen2-VL": lambda s: {"messages": turns(s, [{"type": "image", "image": f"file:///data/{s}.jpg"}])},
     "TRL": lambda s: {"images": [f"{s}.jpg"], "prompt": turns(s, "Say.")[:1], "completion": turns(s, "")[1:]},
@@ -240,7 +242,9 @@ def test_an_image_inside_a_conversation_is_refused_by_name(read):
 
 
 def test_every_flag_reaches_a_nested_key(read):
-    rows = [{"doc": {"pic": f"{s}.jpg", "fold": SPLIT[s], "shop": {"sku": s}}, "out": [{"en": CAPTION[s]}]} for s in STEMS]
+    rows = [
+        {"doc": {"pic": f"{s}.jpg", "fold": SPLIT[s], "shop": {"sku": s}}, "out": [{"en": CAPTION[s]}]} for s in STEMS
+    ]
     flags = {"image_column": "doc.pic", "caption_column": "out.en", "split_column": "doc.fold"}
     dataset = read({"a.json": {"rows": rows}}, **flags, group_column="doc.shop.sku")
     assert (splits(dataset), captions(dataset)) == (SPLITS, CAPTIONS)
@@ -249,7 +253,9 @@ def test_every_flag_reaches_a_nested_key(read):
 
 @pytest.mark.parametrize("cell", [["a", "red", "mug", "."], [["a", "red", "mug", "."]], "['a', 'red', 'mug', '.']"])
 def test_a_list_of_words_is_one_caption(read, cell):
-    dataset = read({"a.json": [{"image": "p_0.jpg", "caption": cell}, {"image": "p_1.jpg", "caption": ["红色的杯子", "一个杯子"]}]})
+    dataset = read(
+        {"a.json": [{"image": "p_0.jpg", "caption": cell}, {"image": "p_1.jpg", "caption": ["红色的杯子", "一个杯子"]}]}
+    )
     assert [image.captions for image in dataset.images] == [("a red mug .",), ("红色的杯子", "一个杯子")]
     assert said(dataset, "joined the words of 1 caption")
 
