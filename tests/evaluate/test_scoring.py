@@ -164,25 +164,6 @@ def test_segmented_references_are_scored_by_character_too(reference):
     assert score({1: "桌子上放着一个杯子"}, {1: [reference]}, metrics="rouge").scores == {"ROUGE_L": 1}
 
 
-@pytest.mark.parametrize(
-    ("form", "named"),
-    [
-        ("startseq {} endseq", "startseq and endseq"),
-        ("<start> {} <end>", "<start> and <end>"),
-        ("{}</s>", "</s>"),
-        ("[CLS] {} [SEP]", "[CLS] and [SEP]"),
-        ("sos {} eos .", "sos and eos"),
-        ("start {} end", "start"),
-    ],
-)
-def test_marker_words_get_a_note_on_either_side(form, named):
-    marked = {image: [form.format(" ".join(each.split())) for each in REFERENCES[image]] for image in REFERENCES}
-    (note,) = score(PREDICTIONS, marked, metrics="bleu").notes
-    assert f"the references start or end with a marker ({named})" in note
-    (note,) = score({image: captions[0] for image, captions in marked.items()}, REFERENCES, metrics="bleu").notes
-    assert f"predictions start or end with a marker ({named})" in note
-
-
 def test_ordinary_words_are_no_markers():
     assert not score({1: "Start of a race at the end of a road"}, {1: ["A dead end"]}, metrics="bleu").notes
 

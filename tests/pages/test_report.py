@@ -193,7 +193,7 @@ def test_markup_stays_text(browser):
         "title",
         ".note",
         ".name",
-        "code",
+        "dd code",
         "#differences td",
         "#notes",
         ".file",

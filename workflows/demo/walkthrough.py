@@ -14,7 +14,7 @@ from .scenes import draw_scenes
 SCENES = {"train": 720, "val": 60, "test": 100}
 # No detector: one that was trained on photos knows no drawn shapes. A scene has four concepts.
 EXTRACT_FLAGS = "--backbone timm:resnet18.a1_in1k --image-size 128 --detector none --concepts 4"
-TRAIN_FLAGS = "--width 128 --dropout 0.1 --epochs 8 --scst-epochs 1"
+TRAIN_FLAGS = "--levels patch,text --width 128 --dropout 0.1 --epochs 8 --scst-epochs 1"
 _MARKER = "made-by-cap-demo"
 
 
