@@ -80,6 +80,7 @@ class ShardFiller:
         plan = self._plan
         sets = [plan.assemble(update.features) for update in self._sets]
         self._skip_failed(sets[0])
+        sets = [replace(features, shards=[shard for shard in features.shards if shard.rows]) for features in sets]
         index = self._contents.build_index(plan.id, plan.folder.name, self._old)
         earlier = self._old.sets.values() if self._old else []
         sets += [imported_set(self._path, index, features) for features in earlier if features.provenance.imported]

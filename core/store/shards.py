@@ -79,7 +79,7 @@ class ShardWriter:
     def put(self, rows: Sequence[int], arrays: Mapping[str, np.ndarray]) -> None:
         """Takes arrays of [len(rows), ...]."""
         self._rows = max(self._rows, max(rows) + 1)
-        for name, batch in arrays.items():
+        for name, batch in sorted(arrays.items()):  # so that equal features give equal bytes
             if name not in self._arrays:
                 self._arrays[name] = self._create(name, batch[0])
             if name not in CHUNKED:

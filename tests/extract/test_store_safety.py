@@ -93,7 +93,7 @@ def test_an_image_skipped_for_lack_of_memory_is_tried_again(stage, tiny_scenes, 
     with monkeypatch.context() as patch:
         patch.setattr(stage, "load_image", starved)
         for _ in range(2):
-            store = toys.make_store(tiny_scenes, tmp_path / "s.h5", concepts=3)
+            store = toys.make_store(tiny_scenes, tmp_path / "s.h5")
             assert [image.reason for image in store.index.skipped] == ["too large for the memory"]
     store = toys.make_store(tiny_scenes, store.path)
     whole = FeatureStore(tiny_store)
