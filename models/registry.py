@@ -1,4 +1,4 @@
-"""Decoders by name, ours or the user's own."""
+"""Decoders by name, ours or the user's own, and the tokenizers that their runs save."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any
 
 from ..core.errors import CapError, require, short_list
 from ..core.own_code import import_file
-from ..text.tokenizers import TOKENIZERS, PretrainedTokens, Tokenizer
+from ..text.tokenizers import TOKENIZERS, Tokenizer
 from .decoder import Decoder
 from .light.aoa import Aoa
 from .light.cnn import Cnn
@@ -15,6 +15,7 @@ from .light.m2 import M2
 from .light.nic import Nic
 from .light.transformer import Transformer
 from .pretrained.model import Vlm
+from .pretrained.tokenizer import PretrainedTokens
 
 DECODERS: dict[str, type[Decoder]] = {
     "han": Han,

@@ -14,7 +14,7 @@ CPU = {"device": torch.device("cpu"), "precision": "fp32"}
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
-def photograph(seed, size=(150, 100)):
+def make_image(seed, size=(150, 100)):
     """Smooth patches of colour."""
     coarse = np.random.default_rng(seed).integers(0, 256, (6, 8, 3), dtype=np.uint8)
     return Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC)
@@ -32,8 +32,8 @@ def assert_near(actual, expected, tolerance=1e-4):
 
 
 def assert_repeatable_and_alone(network):
-    together, again = (run(network, photograph(0), photograph(1)) for _ in range(2))
-    alone = run(network, photograph(1))
+    together, again = (run(network, make_image(0), make_image(1)) for _ in range(2))
+    alone = run(network, make_image(1))
     for name, values in together.items():
         assert torch.equal(values, again[name])
         assert values.half().isfinite().all()
@@ -49,7 +49,7 @@ def assert_exports(network, folder):
         device=network.device,
     )
     assert (copy.provenance, copy.label_names) == (network.provenance, network.label_names)
-    torch.testing.assert_close(run(copy, photograph(0)), run(network, photograph(0)), rtol=0, atol=1e-6)
+    torch.testing.assert_close(run(copy, make_image(0)), run(network, make_image(0)), rtol=0, atol=1e-6)
 
 
 def assert_best_distinct(found, *, features, proposals, boxes, scores, labels):

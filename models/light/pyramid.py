@@ -48,7 +48,7 @@ class PyramidOptions(WidthOptions):
     )
     positions: bool = setting(True, "Add a learned vector for each patch's place.", hidden=True)
     spare_slots: bool = setting(
-        True, "Let objects' attention turn to the global feature, and text's to the state. Default: only in `paper`."
+        False, "Let objects' attention turn to the global feature, and text's to the state, as `--recipe paper` does."
     )
     retrieval: bool = setting(False, "Add the captions of the most similar training images to the text level.")
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ...core.errors import require
 from ...core.settings import Settings, setting
 from ...core.store.loader import Features
-from ...text.tokenizers import PretrainedTokens, Tokenizer
+from ...text.tokenizers import Tokenizer
 from ...vision.backbones.vlm.checkpoint import PREFIX, VlmCheckpoint
 from ...vision.weights import WeightsSource, hash_weights
 from ..captions import Captions
@@ -26,6 +26,7 @@ from .attention import (
 )
 from .defaults import RECIPES, training_defaults
 from .template import ChatTemplate
+from .tokenizer import PretrainedTokens
 
 _LORA_SCALE = 2
 

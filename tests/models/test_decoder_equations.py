@@ -58,7 +58,8 @@ def pyramid(w, o, image):
         levels["patch"] = w.project("pyramid.patch", image.grid, o.normalise)
         levels["patch"] += w["pyramid.positions"] if o.positions else 0
     if "object" in o.levels:
-        levels["object"] = np.vstack([w.project("pyramid.object", image.objects, o.normalise), whole])
+        objects = w.project("pyramid.object", image.objects, o.normalise)
+        levels["object"] = np.vstack([objects, whole]) if o.spare_slots or not len(objects) else objects
     if "text" in o.levels and o.concept_vectors == "cached":
         levels["text"] = w.project("pyramid.text", image.cached, o.normalise)
     elif "text" in o.levels:
@@ -100,7 +101,10 @@ def han(w, o, image, words):
         visual, visual_cell = lstm(gates, visual_cell)  # eq. 2
         attended = []
         for level, slots in levels.items():
-            slots, name = np.vstack([slots, language]) if level == "text" else slots, f"attention.{level}"
+            slots, name = (
+                np.vstack([slots, language]) if level == "text" and o.spare_slots else slots,
+                f"attention.{level}",
+            )
             z = np.tanh(w.affine(f"{name}.key", slots) + w.affine(f"{name}.query", visual)) @ w[f"{name}.weight"]
             attended.append(softmax(z) @ slots)  # eq. 10-12
         fused = fuse(w, getattr(o, "fusion", None), attended, visual)
@@ -186,6 +190,7 @@ VARIANTS = [
     ("nic", {}),
     ("nic", {"recipe": "nic"}),
     ("transformer", {"heads": 2}),
+    ("transformer", {"heads": 2, "spare_slots": True}),
     ("transformer", {"heads": 1, "layers": 1, "levels": "patch", "positions": False}),
     ("transformer", {"heads": 4, "layers": 2, "levels": "object,text", "concept_vectors": "cached"}),
 ]

@@ -17,17 +17,24 @@ from cap.trained.run import Run
 
 
 @pytest.mark.parametrize("name", ["han", "transformer"])
-def test_the_levels_keep_the_interface_with_retrieval_and_without_spare_slots(name):
-    check_decoder(DECODERS[name], width=16, retrieval=True, spare_slots=False)
+def test_the_levels_keep_the_interface_with_retrieval_and_spare_slots(name):
+    check_decoder(DECODERS[name], width=16, retrieval=True, spare_slots=True)
 
 
 def test_without_spare_slots_boxes_and_concepts_get_all_the_attention():
     shapes, features = random_inputs()
-    model = DECODERS["han"](shapes, DECODERS["han"].Options(width=8, spare_slots=False)).eval()
+    model = DECODERS["han"](shapes, DECODERS["han"].Options(width=8)).eval()
     memory = model.encode_images(features)
     model.step(memory, model.start(memory), torch.zeros(3, dtype=torch.long))
     assert memory.shown["objects"].sum(dim=1).tolist() == pytest.approx([0, 1, 1])  # the first image has no box
     assert memory.shown["concepts"].sum(dim=1).tolist() == pytest.approx([1, 1, 1])
+
+
+@pytest.mark.parametrize("name", ["han", "updown", "transformer"])
+def test_only_the_papers_recipe_has_spare_slots(name):
+    decoder = DECODERS[name]
+    assert not any(decoder.defaults(images).get("spare_slots", decoder.Options().spare_slots) for images in (10, 10**6))
+    assert {recipe for recipe, values in decoder.recipes.items() if values.get("spare_slots")} <= {"paper"}
 
 
 def test_training_logs_the_shares_and_names_a_level_that_is_unused(tiny_store, cap, monkeypatch):
@@ -96,6 +103,6 @@ def test_a_run_with_retrieval_captions_without_its_store(store_copy, tiny_scenes
     cap("export", "runs/han", "--out", "model")
     assert "hold a caption" in Path("model/README.md").read_text("utf-8")
     store = FeatureStore(store_copy)
-    photograph = tiny_scenes / store.index.files[store.rows("val")[0]]
+    image = tiny_scenes / store.index.files[store.rows("val")[0]]
     store_copy.unlink()
-    assert cap("caption", photograph, "--explain", "pictures", "--json").json[0]["caption"] in open("p.json").read()  # noqa: SIM115
+    assert cap("caption", image, "--explain", "pictures", "--json").json[0]["caption"] in open("p.json").read()  # noqa: SIM115

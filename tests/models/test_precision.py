@@ -7,7 +7,7 @@ import pytest
 import torch
 import toys
 
-from cap.evaluate.runs import EvalSettings, decode_split
+from cap.evaluate.runs import EvalSettings, caption_split
 from cap.models import Captions
 from cap.models.checks import random_inputs
 from cap.models.fast.session import precision_scope
@@ -43,7 +43,7 @@ def test_what_every_word_reads_is_cast_once(name, monkeypatch):
 def test_search_in_int8_follows_float32(tiny_store, tmp_path):
     run = Run(train("updown", tiny_store, out=tmp_path, **toys.TRAIN | {"width": 64, "epochs": 3, "scst_epochs": 0}))
     plain, quantised = (
-        decode_split([run], "val", EvalSettings.for_run(run.config.training, {"precision": precision}))
+        caption_split([run], "val", EvalSettings.for_run(run.config.training, {"precision": precision}))
         for precision in ("fp32", "int8")
     )
     scores = [[found[0].score for found in each.captions] for each in (plain, quantised)]

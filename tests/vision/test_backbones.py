@@ -8,7 +8,7 @@ import timm
 import torch
 import torch.nn.functional as F
 import transformers
-from network_checks import CPU, assert_exports, assert_near, assert_repeatable_and_alone, needs_cuda, photograph, run
+from network_checks import CPU, assert_exports, assert_near, assert_repeatable_and_alone, make_image, needs_cuda, run
 from PIL import Image
 from safetensors.torch import save_file
 from seeded_weights import fill_torch_cache, vary_norms
@@ -55,7 +55,7 @@ def save_tower(kind, folder):
 @torch.no_grad()
 @pytest.mark.parametrize(("name", "layer", "usual"), [("resnet101", "layer4", 448), ("vgg16", "features.29", 224)])
 def test_classic_grids_are_torchvisions(name, layer, usual, torch_home, tmp_path):
-    backbone, image = load_backbone(name, size=72, **CPU), photograph(0)
+    backbone, image = load_backbone(name, size=72, **CPU), make_image(0)
     with torch.device("meta"):
         library = models.get_model(name).eval()
     library.load_state_dict(torch.load(next(torch_home.rglob(f"{name}-*"))), assign=True)
@@ -71,7 +71,7 @@ def test_classic_grids_are_torchvisions(name, layer, usual, torch_home, tmp_path
 
 @torch.no_grad()
 def test_published_timm_grid_is_timms(tmp_path, capfd):
-    backbone, image = load_backbone("timm:resnet18.a1_in1k", size=96, **CPU), photograph(0)
+    backbone, image = load_backbone("timm:resnet18.a1_in1k", size=96, **CPU), make_image(0)
     assert capfd.readouterr().out == ""
     library = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
     maps = library.forward_features(normalised(backbone, image, *IMAGENET))
@@ -95,9 +95,9 @@ def test_timm_layouts(name, size, options, tmp_path):
     torch.save(state, tmp_path / "seeded.pth")
     library = timm.create_model(name, pretrained=True, pretrained_cfg_overlay={"state_dict": state}, **options).eval()
     backbone = load_backbone(f"timm:{name}", weights=tmp_path / "seeded.pth", size=size, **CPU)
-    pixels = normalised(backbone, photograph(0), library.pretrained_cfg["mean"], library.pretrained_cfg["std"])
+    pixels = normalised(backbone, make_image(0), library.pretrained_cfg["mean"], library.pretrained_cfg["std"])
     maps = library.forward_intermediates(pixels, 1, norm=True, intermediates_only=True)[0]
-    grid = run(backbone, photograph(0))["grid"]
+    grid = run(backbone, make_image(0))["grid"]
     assert_near(grid, maps.permute(0, 2, 3, 1).flatten(1, 2))
     assert estimate_backbone(f"timm:{name}", size).bytes_per_image == 2 * (grid.numel() + grid.shape[2])
     assert_exports(backbone, tmp_path / "export")
@@ -105,7 +105,7 @@ def test_timm_layouts(name, size, options, tmp_path):
 
 @torch.no_grad()
 def test_published_dinov2_pools_its_patch_tokens(capfd):
-    name, image = "hf:facebook/dinov2-small", photograph(0)
+    name, image = "hf:facebook/dinov2-small", make_image(0)
     backbone = load_backbone(name, size=56, grid=2, **CPU)
     assert capfd.readouterr().out == ""
     tokens = transformers.AutoModel.from_pretrained(name[3:])(normalised(backbone, image, *IMAGENET))[0]
@@ -119,7 +119,7 @@ def test_published_dinov2_pools_its_patch_tokens(capfd):
 @pytest.mark.parametrize("size", [None, 48])
 @pytest.mark.parametrize(("kind", "prefix"), [("CLIP", 1), ("Siglip", 0), ("registers", 5)])
 def test_towers_drop_their_prefix_tokens(kind, prefix, size, tmp_path):
-    library, image = save_tower(kind, tmp_path), photograph(0)
+    library, image = save_tower(kind, tmp_path), make_image(0)
     backbone = load_backbone("hf:some/tower", weights=tmp_path, size=size, **CPU)
     options = {} if kind == "registers" else {"interpolate_pos_encoding": True}
     tokens = library(normalised(backbone, image, [0.4, 0.5, 0.6], [0.3, 0.2, 0.1]), **options).last_hidden_state
@@ -132,7 +132,7 @@ def test_towers_drop_their_prefix_tokens(kind, prefix, size, tmp_path):
 @torch.no_grad()
 @pytest.mark.parametrize("kind", ["CLIP", "Siglip", "registers"])
 def test_the_pooled_embedding_is_the_librarys_and_only_when_asked(kind, tmp_path):
-    library, image = save_tower(kind, tmp_path), photograph(0)
+    library, image = save_tower(kind, tmp_path), make_image(0)
     pooled, mean = (load_backbone("hf:some/tower", weights=tmp_path, grid=2, pooled=x, **CPU) for x in (True, False))
     expected = library(normalised(pooled, image, [0.4, 0.5, 0.6], [0.3, 0.2, 0.1])).pooler_output
     assert_near(run(pooled, image)["global"], expected)
@@ -154,7 +154,7 @@ def test_siglip_opens_under_the_names_that_earlier_exports_and_tuned_runs_hold(t
 def test_a_tower_takes_its_own_size_though_patches_do_not_fill_it(tmp_path):
     with mock.patch.dict(TINY, patch_size=14):  # as so400m has 384 pixels in patches of 14
         save_tower("Siglip", tmp_path)
-    assert run(load_backbone("hf:some/tower", weights=tmp_path, **CPU), photograph(0))["grid"].shape == (1, 4, 32)
+    assert run(load_backbone("hf:some/tower", weights=tmp_path, **CPU), make_image(0))["grid"].shape == (1, 4, 32)
     with pytest.raises(CapError, match="multiple of 14"):
         load_backbone("hf:some/tower", weights=tmp_path, size=48, **CPU)
     with mock.patch("timm.create_model", partial(timm.create_model, depth=1)):
@@ -182,9 +182,9 @@ def test_quickgelu_weights_get_quickgelu_and_old_runs_keep_their_features(tmp_pa
         for backbone in (right, old):
             assert_exports(backbone, tmp_path / "export")
     details = right.provenance.details
-    expected = library.forward_features(normalised(right, photograph(0), details["mean"], details["std"]))[:, 1:]
-    assert_near(run(right, photograph(0))["grid"], expected, 1e-5)
-    assert not torch.allclose(run(old, photograph(0))["grid"], expected, atol=1e-4)
+    expected = library.forward_features(normalised(right, make_image(0), details["mean"], details["std"]))[:, 1:]
+    assert_near(run(right, make_image(0))["grid"], expected, 1e-5)
+    assert not torch.allclose(run(old, make_image(0))["grid"], expected, atol=1e-4)
     assert "architecture" not in old.provenance.details
 
 
@@ -209,7 +209,7 @@ def test_a_precision_follows_its_run_only_to_hardware_that_has_it(recorded, flag
         provenance = replace(expected.provenance, precision=recorded)
         network = load_network(provenance, weights=tmp_path, device=CPU["device"])
     assert network.provenance == provenance
-    assert torch.equal(run(network, photograph(0))["grid"], run(expected, photograph(0))["grid"])
+    assert torch.equal(run(network, make_image(0))["grid"], run(expected, make_image(0))["grid"])
 
 
 @pytest.mark.slow
@@ -227,9 +227,9 @@ def test_published_siglip_in_int8_is_near_float32(real_data):
 def test_trainable_copy_equals_extraction_and_leaves_it_alone(name, tmp_path):
     save_tower("CLIP", tmp_path)
     backbone = load_backbone(name, weights=tmp_path if name.startswith("hf:") else None, size=96, grid=2, **CPU)
-    pixels, tuned = backbone.prepare(photograph(0))[None], backbone.trainable()
+    pixels, tuned = backbone.prepare(make_image(0))[None], backbone.trainable()
     grid = tuned(pixels)
-    assert_near(run(backbone, photograph(0))["grid"], grid)
+    assert_near(run(backbone, make_image(0))["grid"], grid)
     F.mse_loss(grid, torch.ones_like(grid)).backward()
     torch.optim.SGD(tuned.parameters(), lr=0.01).step()
     assert not torch.equal(tuned(pixels), grid)
@@ -279,7 +279,7 @@ def test_cuda_agrees_with_the_cpu(name, precision, tmp_path):
     save_tower("CLIP", tmp_path)
     settings = {"weights": tmp_path if name.startswith("hf:") else None, "size": 96, "grid": 2}
     backbone = load_backbone(name, **settings, device=torch.device("cuda"), precision=precision)
-    expected = run(load_backbone(name, **settings, **CPU), photograph(0))["grid"]
-    assert_near(run(backbone, photograph(0))["grid"], expected, 0.05)
-    assert_near(backbone.trainable()(backbone.prepare(photograph(0))[None].cuda()).cpu(), expected, 0.01)
-    assert torch.equal(run(backbone, photograph(0))["grid"], run(backbone, photograph(0))["grid"])
+    expected = run(load_backbone(name, **settings, **CPU), make_image(0))["grid"]
+    assert_near(run(backbone, make_image(0))["grid"], expected, 0.05)
+    assert_near(backbone.trainable()(backbone.prepare(make_image(0))[None].cuda()).cpu(), expected, 0.01)
+    assert torch.equal(run(backbone, make_image(0))["grid"], run(backbone, make_image(0))["grid"])

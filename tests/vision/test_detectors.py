@@ -11,8 +11,8 @@ from network_checks import (
     assert_exports,
     assert_near,
     assert_repeatable_and_alone,
+    make_image,
     needs_cuda,
-    photograph,
     run,
 )
 from PIL import Image
@@ -56,7 +56,7 @@ def detr():
 def test_fasterrcnn_regions_are_the_librarys_own(fasterrcnn, rcnn_file):
     library = fasterrcnn_resnet50_fpn_v2(min_size=100, box_score_thresh=0, box_detections_per_img=10_000).eval()
     library.load_state_dict(torch.load(rcnn_file))
-    image, seen = photograph(0, (300, 200)), {}
+    image, seen = make_image(0, (300, 200)), {}
     predictor = library.roi_heads.box_predictor
     predictor.register_forward_hook(lambda _, inputs, outputs: seen.update(features=inputs[0], logits=outputs[0]))
     with torch.no_grad():
@@ -69,8 +69,8 @@ def test_fasterrcnn_regions_are_the_librarys_own(fasterrcnn, rcnn_file):
     assert fasterrcnn.label_names[1] == "person"
 
 
-def test_photographs_that_pad_alike_share_a_batch_and_keep_their_regions(fasterrcnn):
-    images = [photograph(0, (150, 100)), photograph(1, (131, 100))]
+def test_images_that_pad_alike_share_a_batch_and_keep_their_regions(fasterrcnn):
+    images = [make_image(0, (150, 100)), make_image(1, (131, 100))]
     together = run(fasterrcnn, *images)
     for row, image in enumerate(images):
         for name, values in run(fasterrcnn, image).items():
@@ -80,7 +80,7 @@ def test_photographs_that_pad_alike_share_a_batch_and_keep_their_regions(fasterr
 def test_detr_regions_are_the_librarys_own(detr):
     library = transformers.DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50")
     processor = transformers.DetrImageProcessor(do_resize=False)
-    image = photograph(0, (300, 200))
+    image = make_image(0, (300, 200))
     with torch.no_grad():
         output = library(**processor(detr.prepare(image), return_tensors="pt"))
     (result,) = processor.post_process_object_detection(output, threshold=0, target_sizes=[(200, 300)])
@@ -95,7 +95,7 @@ def test_batches_export_and_estimate(name, request, tmp_path):
     detector = request.getfixturevalue(name)
     assert_repeatable_and_alone(detector)
     assert_exports(detector, tmp_path)
-    found = run(detector, photograph(0))
+    found = run(detector, make_image(0))
     found["objects"] = found["objects"].half()
     estimate = estimate_detector(name, 100, detector.provenance.objects)
     assert estimate.exact and estimate.bytes_per_image == sum(values.nbytes for values in found.values())
@@ -110,7 +110,7 @@ def test_prepare_bounds_both_sides(detr, size, shape):
 
 def test_rows_past_the_count_are_filled(rcnn_file):
     detector = load_detector("fasterrcnn", weights=rcnn_file, size=64, objects=60, **CPU | {"precision": "bf16"})
-    found = {name: values[0] for name, values in run(detector, photograph(0)).items()}
+    found = {name: values[0] for name, values in run(detector, make_image(0)).items()}
     count = found["count"]
     assert 0 < count <= PROPOSALS and found["labels"].dtype == count.dtype == torch.int32
     assert (found["labels"][:count] > 0).all() and (found["labels"][count:] == -1).all()
@@ -130,7 +130,7 @@ def test_settling_the_head_of_the_ranking_equals_suppressing_everything():
 
 def test_an_image_without_proposals_has_no_regions(fasterrcnn):
     with mock.patch("torchvision.models.detection.rpn.RegionProposalNetwork.post_nms_top_n", return_value=0):
-        assert run(fasterrcnn, photograph(0))["count"].tolist() == [0]
+        assert run(fasterrcnn, make_image(0))["count"].tolist() == [0]
 
 
 @pytest.mark.parametrize("images", [4, pytest.param(50, marks=pytest.mark.slow)])
@@ -180,7 +180,7 @@ def test_cuda_agrees_with_the_cpu(name, precision, rcnn_file, tmp_path):
         vary_norms(transformers.DetrForObjectDetection(transformers.DetrConfig())).save_pretrained(tmp_path)
     settings = {"weights": tmp_path if name == "detr" else rcnn_file, "size": 100, "objects": 5}
     detector = load_detector(name, **settings, device=torch.device("cuda"), precision=precision)
-    found, expected = run(detector, photograph(0)), run(load_detector(name, **settings, **CPU), photograph(0))
-    torch.testing.assert_close(run(detector, photograph(0)), found, rtol=0, atol=0)
+    found, expected = run(detector, make_image(0)), run(load_detector(name, **settings, **CPU), make_image(0))
+    torch.testing.assert_close(run(detector, make_image(0)), found, rtol=0, atol=0)
     torch.testing.assert_close(found["scores"], expected["scores"], rtol=0.2, atol=0)
     assert torch.cosine_similarity(found["objects"].mean(1), expected["objects"].mean(1)) > 0.95

@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 import torch
-from network_checks import CPU, assert_best_distinct, assert_exports, assert_repeatable_and_alone, photograph, run
+from network_checks import CPU, assert_best_distinct, assert_exports, assert_repeatable_and_alone, make_image, run
 from seeded_weights import vary_norms
 
 from cap.core.errors import CapError
@@ -43,7 +43,7 @@ def seeded(request, tmp_path_factory):
 
 def test_regions_are_the_librarys_own(seeded):
     model, detector = seeded
-    image, predictor, seen = photograph(0, (300, 200)), model.roi_heads.box_predictor, {}
+    image, predictor, seen = make_image(0, (300, 200)), model.roi_heads.box_predictor, {}
     inference = predictor.inference
 
     def spy(*arguments):
@@ -78,7 +78,7 @@ def test_batches_and_export(seeded, tmp_path):
 def test_bfloat16_finds_like_scores(seeded):
     detector = seeded[1]
     lowered = load_detector(detector.provenance.model, size=100, objects=8, device=detector.device, precision="bf16")
-    scores = [run(network, photograph(0))["scores"] for network in (lowered, detector)]
+    scores = [run(network, make_image(0))["scores"] for network in (lowered, detector)]
     torch.testing.assert_close(*scores, rtol=0.2, atol=0)
 
 

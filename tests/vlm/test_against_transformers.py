@@ -8,7 +8,6 @@ import pytest
 import torch
 from PIL import Image
 
-from cap.core.store import FeatureStore
 from cap.extract import extract
 from cap.infer import Captioner
 from cap.train import train
@@ -34,8 +33,8 @@ def assert_same_as_plain(run, base, cap):
             text=text, images=[Image.open(path).convert("RGB")], do_image_splitting=False, return_tensors="pt"
         )
 
-    store, losses, expected = FeatureStore(run.store_path()), [], []
-    paths = [Path(store.index.photographs) / store.index.files[row] for row in store.rows("val")]
+    store, losses, expected = run.open_store(), [], []
+    paths = [store.image_path(row) for row in store.rows("val")]
     for row, path in zip(store.rows("val"), paths, strict=True):
         start = inputs(path)["input_ids"].shape[1]
         written = model.generate(**inputs(path), max_new_tokens=run.config.training.max_words, do_sample=False)
@@ -63,7 +62,7 @@ def test_a_tiny_model_and_the_cards_code(vlm_run, tiny_vlm, cap, capsys):
 
 
 @pytest.mark.slow
-def test_smolvlm_on_real_photographs(real_data, cap, monkeypatch):
+def test_smolvlm_on_real_images(real_data, cap, monkeypatch):
     monkeypatch.setattr("cap.trained.log.Log.untuned", None)  # on three images, it can win by luck
     folder = real_data / "coco-100"
     captions = json.loads(next(folder.rglob("captions_val2017.json")).read_text())

@@ -14,7 +14,8 @@ from cap.infer import Captioner
 from cap.models.captions import Captions
 from cap.models.search import SearchState
 from cap.train import train
-from cap.train.loop import Phase, Stopped
+from cap.train.loop import Phase
+from cap.train.stopping import Stopped
 from cap.trained.loading import RunSettings, load_for_store
 from cap.trained.run import Run
 
@@ -22,17 +23,17 @@ BOTH = {"epochs": 1, "scst_epochs": 1, "lr": 0.02, "rank": 2, "samples": 2, "max
 
 
 @pytest.fixture
-def photograph(vlm_store):
-    return Path(vlm_store.index.photographs) / vlm_store.index.files[0]
+def image(vlm_store):
+    return vlm_store.image_path(0)
 
 
-def test_a_run_holds_the_adapter_alone_and_writes_as_the_owner_does(vlm_run, photograph):
+def test_a_run_holds_the_adapter_alone_and_writes_as_the_owner_does(vlm_run, image):
     for file in ("model", "last", "xe"):
         assert all(".lora_" in name for name in load_file(vlm_run / f"{file}.safetensors"))
     assert all(".lora_" in name or name.startswith("adam/") for name in load_file(vlm_run / "resume.safetensors"))
     log = Run(vlm_run).log
     assert log.kept.val_loss < 0.6 * log.untuned.val_loss
-    explanation = Captioner.load(vlm_run).explain(photograph)
+    explanation = Captioner.load(vlm_run).explain(image)
     assert explanation.caption.startswith("A ")
     assert explanation.patches.sum(axis=1) == pytest.approx(np.ones(len(explanation.words)))
 
@@ -84,15 +85,17 @@ def test_both_phases_resume_exactly(precision, vlm_store, tmp_path, monkeypatch)
     toys.assert_same_run(whole, train("vlm", out=tmp_path / "broken", resume=True))
 
 
-def test_a_model_worse_than_the_untuned_one_is_never_kept(vlm_store, cap, monkeypatch):
-    found = iter([(9.0, 0.5), (1.0, 0.4), (0.5, 0.45)])
-    validate = lambda *_: dict(zip(("val_loss", "val_cider"), next(found), strict=True))  # noqa: E731
-    monkeypatch.setattr("cap.train.validation.Validation.__call__", validate)
-    assert "kept the untuned model" in cap("train", "vlm", "--features", vlm_store.path, *toys.flags(BOTH)).out
-    assert not any(each.any() for name, each in load_file("runs/vlm/model.safetensors").items() if "lora_B" in name)
+@pytest.mark.parametrize(("tuned_loss", "keeps_untuned"), [(1.0, False), (9.5, True)])
+def test_the_untuned_model_is_judged_as_any_epoch_is(tuned_loss, keeps_untuned, vlm_store, tmp_path, monkeypatch):
+    """With so few validation images the loss decides, and their CIDEr cannot veto an epoch."""
+    results = iter([{"val_loss": 9.0, "val_cider": 0.5}, {"val_loss": tuned_loss, "val_cider": 0.4}])
+    monkeypatch.setattr("cap.train.validation.Validation.__call__", lambda _: next(results))
+    run = train("vlm", vlm_store.path, out=tmp_path / "run", epochs=1, lr=0.02, rank=2, max_words=6, batch_size=6)
+    learned = any(tensor.any() for name, tensor in load_file(run / "model.safetensors").items() if "lora_B" in name)
+    assert learned != keeps_untuned
 
 
-def test_every_command_takes_it(vlm_run, vlm_store, photograph, cap):
+def test_every_command_takes_it(vlm_run, vlm_store, image, cap):
     for flags in (
         ["--beam", 2, "--captions", 2, "--no-repeat", 2],
         ["--top-p", 0.9],
@@ -109,14 +112,14 @@ def test_every_command_takes_it(vlm_run, vlm_store, photograph, cap):
     assert "vlm" in Path("report.html").read_text()
 
 
-def test_an_export_needs_nothing_else(vlm_run, tiny_vlm, photograph, cap):
-    expected = Captioner.load(vlm_run).caption(photograph)
+def test_an_export_needs_nothing_else(vlm_run, tiny_vlm, image, cap):
+    expected = Captioner.load(vlm_run).caption(image)
     cap("export", vlm_run, "--out", "whole")
     moved = tiny_vlm.rename(tiny_vlm.with_name("away"))
     try:
-        assert Captioner.load("whole").caption(photograph) == expected
-        assert "--weights" in cap("caption", photograph, "--run", vlm_run, fails=True).err
-        assert Captioner.load(vlm_run, weights=moved).caption(photograph) == expected
+        assert Captioner.load("whole").caption(image) == expected
+        assert "--weights" in cap("caption", image, "--run", vlm_run, fails=True).err
+        assert Captioner.load(vlm_run, weights=moved).caption(image) == expected
     finally:
         moved.rename(tiny_vlm)
 
@@ -130,7 +133,9 @@ def test_other_weights_are_refused(vlm_run, vlm_store, make_tiny_model, tmp_path
 def test_mistakes_are_named(vlm_store, tiny_vlm, tiny_store, tiny_run, tiny_scenes, cap):
     assert "--preset vlm" in cap("train", "vlm", "--features", tiny_store, fails=True).err
     assert "own tokenizer" in cap("train", "vlm", "--features", vlm_store.path, "--tokenizer", "words", fails=True).err
-    assert "only `vlm`" in cap("train", "nic", "--features", tiny_store, "--tokenizer", "pretrained", fails=True).err
+    assert (
+        "none of its own" in cap("train", "nic", "--features", tiny_store, "--tokenizer", "pretrained", fails=True).err
+    )
     assert "only a vlm run" in cap("export", tiny_run, "--out", "x", "--format", "peft", fails=True).err
     tiny = {"backbone": "vlm:tiny/smol", "detector": "none"}
     for options, cause in (({"image_size": 64}, "takes 32 pixels"), ({"grid": 1}, "--grid")):

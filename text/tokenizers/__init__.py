@@ -1,11 +1,10 @@
-"""Captions to token ids and back. A tokenizer is one file and one line in `TOKENIZERS`."""
+"""Captions to token ids and back. A tokenizer that cap fits is one file and one line in `TOKENIZERS`."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from .base import END, SPECIAL, UNKNOWN, SpecialTokens, Tokenizer
 from .chars import Chars
-from .pretrained import PretrainedTokens
 from .subword import Subwords
 from .words import Words
 
@@ -14,7 +13,6 @@ __all__ = [
     "SPECIAL",
     "TOKENIZERS",
     "UNKNOWN",
-    "PretrainedTokens",
     "SpecialTokens",
     "Subwords",
     "Tokenizer",
@@ -22,7 +20,7 @@ __all__ = [
     "tokenizer_from_json",
 ]
 
-TOKENIZERS: dict[str, type[Tokenizer]] = {kind.name: kind for kind in (Words, Chars, Subwords, PretrainedTokens)}
+TOKENIZERS: dict[str, type[Tokenizer]] = {kind.name: kind for kind in (Words, Chars, Subwords)}
 
 
 def tokenizer_from_json(value: Mapping[str, Any]) -> Tokenizer:

@@ -61,7 +61,7 @@ class Han(PyramidDecoder):
 
     @classmethod
     def defaults(cls, images: int) -> Mapping[str, Any]:
-        return {"spare_slots": False} | ({} if images >= LARGE else {"width": 256, "dropout": 0.3})
+        return {} if images >= LARGE else {"width": 256, "dropout": 0.3}
 
     def encode(self, features: Features) -> dict[str, Tensor]:
         pyramid = self.pyramid(features, self.embedding)  # eq. 1

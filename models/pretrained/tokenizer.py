@@ -1,4 +1,4 @@
-"""A pretrained model's own tokens."""
+"""A pretrained model's own tokenizer, in the form that a run saves."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import tokenizers
 
-from .base import SpecialTokens, tidy
-from .subword import Subwords
+from ...text.tokenizers.base import SpecialTokens, tidy
+from ...text.tokenizers.subword import Subwords
 
 
 @dataclass(frozen=True)
