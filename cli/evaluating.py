@@ -18,7 +18,7 @@ from ..evaluate.score_tables import comparison_text
 from ..text.tables import FORMATS
 from ..trained.run import Run
 from .flags import Json, Overwrite, flags_of, given, show, show_json
-from .scoring import METRICS_HELP, Metrics, PerImage, Tokenizer, show_notes, show_scores
+from .scoring import METRICS_HELP, NOT_FOR_SCORING, Metrics, PerImage, Tokenizer, show_notes, show_scores
 
 Runs = Annotated[
     list[Path] | None, typer.Option("--run", help="Default: the newest in runs/. Several make an ensemble.")
@@ -63,7 +63,7 @@ def eval_command(
         show_scores(scores, json)
 
 
-@flags_of(EvalSettings, MetricSettings, ReadSettings, without=["captions"])
+@flags_of(EvalSettings, MetricSettings, ReadSettings, without=["captions", *NOT_FOR_SCORING])
 def compare_command(
     runs: Annotated[list[Path], typer.Argument(help="Runs and predictions files. All are tested against the first.")],
     references: Annotated[Path | None, typer.Option(help="Captions in any format. Default: the runs' own.")] = None,

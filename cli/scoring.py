@@ -20,9 +20,10 @@ PerImage = Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Save ea
 Tokenizer = Annotated[
     str | None, typer.Option(metavar="ptb|chars", help="Default: chars for scripts without spaces, otherwise ptb.")
 ]
+NOT_FOR_SCORING = ("group_column", "sidecar_captions")  # of `ReadSettings`
 
 
-@flags_of(MetricSettings, ReadSettings)
+@flags_of(MetricSettings, ReadSettings, without=NOT_FOR_SCORING)
 def score_command(
     predictions: Annotated[Path, typer.Argument(help="A COCO results file, or one caption an image in any format.")],
     references: Annotated[Path | None, typer.Option(help="Captions in any annotation format.")] = None,

@@ -11,7 +11,8 @@ from ..text.vocabulary import Encoded
 from .corpus import ReferenceSet
 from .metrics.base import Score
 from .metrics.cider import WordIds
-from .pairing import Pairing
+from .pairing import pair
+from .predictions import Prediction, System
 from .scoring import measure
 from .significance import SIGNIFICANT, bootstrap
 
@@ -109,8 +110,14 @@ def _nearest(store: FeatureStore, feature_set: str, rows: np.ndarray, training_r
 def measure_baselines(
     references: ReferenceSet, baselines: dict[str, list[str]], metrics: Sequence[str]
 ) -> dict[str, dict[str, Score]]:
-    systems = [references.candidates(texts, range(len(texts))) for texts in baselines.values()]
-    measurements, _ = measure(Pairing(references, systems, 0, []), metrics)
+    """Takes each baseline's caption for each of the references' images."""
+    if not baselines:
+        return {}
+    systems = [
+        System(name, [Prediction(image.id, [text]) for image, text in zip(references.images, texts, strict=True)])
+        for name, texts in baselines.items()
+    ]
+    measurements, _ = measure(pair(systems, references, "the references"), metrics)
     return {name: measurement.scores for name, measurement in zip(baselines, measurements, strict=True)}
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import require, short_list
+from ..core.model_captions import record_model_table
 from ..core.outputs import check_output, write_output
 from ..core.settings import refuse_unknown
 from ..core.store import FeatureStore
@@ -67,7 +68,7 @@ def evaluate(
     if not captions.ranks.first:
         return None
     if predictions:
-        write_output(Path(predictions), (json.dumps(captions.results(), indent=1) + "\n").encode(), overwrite)
+        _write_predictions(Path(predictions), captions, overwrite)
     scores = score_split(captions, chosen, metric_settings, baselines=baselines, by=by)
     if per_image:
         write_per_image(Path(per_image), scores, overwrite)
@@ -116,6 +117,13 @@ def score_split(
 
 def references_of(store: FeatureStore, rows: np.ndarray) -> dict[ImageId, list[str]]:
     return {store.index.ids[row]: captions for row in rows if (captions := store.captions(row))}
+
+
+def _write_predictions(path: Path, captions: SplitCaptions, overwrite: bool) -> None:
+    """They are recorded as a model's, so that they are never read as a person's captions."""
+    write_output(path, (json.dumps(captions.results(), indent=1) + "\n").encode(), overwrite)
+    pairs = zip(captions.split.ids, captions.captions, strict=True)
+    record_model_table(path, [(image, caption.text) for image, written in pairs for caption in written])
 
 
 def _possible_metrics(metrics: Sequence[str], references: ReferenceSet) -> list[str]:
