@@ -1,54 +1,51 @@
-"""What every format is given: the run, its networks and its model card."""
+"""What every format is given: the run, its networks and the settings."""
 
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from contextlib import suppress
+from functools import cached_property
 
 import torch
 
-from ..core.console import notice
-from ..core.errors import CapError
-from ..core.store import FeatureStore
-from ..evaluate import Scores
-from ..evaluate.runs import evaluate
+from ..core.errors import CapError, require
+from ..core.settings import flag
 from ..infer.pipeline import CaptionSettings, network_of
 from ..trained.run import Run
 from ..vision.networks import Network
-from .card import fill
+from .settings import ExportSettings
 
-NAMES = {"grid": "backbone", "objects": "detector"}  # of each kind of network, within an export
+NETWORK_NAMES = {"grid": "backbone", "objects": "detector"}  # of each kind of network, within an export
+_WEIGHTS_SETTINGS = {"grid": "weights", "objects": "detector_weights"}
 
 
-@dataclass(frozen=True)
 class Export:
-    run: Run
-    settings: CaptionSettings
-    split: str | None  # of the card's scores: by default test, or val where test has no captions
-    features: Path | None  # the store, if not the run's
+    def __init__(self, run: Run, settings: ExportSettings) -> None:
+        self.run = run
+        self.settings = settings
+        self.decoder_class = run.decoder_class(settings.decoder)
+        run.weights_path()  # refuses a run that has finished no epoch
+        for kind, name in _WEIGHTS_SETTINGS.items():
+            require(
+                kind in run.config.networks or not getattr(settings, name),
+                f"{flag(name)}: {run.folder} has no {NETWORK_NAMES[kind]}. Leave it out.",
+            )
 
+    @cached_property
+    def captioning(self) -> CaptionSettings:
+        """The run's own way of decoding, with its code and weights where the user said."""
+        places = {name: getattr(self.settings, name) for name in ("decoder", *_WEIGHTS_SETTINGS.values())}
+        return CaptionSettings.for_run(self.run.config.training, places)
+
+    @cached_property
     def networks(self) -> dict[str, Network]:
         """By kind, on the CPU."""
-        return {
-            kind: network_of(self.run, kind, self.settings, torch.device("cpu")) for kind in self.run.config.networks
-        }
+        cpu = torch.device("cpu")
+        return {kind: network_of(self.run, kind, self.captioning, cpu) for kind in self.run.config.networks}
 
-    def write_card(self, folder: Path, template: str, networks: dict[str, Network], **values: Any) -> None:
-        """`template` extends `card.md`, and is named from `export/`."""
-        data, scores = self._measure()
-        config = self.run.config
-        licences = {NAMES[kind]: (config.networks[kind].model, each.licence) for kind, each in networks.items()}
-        store = Path(config.store.path).name
-        card = fill(template, run=self.run, store=store, data=data, scores=scores, licences=licences, **values)
-        (folder / "README.md").write_bytes(card)
-
-    def _measure(self) -> tuple[dict[str, Any], Scores | None]:
-        try:
-            store = FeatureStore(self.features or self.run.store_path())
-            split = self.split or ("test" if len(store.captioned_rows("test")) else "val")
-            options = {"features": store.path, "decoder": self.settings.decoder, "weights": self.settings.weights}
-            return store.describe(), evaluate(self.run.folder, split=split, metrics="bleu,rouge,cider", **options)
-        except CapError as error:
-            if self.split or self.features:
-                raise
-            notice(f"The model card gives only the validation score from training. {error}")
-            return {}, None
+    @cached_property
+    def training_captions(self) -> list[str] | None:
+        """Those of the run's store, if it can still be found."""
+        for features in (None, self.settings.features):
+            with suppress(CapError):
+                store = self.run.open_store(features)
+                if store.index.id == self.run.config.store.id:
+                    return [caption for row in store.rows("train") for caption in store.captions(row)]
+        return None

@@ -1,84 +1,111 @@
-"""The format `onnx`: graphs, and a script that captions with onnxruntime, NumPy and Pillow alone."""
+"""The format `onnx`: graphs, and a program that captions with onnxruntime, NumPy and Pillow alone."""
 
-import shutil
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor, nn
 
 from ...core.console import notice
 from ...core.errors import CapError, require
 from ...core.files import write_json
 from ...infer.pipeline import sources_of
-from ...models.search.word_boundaries import WordBoundaries, joins
-from ...text.tokenizers import Tokenizer, Words
-from ...trained.decoding import DecodeSettings
+from ...models.search import describe_loop_rule
+from ...models.search.word_boundaries import WordBoundaries
 from ...trained.loading import load_trained
 from ...vision.backbones import Backbone
-from ..source import NAMES, Export
+from ..card import write_card
+from ..card.measuring import measure_program
+from ..programs import ship_program, with_onnx
+from ..source import NETWORK_NAMES, Export
 from . import graphs
 
-_REQUIREMENTS = "numpy>=1.26\nonnxruntime>=1.20\npillow>=10.3\n"
+_REMEDY = "Use --format cap."
+
+
+def check(export: Export) -> None:
+    require(
+        not export.decoder_class.pretrained,
+        f"{export.run.folder}: a pretrained language model is not exported to ONNX. Use --format peft, merged or gguf.",
+    )
 
 
 def write(export: Export, folder: Path) -> None:
-    run, settings = export.run, export.settings
-    require(
-        run.config.model != "vlm",
-        f"{run.folder}: a pretrained language model is not exported to ONNX. Use --format peft or --format cap.",
-    )
-    networks, sources = export.networks(), sources_of(run)
-    modules = {kind: network.plain() for kind, network in networks.items()}
-    for kind, provenance in run.config.networks.items():
-        require(
-            modules[kind],
-            f"{run.folder}: its detector is {provenance.model}, and only detr converts to ONNX. Use --format cap.",
-        )
-    backbone = networks.get("grid")
-    trained = load_trained(run, settings, torch.device("cpu"), backbone if isinstance(backbone, Backbone) else None)
-
-    described: dict[str, Any] = {}
-    arrays = {}
     try:
-        for kind, module in modules.items():
-            assert module
-            pixels, name = networks[kind].prepare(Image.new("RGB", (640, 480), "gray"))[None], NAMES[kind]
-            outputs = [array for source, array in sources.values() if source == kind and array != "pixels"]
-            arrays[kind] = {"pixels": pixels}
-            if outputs:  # a tuned backbone has none: it is part of the encoder
-                notice(f"Converting the {name}.")
-                path = folder / f"{name}.onnx"
-                arrays[kind] |= graphs.write_network(module, pixels, outputs, path, any_size=kind == "objects")
-            provenance = run.config.networks[kind].to_json()
-            resizing = {key: provenance.get(key) for key in ("size", "longest", "interpolation")}
-            described[name] = {**resizing, "outputs": outputs}
-        notice("Converting the decoder.")
-        features = {field: arrays[kind][array] for field, (kind, array) in sources.items()}
-        graphs.write_decoder(trained, features, settings.beam, folder)
+        _write_graphs(export, folder)
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().splitlines()[0]
-        raise CapError(f"{run.folder}: PyTorch cannot convert it to ONNX ({cause}). Use --format cap.") from error
+        raise CapError(f"{export.run.folder}: PyTorch cannot convert it to ONNX ({cause}). {_REMEDY}") from error
+    networks = {NETWORK_NAMES[kind]: _describe_network(export, kind) for kind in export.networks}
+    features = {field: [NETWORK_NAMES[kind], array] for field, (kind, array) in sources_of(export.run).items()}
+    write_json(folder / "captioner.json", {"networks": networks, "features": features, **_describe_search(export)})
+    ship_program("with_onnx", folder, ["onnxruntime>=1.20"])
+    measured = measure_program(export, lambda: with_onnx.Captioner(folder), precision="fp32")
+    write_card(export, folder, measured, library="onnx")
 
-    named = {field: [NAMES[kind], array] for field, (kind, array) in sources.items()}
-    description = {"networks": described, "features": named, **describe_search(run.tokenizer, settings)}
-    write_json(folder / "captioner.json", description)
-    shutil.copyfile(Path(__file__).with_name("caption.py"), folder / "caption.py")
-    (folder / "requirements.txt").write_text(_REQUIREMENTS)
-    export.write_card(folder, "onnx/card.md", networks)
+
+def _write_graphs(export: Export, folder: Path) -> None:
+    modules = {kind: _plain_module(export, kind) for kind in export.networks}
+    backbone = export.networks.get("grid")
+    backbone = backbone if isinstance(backbone, Backbone) else None
+    trained = load_trained(export.run, export.captioning, torch.device("cpu"), backbone)
+
+    examples: dict[str, dict[str, Tensor]] = {}
+    for kind, module in modules.items():
+        pixels = export.networks[kind].prepare(_example_image())[None]
+        examples[kind] = {"pixels": pixels}
+        if outputs := _outputs_of(export, kind):
+            notice(f"Converting the {NETWORK_NAMES[kind]}.")
+            path = folder / f"{NETWORK_NAMES[kind]}.onnx"
+            examples[kind] |= graphs.write_network(module, pixels, outputs, path, any_size=kind == "objects")
+    notice("Converting the decoder.")
+    features = {field: examples[kind][array] for field, (kind, array) in sources_of(export.run).items()}
+    graphs.write_decoder(trained, features, export.captioning.beam, folder)
 
 
-def describe_search(tokenizer: Tokenizer, settings: DecodeSettings) -> dict[str, Any]:
-    """What the script's search needs. It spells captions from each token's text, so it needs no tokenizer."""
-    special, spelling = tokenizer.special, WordBoundaries(tokenizer)
-    description = {
-        **{name: getattr(settings, name) for name in ("beam", "max_words", "length_penalty", "no_loop")},
-        "start": special.start,
-        "end": special.end,
-        "banned": [token for tokens in special.banned for token in tokens],
-        "pieces": spelling.pieces,
+def _plain_module(export: Export, kind: str) -> nn.Module:
+    """Refuses a network that has no graph, or that the program would give other pixels than cap does."""
+    network = export.networks[kind]
+    name = export.run.config.networks[kind].model
+    module = network.plain()
+    if module is None:
+        raise CapError(f"{export.run.folder}: its detector is {name}, and only detr converts to ONNX. {_REMEDY}")
+    image = _example_image()
+    require(
+        np.array_equal(with_onnx.resize(image, _describe_network(export, kind))[0], network.prepare(image).numpy()),
+        f"{export.run.folder}: {name} resizes images in a way that the ONNX program cannot follow. {_REMEDY}",
+    )
+    return module
+
+
+def _example_image() -> Image.Image:
+    return Image.fromarray(np.random.default_rng(0).integers(256, size=(480, 640, 3), dtype=np.uint8))
+
+
+def _outputs_of(export: Export, kind: str) -> list[str]:
+    """The arrays that the decoder reads. A tuned backbone has none, since it is part of the encoder."""
+    return [array for source, array in sources_of(export.run).values() if source == kind and array != "pixels"]
+
+
+def _describe_network(export: Export, kind: str) -> dict[str, Any]:
+    provenance = export.run.config.networks[kind].to_json()
+    resizing = {key: provenance.get(key) for key in ("size", "longest", "interpolation")}
+    return {**resizing, "outputs": _outputs_of(export, kind)}
+
+
+def _describe_search(export: Export) -> dict[str, Any]:
+    """The program spells captions from each token's text, so it needs no tokenizer."""
+    tokenizer = export.run.tokenizer
+    settings = export.captioning
+    return {
+        "beam": settings.beam,
+        "max_words": settings.max_words,
+        "length_penalty": settings.length_penalty,
+        "start": tokenizer.special.start,
+        "end": tokenizer.special.end,
+        "banned": [token for tokens in tokenizer.special.banned for token in tokens],
+        "pieces": WordBoundaries(tokenizer).pieces,
+        "loop_rule": describe_loop_rule(tokenizer, settings.no_loop, export.run.config.allowed_repeats),
     }
-    if not isinstance(tokenizer, Words):
-        description["opens_word"] = [not continues for continues in spelling.continues]
-        description["unfinished"] = [joins(piece[-1]) for piece in spelling.pieces]
-    return description

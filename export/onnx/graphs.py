@@ -1,4 +1,4 @@
-"""Networks and decoders as ONNX graphs, each for one photograph."""
+"""Networks and decoders as ONNX graphs, each for one image."""
 
 import logging
 import warnings
@@ -18,7 +18,8 @@ from ...trained.decoding import TrainedModel
 class _Network(nn.Module):
     def __init__(self, network: nn.Module, outputs: Sequence[str]) -> None:
         super().__init__()
-        self.network, self.outputs = network, outputs
+        self.network = network
+        self.outputs = outputs
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
         arrays = self.network(pixels)
@@ -30,7 +31,9 @@ class _Encoder(nn.Module):
 
     def __init__(self, trained: TrainedModel, fields: Sequence[str], beam: int) -> None:
         super().__init__()
-        self.trained, self.fields, self.beam = trained, fields, beam
+        self.trained = trained
+        self.fields = fields
+        self.beam = beam
         self.weights = nn.ModuleList([trained.decoder, *trained.derived.values()])
 
     def memory(self, *features: Tensor) -> Memory:
@@ -40,7 +43,7 @@ class _Encoder(nn.Module):
     def forward(self, *features: Tensor) -> list[Tensor]:
         memory = self.memory(*features)
         # Copies, since one tensor may serve twice and a graph's outputs must be distinct.
-        return [each.clone() for each in (*memory.tensors.values(), *self.trained.decoder.start(memory))]
+        return [tensor.clone() for tensor in (*memory.tensors.values(), *self.trained.decoder.start(memory))]
 
 
 class _Step(nn.Module):
@@ -48,12 +51,14 @@ class _Step(nn.Module):
 
     def __init__(self, trained: TrainedModel, names: Sequence[str], beam: int) -> None:
         super().__init__()
-        self.decoder, self.names, self.beam = trained.decoder, names, beam
+        self.decoder = trained.decoder
+        self.names = names
+        self.beam = beam
 
     def forward(self, words: Tensor, tensors: list[Tensor], state: list[Tensor]) -> list[Tensor]:
         memory = Memory.of(dict(zip(self.names, tensors, strict=True)), self.beam)
-        hidden, following = self.decoder.step(memory, tuple(state), words)
-        return [self.decoder.output(hidden).log_softmax(dim=-1), *(each.clone() for each in following)]
+        hidden, next_state = self.decoder.step(memory, tuple(state), words)
+        return [self.decoder.output(hidden).log_softmax(dim=-1), *(tensor.clone() for tensor in next_state)]
 
 
 @torch.no_grad()
@@ -61,9 +66,10 @@ def write_network(
     network: nn.Module, pixels: Tensor, outputs: Sequence[str], path: Path, *, any_size: bool
 ) -> dict[str, Tensor]:
     """Returns the graph's outputs for `pixels`."""
-    module, pixels = _Network(network, outputs), pixels.contiguous()
+    module = _Network(network, outputs)
+    pixels = pixels.contiguous()
     sides = {2: Dim.DYNAMIC, 3: Dim.DYNAMIC} if any_size else None
-    _write(module, (pixels,), ["pixels"], outputs, path, [sides])
+    _convert(module, (pixels,), ["pixels"], outputs, path, [sides])
     return dict(zip(outputs, module(pixels), strict=True))
 
 
@@ -72,10 +78,12 @@ def write_decoder(trained: TrainedModel, features: Mapping[str, Tensor], beam: i
     """Writes `encoder.onnx` and `step.onnx`."""
     encoder = _Encoder(trained, list(features), beam)
     memory = encoder.memory(*features.values())
-    step, tensors = _Step(trained, list(memory.tensors), beam), [each.clone() for each in memory.tensors.values()]
+    step = _Step(trained, list(memory.tensors), beam)
+    tensors = [tensor.clone() for tensor in memory.tensors.values()]
     words = torch.full((beam,), trained.decoder.shapes.special.start)
     # A cache grows with each word. The example is two words in, as torch.export takes sizes of 0 and 1 for constants.
-    first = state = list(trained.decoder.start(memory))
+    first = list(trained.decoder.start(memory))
+    state = first
     for _ in range(2):
         state = step(words, tensors, state)[1:]
     growing = [
@@ -84,12 +92,14 @@ def write_decoder(trained: TrainedModel, features: Mapping[str, Tensor], beam: i
     ]
     shared = [f"memory{number}" for number in range(len(tensors))]
     states = [f"state{number}" for number in range(len(state))]
-    _write(encoder, tuple(features.values()), list(features), [*shared, *states], folder / "encoder.onnx")
-    inputs, outputs = ["words", *shared, *states], ["log_probabilities", *(f"next_{name}" for name in states)]
-    _write(step, (words, tensors, state), inputs, outputs, folder / "step.onnx", [None, [None] * len(tensors), growing])
+    _convert(encoder, tuple(features.values()), list(features), [*shared, *states], folder / "encoder.onnx")
+    inputs = ["words", *shared, *states]
+    outputs = ["log_probabilities", *(f"next_{name}" for name in states)]
+    dynamic = [None, [None] * len(tensors), growing]
+    _convert(step, (words, tensors, state), inputs, outputs, folder / "step.onnx", dynamic)
 
 
-def _write(
+def _convert(
     module: nn.Module,
     example: tuple[Any, ...],
     inputs: Sequence[str],

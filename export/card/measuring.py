@@ -1,0 +1,117 @@
+"""A card's scores, which are those of what the export ships, on images that the run never trained on."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+from PIL import Image
+
+from ...core.console import Progress, notice, warn
+from ...core.errors import CapError, require
+from ...core.ranks import Ranks
+from ...dataset.packed import image_exists
+from ...evaluate import Scores
+from ...evaluate.runs import EvalSettings, SplitCaptions, caption_split, score_split
+from ...evaluate.split import EvalSplit, select_split
+from ...trained.decoding import Caption
+from ...trained.held_out import training_images
+from ...vision.images import load_image
+from ..privacy import normalise
+from ..source import Export
+
+MOST_IMAGES = 200  # for a shipped program, which starts from the pixels and takes one image at a time
+_METRICS = ["bleu", "rouge", "cider"]
+
+
+class Program(Protocol):
+    def caption(self, image: Image.Image) -> str: ...
+
+
+@dataclass(frozen=True)
+class Measurement:
+    split: str
+    scores: Scores
+    repeated: float | None  # the share of the captions that are a training caption, if those are at hand
+    doubt: str  # why the run may have trained on some of the images after all
+    split_sizes: dict[str, int]
+
+
+def measure_run(export: Export) -> Measurement | None:
+    """What `cap eval` gives, from the store's features."""
+    return _measure(export, lambda split: caption_split([export.run], split, _eval_settings(export)))
+
+
+def measure_program(
+    export: Export, load: Callable[[], Program], *, precision: str, **decoding: Any
+) -> Measurement | None:
+    """Runs the export's own program on the images. `decoding` says where it differs from the run's search."""
+
+    def caption(split: EvalSplit) -> SplitCaptions:
+        rows = split.rows[np.isin(split.rows, split.store.captioned_rows(split.name))]
+        if len(rows) > MOST_IMAGES:
+            rows = rows[np.linspace(0, len(rows) - 1, MOST_IMAGES).round().astype(int)]
+        paths = [split.store.image_path(row, export.settings.images) for row in rows]
+        for path in paths:
+            require(image_exists(path), f"{path}: is no longer there. Name the images' folder with --images.")
+        program = load()
+        notice(f"Scoring the export's own program on {len(paths):,} {split.name} images.")
+        captions = []
+        with Progress("captioning", len(paths)) as progress:
+            for path in paths:
+                captions.append([Caption(program.caption(load_image(path)), 0.0, [])])
+                progress.advance()
+        settings = replace(_eval_settings(export), **decoding)
+        return SplitCaptions([export.run], replace(split, rows=rows), settings, captions, Ranks())
+
+    measured = _measure(export, caption)
+    if measured:
+        measured.scores.signature += f"|format:{export.settings.format}|precision:{precision}"
+    return measured
+
+
+def _measure(export: Export, caption: Callable[[EvalSplit], SplitCaptions]) -> Measurement | None:
+    """An export does not need its store, so a failure is an error only if a flag asked for the scores."""
+    settings = export.settings
+    try:
+        store = export.run.open_store(settings.features)
+        split = select_split([export.run], store, settings.split or "val")
+        require(split.name != "train", f"--split {settings.split}: holds training images. Give val or test.")
+        require(
+            len(store.captioned_rows(split.name)),
+            f"{store.path}: its {split.name} images have no captions. Name another split with --split.",
+        )
+        captions = caption(split)
+    except CapError as error:
+        if settings.split or settings.features or settings.images:
+            raise
+        warn(f"The model card has no scores. {error}")
+        return None
+    scores = score_split(captions, _METRICS)
+    scores.signature = _without_own_reward(scores.signature)
+    return Measurement(
+        split=split.name,
+        scores=scores,
+        repeated=_repeated_share(captions.texts, export.training_captions),
+        doubt=training_images(export.run, store).gap,
+        split_sizes=store.describe()["splits"],
+    )
+
+
+def _eval_settings(export: Export) -> EvalSettings:
+    places = {name: getattr(export.settings, name) for name in ("features", "images", "decoder", "weights")}
+    return EvalSettings.for_run(export.run.config.training, places)
+
+
+def _without_own_reward(signature: str) -> str:
+    """The name of a reward's file or model is the owner's."""
+    return re.sub(r"\|reward:[^|]*(\.py:|\[)[^|]*", "|reward:custom", signature)
+
+
+def _repeated_share(captions: list[str], training: list[str] | None) -> float | None:
+    if training is None:
+        return None
+    written = [normalise(caption) for caption in captions]
+    repeated = set(written).intersection(map(normalise, training))
+    return sum(caption in repeated for caption in written) / len(written)

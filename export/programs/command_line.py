@@ -1,0 +1,47 @@
+"""Reading images, and the command line of `caption.py`."""
+
+import argparse
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO
+
+from PIL import Image
+
+from ...vision.pixels import readable_formats, upright_rgb
+
+ImageSource = str | Path | IO[bytes] | Image.Image
+
+
+def read_image(source: ImageSource) -> Image.Image:
+    """The pixels that cap would give the model: upright 8-bit RGB, with anything transparent laid on white."""
+    if isinstance(source, Image.Image):
+        return upright_rgb(source)
+    with Image.open(source, formats=readable_formats()) as image:
+        return upright_rgb(image)
+
+
+def new_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description="Prints a path, a tab and a caption for each image.")
+    parser.add_argument("images", nargs="+", metavar="IMAGE")
+    return parser
+
+
+def print_captions(paths: list[str], caption: Callable[[Image.Image], str]) -> int:
+    """Returns the exit status, which is 1 if an image could not be read."""
+    status = 0
+    for path in paths:
+        try:
+            image = read_image(path)
+        except Exception as error:  # Pillow's decoders raise nearly every kind
+            print(_printable(f"Skipped {path}: {error}"), file=sys.stderr)
+            status = 1
+        else:
+            print(_printable(path), _printable(caption(image)), sep="\t", flush=True)
+    return status
+
+
+def _printable(text: str) -> str:
+    """Spells out control characters, so that a file's name cannot drive the terminal or forge a line."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
