@@ -7,7 +7,8 @@ import torch
 
 from ..core.errors import CapError, require
 from ..core.settings import flag
-from ..infer.pipeline import CaptionSettings, network_of
+from ..infer.features import network_of
+from ..infer.settings import CaptionSettings
 from ..trained.run import Run
 from ..vision.networks import Network
 from .settings import ExportSettings

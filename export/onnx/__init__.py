@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ...core.console import notice
 from ...core.errors import CapError, require
 from ...core.files import write_json
-from ...infer.pipeline import sources_of
+from ...infer.features import sources_of
 from ...models.search import describe_loop_rule
 from ...models.search.word_boundaries import WordBoundaries
 from ...trained.loading import load_trained
