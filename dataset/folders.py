@@ -19,7 +19,8 @@ def list_files(folder: Path) -> list[str]:
     """Sorted relative POSIX paths, without junk. Links are followed, but no folder is entered twice."""
     require(folder.is_dir(), f"{folder}: {'not a' if folder.exists() else 'no such'} folder. Check the path.")
     require(os.access(folder, os.R_OK), f"{folder}: cannot be read. Check its permissions.")
-    files, starts = [], [str(folder)]
+    files = []
+    starts = [str(folder)]
     seen = set(map(str, folder.resolve().parents))
     # Links wait their turn in `starts`, so that a folder with a link to it as well keeps its own name.
     for place, folders, names in chain.from_iterable(map(os.walk, starts)):
@@ -84,7 +85,7 @@ class Folder:
     def __init__(self, root: Path, files: Iterable[str]) -> None:
         self.root = root
         self.files = dict.fromkeys(files)
-        self.images = self.photographs = list(filter(is_image, self.files))
+        self.images = list(filter(is_image, self.files))
 
     def count(self, part: Part) -> int:
         return sum(entry.file in self.files for entry in part.entries)
@@ -95,17 +96,21 @@ class Folder:
             return part
         home = below(part.path.parent, self.root)
         home = "" if home in (None, ".") else f"{home}/"
-        names, prefix = [entry.file for entry in part.entries], f"{tidy(str(self.root))}/"
+        names = [entry.file for entry in part.entries]
+        prefix = f"{tidy(str(self.root))}/"
         found = [self._exact(home + name, name, name.removeprefix(prefix)) for name in names]
         # Annotations that lie among their images mean those, and not their namesakes elsewhere.
         within = home if any(files and files[0].startswith(home) for files in found) else ""
         # An image under a strange name still decodes.
         for files in (self.images, [file for file in self.files if not is_image(file)]):
+            if all(found):
+                break
             # With folders in them, names are judged together: `a/1.jpg` may rule out a reading of `b/1.jpg`.
-            asked = [] if all(found) else [at for at, name in enumerate(names) if not found[at] or "/" in name]
-            for at, rows in zip(asked, match_names([names[at] for at in asked], files if asked else []), strict=True):
-                found[at] = found[at] or [files[row] for row in rows if files[row].startswith(within)]
-        entries = (_located(part, entry, files, home) for entry, files in zip(part.entries, found, strict=True))
+            asked = [index for index, name in enumerate(names) if not found[index] or "/" in name]
+            matches = match_names([names[index] for index in asked], files)
+            for index, rows in zip(asked, matches, strict=True):
+                found[index] = found[index] or [files[row] for row in rows if files[row].startswith(within)]
+        entries = (_place(part, entry, files, home) for entry, files in zip(part.entries, found, strict=True))
         return replace(part, entries=tuple(entries))
 
     def _exact(self, beside: str, *others: str) -> list[str]:
@@ -113,7 +118,7 @@ class Folder:
         return [path for path in (beside, *others) if path in self.files][:1]
 
 
-def _located(part: Part, entry: Entry, files: list[str], home: str) -> Entry:
+def _place(part: Part, entry: Entry, files: list[str], home: str) -> Entry:
     if len(files) > 1:
         split = entry.split or part.hint
         files = [file for file in files if file.startswith(home)] or files
@@ -124,6 +129,3 @@ def _located(part: Part, entry: Entry, files: list[str], home: str) -> Entry:
             "Write its folder and extension in the annotations, or narrow the search with --images."
         )
     return entry.placed(files[0], entry.split) if files else entry
-
-
-list_photographs = list_images

@@ -239,6 +239,3 @@ def _grouped(pairs: Iterable[tuple[Any, int]]) -> dict[Any, list[int]]:
     for key, row in pairs:
         groups[key].append(row)
     return dict(groups)
-
-
-is_photograph = is_image

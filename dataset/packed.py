@@ -275,8 +275,3 @@ _PARQUET_LOCK = threading.Lock()
 @lru_cache(maxsize=2)  # threads straddle the end of one file and the start of the next
 def _cursor(path: Path, column: str, version: tuple[int, ...], process: int) -> _Cursor:
     return _Cursor(path, column)
-
-
-open_photograph = open_image
-stat_photograph = stat_image
-photograph_exists = image_exists

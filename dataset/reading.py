@@ -179,6 +179,7 @@ class Reader:
     ) -> T:
         file = AnnotationFile(path, settings)
         require(file.sample, f"{path}: the file is empty. Check that it was saved or downloaded whole.")
+        require(not file.sample.startswith("```"), f"{path}: starts with a Markdown fence. Remove the ``` lines.")
         if file.is_text or file.is_json:
             file.detect_encoding()  # a wrong code page comes before any complaint about its garbled headers
 

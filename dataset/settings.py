@@ -14,6 +14,11 @@ def _reading(help: str, choices: tuple[str, ...] = ()) -> Any:
     return setting(None, help, choices=choices, panel="Reading captions")
 
 
+def _share(split: str) -> Any:
+    default = "Default: 0.05, or for a small set 30 images, up to 0.15."
+    return setting(None, f"The share of images for {split}, if the data has no such split. {default}", high=1)
+
+
 @dataclass(frozen=True, kw_only=True)
 class ReadSettings(Settings):
     caption_column: str | None = _reading("The column or JSON key of captions, such as doc.text; several with commas.")
@@ -54,8 +59,8 @@ class ReadSettings(Settings):
 class DatasetSettings(ReadSettings):
     """Adds what commands that make a store take."""
 
-    val_share: float | None = setting(None, "The share of images for val, if the data has none. Default: 0.05.", high=1)
-    test_share: float | None = setting(None, "The share for test, if the data has none. Default: 0.05.", high=1)
+    val_share: float | None = _share("val")
+    test_share: float | None = _share("test")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -63,4 +68,4 @@ class DatasetSettings(ReadSettings):
         require(held_out < 1, "--val-share and --test-share leave nothing to train on. Keep their sum below 1.")
 
 
-DEFAULTS = DatasetSettings()
+DEFAULTS = ReadSettings()

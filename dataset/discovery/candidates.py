@@ -22,6 +22,7 @@ _UNREAD_SUFFIXES = (
     *(".xls", ".ods", ".numbers", ".arrow", ".pkl", ".pickle", ".mat", ".xml", ".yaml", ".yml"),
     *(".zip", ".gz", ".tgz", ".zst", ".bz2", ".xz", ".tfrecord"),
 )
+_IGNORED_SUFFIXES = (".html", ".md", ".py", ".ipynb", ".log")  # these may quote captions, as a review page does
 _FEW = 20
 
 
@@ -53,25 +54,24 @@ def find_candidates(
         elif counts[suffix] > _FEW and (suffix not in USUAL_SUFFIXES or subject(file) in subjects):
             if suffix in _UNREAD_SUFFIXES:
                 yield Candidate(path, Fit.NO)
-        elif path.is_file() and (candidate := _judge(path, settings)):
-            # `captions.txt` may merely happen to lie beside a `captions.jpg`.
-            is_coincidence = candidate.is_labelled and not candidate.is_list and _names_other_images(path, settings)
-            if file not in sidecars or is_coincidence:
+        elif path.is_file() and suffix not in _IGNORED_SUFFIXES:
+            candidate = _judge(AnnotationFile(path, settings), is_sidecar=file in sidecars)
+            if candidate:
                 yield candidate
 
 
-def _judge(path: Path, settings: ReadSettings) -> Candidate | None:
-    fit, format = format_of(AnnotationFile(path, settings))
-    suffix = path.suffix.lower()
-    if suffix in USUAL_SUFFIXES:
+def _judge(file: AnnotationFile, *, is_sidecar: bool) -> Candidate | None:
+    path = file.path
+    fit, format = format_of(file)
+    if is_sidecar:  # unless it is of many images: `captions.txt` may merely happen to lie beside a `captions.jpg`
+        is_one_object = file.sample.startswith("{") and not file.has("images")
+        if fit < Fit.YES or format is lists or is_one_object:
+            return None
+    if path.suffix.lower() in USUAL_SUFFIXES:
         # Flickr8k's archive also has its captions reduced to lemmas.
         is_labelled = fit == Fit.YES and ".lemma." not in path.name.lower()
-        return Candidate(path, fit, is_labelled, is_labelled and format is karpathy, format is lists)
+        is_karpathys = is_labelled and format is karpathy
+        return Candidate(path, fit, is_labelled=is_labelled, is_karpathys=is_karpathys, is_list=format is lists)
     if fit >= Fit.MAYBE and format is not lists:  # such as a backup
         return Candidate(path, fit)
-    return Candidate(path, Fit.NO) if suffix in _UNREAD_SUFFIXES else None
-
-
-def _names_other_images(path: Path, settings: ReadSettings) -> bool:
-    file = AnnotationFile(path, settings)
-    return not file.is_json or file.sample.startswith("[") or file.has("images")
+    return Candidate(path, Fit.NO) if path.suffix.lower() in _UNREAD_SUFFIXES else None

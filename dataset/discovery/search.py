@@ -4,7 +4,7 @@ Which file wins:
 
 1. Karpathy's file, which is then used alone.
 2. Otherwise every file that is labelled as captions, by its format or its header, and the text files beside the images.
-3. Only if those hold no caption of a person's: every other file that turns out to caption these images.
+3. Only if those hold no caption that a person wrote or checked: every other file that turns out to caption these images.
 
 Files of one step are merged, and two that give one image different captions stop the command.
 """
@@ -79,7 +79,7 @@ class _Search:
         if found:
             return [choose_karpathy(found, self._images, self._folder.root)]
         found = self._relevant(self._read_labelled())
-        if not any(map(is_persons, found)):
+        if not any(entry.captions for part in found for entry in part.entries):
             found = self._relevant(self._read_all())
         self._raise_if_captions_failed(found)
         # Where nothing fits, the caller says which images the files lack.

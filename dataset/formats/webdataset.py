@@ -1,4 +1,4 @@
-"""WebDataset's tars: `0001.jpg` with `0001.txt`, one caption a line, or with `0001.json`."""
+"""WebDataset's tars: `0001.jpg` with `0001.txt` or `0001.json`."""
 
 from collections import Counter
 from collections.abc import Iterator

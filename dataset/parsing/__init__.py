@@ -1,1 +1,1 @@
-"""What the annotation formats share: a look at the start of a file, and finding columns."""
+"""What the annotation formats share: a look at the start of a file, finding columns, and checking records."""

@@ -74,7 +74,7 @@ def choose_columns(
         raise MissingColumn(place, header, "image_column", rows=rows)
     captions = caption_columns(header, settings)
     if not settings.caption_column:
-        if default_captions:
+        if default_captions in header:
             captions = (default_captions,)
         elif "caption" in captions and any(isinstance(row.get("captions"), list) for row in rows):
             captions = ("caption",)  # `cap caption` writes the runners-up beside its choice

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from ..entries import cell_text
+from ..names import folded
 from .cells import Row, plain
 
 STATUSES = ("accepted", "edited", "unchecked", "removed")
@@ -16,14 +17,14 @@ def review_columns(header: Sequence[str], rows: Sequence[Row]) -> dict[str, str]
     columns = {plain(name): name for name in header if plain(name) in _BOOKKEEPING}
     if "status" not in columns:
         return None
-    statuses = {cell_text(row.get(columns["status"])).lower() for row in rows} - {""}
+    statuses = {_written_status(columns, row) for row in rows} - {""}
     has_bookkeeping = "checkedat" in columns and "modelcaption" in columns
     return columns if has_bookkeeping or (statuses and statuses <= set(STATUSES)) else None
 
 
 def review_status(columns: Mapping[str, str], row: Row, captions: Sequence[Any]) -> str:
     """A row's status. A caption that was changed or emptied in a spreadsheet counts, whatever its status says."""
-    status = cell_text(row.get(columns["status"])).lower()
+    status = _written_status(columns, row)
     words = " ".join(map(cell_text, captions)).split()
     shown = shown_caption(columns, row).split()
     if not words:
@@ -34,6 +35,10 @@ def review_status(columns: Mapping[str, str], row: Row, captions: Sequence[Any])
         return status
     # Any other word is the user's own, such as `ask Ann`. It does not make the model's caption a person's.
     return "unchecked" if words == shown else "edited"
+
+
+def _written_status(columns: Mapping[str, str], row: Row) -> str:
+    return plain(folded(cell_text(row.get(columns["status"]))))
 
 
 def shown_caption(columns: Mapping[str, str], row: Row) -> str:

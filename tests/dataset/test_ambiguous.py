@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 
+import openpyxl
 import pytest
 from builders import said
 from PIL import Image
@@ -151,3 +152,14 @@ def test_western_text_needs_no_flag(read, text):
     dataset = read({"c.csv": f"image;caption\na.jpg;{text}\n".encode("cp1252")})
     assert dataset.images[0].captions == (text,)
     assert not said(dataset, "is not Unicode")
+
+
+def test_a_workbook_and_a_table_that_differ_need_a_choice(read, make):
+    book = openpyxl.Workbook()
+    for row in [("image", "caption"), ("a.jpg", "A newer caption.")]:
+        book.active.append(row)
+    book.save(make("a.jpg") / "new.xlsx")
+    with pytest.raises(CapError, match=r"give different captions for a\.jpg") as error:
+        read({"old.csv": "image,caption\n" + each_image("{file},{text}")})
+    chosen = find_dataset(make(), annotations=[advised(str(error.value))["annotations"]])
+    assert captions(chosen) == CAPTIONS

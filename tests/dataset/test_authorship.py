@@ -143,3 +143,8 @@ def test_a_models_table_is_no_reference_under_any_name(written, tmp_path):
 def test_a_models_table_is_no_rival_to_the_owners(written):
     (written.parent / "new.json").write_text(json.dumps({"a.jpg": [DOG, FIXED]}))
     assert found(written.parent) == {"a.jpg": ((DOG, FIXED), (), False), "b.jpg": ((), (), False)}
+
+
+def test_what_was_shown_never_stands_in_for_a_deleted_caption_column(make):
+    with pytest.raises(CapError, match="--caption-column"):
+        read(make({"r.csv": csv_of([[cells[0], *cells[2:]] for cells in REVIEW])}) / "r.csv")
