@@ -97,4 +97,5 @@ def _images(content: Any, key: str = "") -> list[str]:
         return []
     if key in ("", *_TEXT_KEYS):
         return _IMAGE_TAG.findall(content)
-    return [content] if names_an_image(content) or "://" in content or (key == "image" and content) else []
+    is_address = "://" in content or content.startswith("data:image/")
+    return [content] if is_address or names_an_image(content) else []
