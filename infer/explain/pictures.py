@@ -6,6 +6,7 @@ import math
 import textwrap
 import warnings
 from functools import cache
+from typing import Any
 
 import numpy as np
 from matplotlib import font_manager, rc_context
@@ -40,7 +41,7 @@ def draw_explanation(image: Image.Image, explanation: Explanation) -> bytes:
     """A PNG that shows, word by word, those parts of the explanation that exist."""
     installed = {font.name for font in font_manager.fontManager.ttflist}
     fonts = ["DejaVu Sans", *sorted(name for name in installed if name.startswith(_FALLBACK_FONTS))]
-    style = {"font.family": fonts, "text.parse_math": False, "text.usetex": False}
+    style: Any = {"font.family": fonts, "text.parse_math": False, "text.usetex": False}
     content = io.BytesIO()
     with rc_context(style), warnings.catch_warnings(record=True, action="always") as caught:
         _build_figure(image.convert("RGB"), explanation).savefig(

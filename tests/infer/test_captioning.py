@@ -9,12 +9,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet
 import pytest
+import toys
 from PIL import Image
 
 from cap.core.errors import CapError
 from cap.core.model_captions import HASHES
 from cap.infer import Captioner
 from cap.infer.journal import journal_of
+from cap.train import train
 from cap.trained.decoding import Ensemble
 
 
@@ -28,11 +30,11 @@ def test_a_run_alone_captions_as_eval_does(tiny_run, tiny_scenes, cap):
     expected = json.loads(Path("p.json").read_text())
     config = Path(shutil.copytree(tiny_run, "alone")) / "config.json"
     config.write_text(config.read_text().replace("scenes.h5", "gone.h5"))
-    paths = [tiny_scenes / each["image_id"] for each in expected]
+    paths = [tiny_scenes / record["image_id"] for record in expected]
     for found, result in zip(cap("caption", *paths, "--run", "alone", "--json", *options).json, expected, strict=True):
         assert found["caption"] == result["caption"]
-        assert [each["score"] for each in found["captions"]] == pytest.approx(
-            [each["score"] for each in result["captions"]], abs=1e-2
+        assert [record["score"] for record in found["captions"]] == pytest.approx(
+            [record["score"] for record in result["captions"]], abs=1e-2
         )
 
 
@@ -52,7 +54,7 @@ def test_an_image_may_be_given_in_any_form(tiny_run, tiny_scenes):
 
     expected = captioner.caption(path)
     with path.open("rb") as one, path.open("rb") as other:
-        assert captioner.caption(forms(one)) == [captioner.caption(each) for each in forms(other)] == [expected] * 7
+        assert captioner.caption(forms(one)) == [captioner.caption(form) for form in forms(other)] == [expected] * 7
     assert captioner.caption(np.stack([Image.open(path)] * 2)) == [expected] * 2
     assert captioner.caption([]) == []
     with pytest.raises(CapError, match=r"nothing\.jpg \(images\[1\]\): no such file"):
@@ -93,12 +95,14 @@ def test_each_format_holds_each_image_once_and_bad_files_are_named(tiny_run, sce
     command = ["caption", "scenes", "scenes/images/00001.png", "--run", tiny_run]
     printed = cap(*command, "--json")
     assert "00002.png" in printed.err
-    assert len({each["image"] for each in printed.json}) == len(printed.json) == 36
+    assert len({record["image"] for record in printed.json}) == len(printed.json) == 36
     for name in ("c.jsonl", "c.csv", "c.json", ".txt"):
         assert "1 skipped" in cap(*command, "--out", name).out
     assert lines("c.jsonl") == printed.json == list(csv.DictReader(Path("c.csv").read_text().splitlines()))
-    assert [each["image_id"] for each in json.loads(Path("c.json").read_text())][:2] == [42, "images/00000.png"]
-    assert all(Path(each["image"]).with_suffix(".txt").read_text() == each["caption"] + "\n" for each in printed.json)
+    assert [record["image_id"] for record in json.loads(Path("c.json").read_text())][:2] == [42, "images/00000.png"]
+    assert all(
+        Path(record["image"]).with_suffix(".txt").read_text() == record["caption"] + "\n" for record in printed.json
+    )
     assert "could be read" in cap("caption", "scenes/images/00002.png", "--run", tiny_run, fails=True).err
 
 
@@ -122,10 +126,10 @@ def test_images_are_read_in_place_from_a_tar_or_parquet_file(kind, tiny_run, tin
         cells = [{"bytes": path.read_bytes(), "path": path.name} for path in images]
         pyarrow.parquet.write_table(pyarrow.table({"image": cells}), packed)
     options = ["--run", tiny_run, "--captions", 2]
-    expected = [each["captions"] for each in cap("caption", *images, *options, "--json").json]
+    expected = [record["captions"] for record in cap("caption", *images, *options, "--json").json]
     for source in (packed, packed.parent):
         cap("caption", source, *options, "--out", "c.jsonl")
-        assert [each["captions"] for each in lines("c.jsonl")] == expected
+        assert [record["captions"] for record in lines("c.jsonl")] == expected
     cap("caption", packed, "--run", tiny_run, "--part", "1/4", "--max-words", 1, "--explain", "pictures")
     assert len(os.listdir("pictures")) == 1
     assert "missing" not in cap("review", "c.jsonl").err
@@ -135,7 +139,7 @@ def test_images_are_read_in_place_from_a_tar_or_parquet_file(kind, tiny_run, tin
 def test_parts_divide_the_images(tiny_run, tiny_scenes, cap):
     for part in (1, 2):
         cap("caption", tiny_scenes, "--run", tiny_run, "--part", f"{part}/2", "--out", f"{part}.jsonl")
-    found = sorted(each["image"] for part in (1, 2) for each in lines(f"{part}.jsonl"))
+    found = sorted(record["image"] for part in (1, 2) for record in lines(f"{part}.jsonl"))
     assert found == sorted(map(str, (tiny_scenes / "images").iterdir()))
     first = lines("1.jsonl")
     assert (
@@ -177,7 +181,7 @@ def test_namesakes_in_two_folders_get_distinct_ids_and_pictures(tiny_run, tiny_s
         Path(folder).mkdir()
         shutil.copy(tiny_scenes / "images/00001.png", f"{folder}/IMG_1.jpg")
     cap("caption", "a", "b", "--run", tiny_run, "--out", "x.json", "--explain", "pictures")
-    assert [each["image_id"] for each in json.loads(Path("x.json").read_text())] == ["a/IMG_1.jpg", "b/IMG_1.jpg"]
+    assert [record["image_id"] for record in json.loads(Path("x.json").read_text())] == ["a/IMG_1.jpg", "b/IMG_1.jpg"]
     assert len(os.listdir("pictures")) == 2
 
 
@@ -209,3 +213,16 @@ def test_consensus_ranks_distinct_captions_by_agreement(tiny_run, tiny_scenes):
     assert Captioner.load(tiny_run, consensus=40, top_k=1).caption(path) == Captioner.load(tiny_run, beam=1).caption(
         path
     )
+
+
+def test_a_run_writes_what_its_training_captions_repeat(scenes, cap):
+    def rewrite(records):
+        for record in records:
+            record["sentences"] = [{"raw": "a beach in bora bora"}]
+
+    toys.edit_captions(scenes, rewrite)
+    store = toys.make_store(scenes, "bora.h5")
+    run = train("nic", store.path, **toys.TRAIN | {"epochs": 20, "scst_epochs": 0, "lr": 0.05})
+    captioner = Captioner.load(run)
+    assert captioner.caption(scenes / "images/00001.png") == "a beach in bora bora"
+    assert "bora bora" not in captioner.caption(scenes / "images/00001.png", no_loop=3)

@@ -50,7 +50,7 @@ def tables(seed, images=3):
 
 
 def writer(*members, per_image=1):
-    return SearchState.of([Table() for _ in members], [Memory.of({"table": each}, 1) for each in members], per_image)
+    return SearchState.of([Table() for _ in members], [Memory.of({"table": table}, 1) for table in members], per_image)
 
 
 def beam_search(search, max_words, beams, rules=None):
@@ -71,8 +71,10 @@ def repeats(tokens, n):
 
 def exhaustive(log_probs, longest, penalty=0.0, no_repeat=0):
     """Every allowed caption with its score, best first."""
-    captions = [list(each) for n in range(1, longest + 1) for each in itertools.product(range(2, WORDS), repeat=n)]
-    scored = [(log_chance(log_probs, [*each, END]) / (len(each) + 1) ** penalty, each) for each in captions]
+    captions = [
+        list(caption) for n in range(1, longest + 1) for caption in itertools.product(range(2, WORDS), repeat=n)
+    ]
+    scored = [(log_chance(log_probs, [*caption, END]) / (len(caption) + 1) ** penalty, caption) for caption in captions]
     return sorted((pair for pair in scored if not repeats(pair[1], no_repeat)), reverse=True)
 
 
@@ -81,8 +83,8 @@ def log_probs_of(table):
 
 
 def assert_found(found, expected):
-    assert [each.tokens for each in found] == [tokens for _, tokens in expected]
-    assert [each.score for each in found] == pytest.approx([score for score, _ in expected], abs=1e-4)
+    assert [caption.tokens for caption in found] == [tokens for _, tokens in expected]
+    assert [caption.score for caption in found] == pytest.approx([score for score, _ in expected], abs=1e-4)
 
 
 @given(seeds, st.integers(1, LONGEST), st.integers(1, 6), st.sampled_from([0, 0.7, 2]), st.integers(0, 3))
@@ -93,7 +95,7 @@ def test_a_wide_beam_equals_exhaustive_search(seed, longest, count, penalty, no_
     )
     for own, log_probs in zip(found, log_probs_of(table), strict=True):
         assert_found(own, exhaustive(log_probs, longest, penalty, no_repeat)[:count])
-        assert all(each.finished for each in own)
+        assert all(caption.finished for caption in own)
 
 
 @given(seeds, st.integers(1, 4), st.sampled_from([0, 1]))
@@ -103,11 +105,15 @@ def test_a_narrow_beam_equals_one_that_sorts_everything_and_never_stops_early(se
     for own, log_probs in zip(found, log_probs_of(table), strict=True):
         going, ended = [[]], []
         for step in range(LONGEST + 1):
-            longer = [[*each, word] for each in going for word in [*range(2, WORDS), *[END] * (step > 0)]]
-            ranked = sorted(((log_chance(log_probs, each), each) for each in longer), reverse=True)
-            ended += [(score / len(each) ** penalty, each[:-1]) for score, each in ranked[:beam] if each[-1] == END]
-            unfinished, going = going, [each for _, each in ranked if each[-1] != END][:beam]
-        ended = ended or [(log_chance(log_probs, each) / LONGEST**penalty, each) for each in unfinished]
+            longer = [[*caption, word] for caption in going for word in [*range(2, WORDS), *[END] * (step > 0)]]
+            ranked = sorted(((log_chance(log_probs, caption), caption) for caption in longer), reverse=True)
+            ended += [
+                (score / len(caption) ** penalty, caption[:-1])
+                for score, caption in ranked[:beam]
+                if caption[-1] == END
+            ]
+            unfinished, going = going, [caption for _, caption in ranked if caption[-1] != END][:beam]
+        ended = ended or [(log_chance(log_probs, caption) / LONGEST**penalty, caption) for caption in unfinished]
         assert_found(own, sorted(ended, reverse=True)[:beam])
 
 
@@ -121,13 +127,17 @@ def test_diverse_beams_equal_the_papers_algorithm(seed, width, groups, diversity
         for step in range(longest + 1):
             taken = []
             for group in range(groups):
-                longer = [[*each, word] for each in going[group] for word in [*range(2, WORDS), *[END] * (step > 0)]]
-                longer.sort(key=lambda each: diversity * taken.count(each[-1]) - log_chance(log_probs, each))
-                ended[group] += [(log_chance(log_probs, each), each[:-1]) for each in longer[:width] if each[-1] == END]
-                going[group] = [each for each in longer if each[-1] != END][:width]
-                taken += [each[-1] for each in going[group]]
+                longer = [
+                    [*caption, word] for caption in going[group] for word in [*range(2, WORDS), *[END] * (step > 0)]
+                ]
+                longer.sort(key=lambda caption: diversity * taken.count(caption[-1]) - log_chance(log_probs, caption))
+                ended[group] += [
+                    (log_chance(log_probs, caption), caption[:-1]) for caption in longer[:width] if caption[-1] == END
+                ]
+                going[group] = [caption for caption in longer if caption[-1] != END][:width]
+                taken += [caption[-1] for caption in going[group]]
         ranks = sorted(
-            (rank, -score, x) for each in ended for rank, (score, x) in enumerate(sorted(each)[::-1][:groups])
+            (rank, -score, x) for caption in ended for rank, (score, x) in enumerate(sorted(caption)[::-1][:groups])
         )
         distinct = {tuple(tokens): (-loss, tokens) for _, loss, tokens in ranks}
         if distinct:
@@ -147,23 +157,27 @@ def test_beam_one_equals_greedy(no_repeat):
     table = tables(0, 40)
     greedy = hypotheses(*sample(writer(table), LONGEST, rules=Rules(no_repeat=no_repeat)), 0.0)
     found = [own for (own,) in beam_search(writer(table), LONGEST, Beams(width=1), Rules(no_repeat=no_repeat))]
-    assert_found(found, [(each.score, each.tokens) for each in greedy])
-    assert [each.finished for each in found] == [each.finished for each in greedy]
+    assert_found(found, [(caption.score, caption.tokens) for caption in greedy])
+    assert [caption.finished for caption in found] == [caption.finished for caption in greedy]
 
 
 def test_a_model_that_never_ends_gives_its_best_unfinished_caption():
     table = tables(1)
     table[..., END] = -math.inf
     for (own,), log_probs in zip(beam_search(writer(table), 3, Beams(width=30)), log_probs_of(table), strict=True):
-        best = max((log_chance(log_probs, each), list(each)) for each in itertools.product(range(2, WORDS), repeat=3))
+        best = max(
+            (log_chance(log_probs, caption), list(caption)) for caption in itertools.product(range(2, WORDS), repeat=3)
+        )
         assert_found([own], [best])
         assert not own.finished
     greedy = hypotheses(*sample(writer(table), 3), 0.0)
-    assert [(len(each.tokens), each.finished) for each in greedy] == [(3, False)] * 3
+    assert [(len(caption.tokens), caption.finished) for caption in greedy] == [(3, False)] * 3
 
 
 def every_search(table, **options):
-    found = [each for own in beam_search(writer(table), LONGEST, Beams(width=4, count=4), **options) for each in own]
+    found = [
+        caption for own in beam_search(writer(table), LONGEST, Beams(width=4, count=4), **options) for caption in own
+    ]
     for sampler in (None, Sampler(), Sampler(top_k=WORDS + 1), Sampler(top_p=0.5), Sampler(temperature=50)):
         found += hypotheses(*sample(writer(table, per_image=20), LONGEST, sampler=sampler, **options), 0.0)
     return found
@@ -172,15 +186,15 @@ def every_search(table, **options):
 def test_no_caption_is_empty_or_holds_the_unknown_word():
     table = tables(2)
     table[..., [END, UNKNOWN]] += 20
-    assert all(each.tokens and not {END, UNKNOWN} & set(each.tokens) for each in every_search(table))
+    assert all(caption.tokens and not {END, UNKNOWN} & set(caption.tokens) for caption in every_search(table))
 
 
 @pytest.mark.parametrize("n", [1, 2, 3])
 def test_no_ngram_repeats(n):
     table = tables(3)
     table[..., 2] += 8
-    assert any(repeats(each.tokens, n) for each in every_search(table))
-    assert not any(repeats(each.tokens, n) for each in every_search(table, rules=Rules(no_repeat=n)))
+    assert any(repeats(caption.tokens, n) for caption in every_search(table))
+    assert not any(repeats(caption.tokens, n) for caption in every_search(table, rules=Rules(no_repeat=n)))
 
 
 def test_an_ensemble_averages_probabilities():
@@ -242,7 +256,7 @@ def test_a_batch_equals_its_images_one_at_a_time(make_case):
 
     for image, together in enumerate(search(case.features)):
         (alone,) = search(type(case.features)(**{k: v[image, None] for k, v in case.features.tensors().items()}))
-        assert_found(together, [(each.score, each.tokens) for each in alone])
+        assert_found(together, [(caption.score, caption.tokens) for caption in alone])
 
 
 @pytest.mark.parametrize("groups", [1, 2])
@@ -255,7 +269,7 @@ def test_fixed_shapes_find_what_a_shrinking_batch_does(make_case, groups):
     )
     fixed = best_of_beams(finish(beam_stages(start, 11, beams, rules, fixed=True)), beams, END)
     for own, expected in zip(fixed, beam_search(start, 11, beams, rules), strict=True):
-        assert_found(own, [(each.score, each.tokens) for each in expected])
+        assert_found(own, [(caption.score, caption.tokens) for caption in expected])
     greedy = finish(sampling_stages(start, 11, sampler=None, rules=rules, fixed=True))
     torch.testing.assert_close(greedy, sample(start, 11, rules=rules))
 
@@ -279,4 +293,4 @@ def test_search_on_cuda_equals_the_cpu(make_case):
         start = SearchState.of([model], [model.encode_images(features)])
         beams = beam_search(start, 12, Beams(width=3), Rules(no_repeat=2))
         found.append(hypotheses(*sample(start, 12, rules=Rules(no_repeat=2)), 0.0) + [own[0] for own in beams])
-    assert_found(found[1], [(each.score, each.tokens) for each in found[0]])
+    assert_found(found[1], [(caption.score, caption.tokens) for caption in found[0]])

@@ -144,11 +144,11 @@ def test_a_wide_beam_finds_exactly_the_captions_that_obey(kind, text, longest, s
 
     every = (list(x) for n in range(longest) for x in itertools.product(range(2, len(tokenizer)), repeat=n + 1))
     allowed = [tokens for tokens in every if tidy(tokens) and obeys(tokenizer, tokens, **flags)]
-    found = [each for each in found if each.finished and tidy(each.tokens)]
-    assert sorted(each.tokens for each in found) == sorted(allowed)
-    for each in found[:3]:
-        chances = [logits(each.tokens[:n]).log_softmax(0)[x].item() for n, x in enumerate([*each.tokens, END])]
-        assert each.score == pytest.approx(sum(chances), abs=1e-4)
+    found = [caption for caption in found if caption.finished and tidy(caption.tokens)]
+    assert sorted(caption.tokens for caption in found) == sorted(allowed)
+    for caption in found[:3]:
+        chances = [logits(caption.tokens[:n]).log_softmax(0)[x].item() for n, x in enumerate([*caption.tokens, END])]
+        assert caption.score == pytest.approx(sum(chances), abs=1e-4)
 
 
 @kinds
@@ -192,7 +192,7 @@ def test_the_least_length_is_in_words(kind):
     wanted, cut = reciting(tokenizer, "The boy's t-shirt is on a man"), torch.tensor(tokenizer.special.end)
     for search in SEARCHES:
         found = written(tokenizer, lambda tokens: wanted(tokens).index_fill(0, cut, 45), min_words=4, **search)
-        assert all(len(each.text.split()) >= 4 for each in found) and len(found[0].text.split()) == 4
+        assert all(len(caption.text.split()) >= 4 for caption in found) and len(found[0].text.split()) == 4
 
 
 @kinds
