@@ -10,7 +10,7 @@ from torch import Tensor
 from ..core.console import notice
 from ..core.errors import CapError, is_out_of_memory
 from ..core.prefetch import cores
-from .images import ImageSource, Photograph, UnreadableImage, load_image  # noqa: F401
+from .images import ImageSource, UnreadableImage, load_image
 from .networks import Network
 
 _STORED_AS_FLOAT16 = ("grid", "global", "objects")

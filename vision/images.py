@@ -16,7 +16,6 @@ from ..dataset.packed import open_image, stat_image
 from .pixels import readable_formats, upright_rgb
 
 ImageSource = str | Path | bytes | IO[bytes] | np.ndarray | Image.Image
-Photograph = ImageSource
 
 _END_MARKS = {"JPEG": b"\xff\xd9", "PNG": b"IEND"}
 
@@ -26,11 +25,6 @@ class UnreadableImage(CapError):
         super().__init__(name, reason)  # both, so that it survives pickling between processes
         self.name = name
         self.reason = reason
-
-    @staticmethod
-    def may_pass(reason: str) -> bool:
-        """Whether the cause lay with the machine, so that the same file may be read another time."""
-        return reason.startswith(("too large for the memory", "cannot be read", "over the decoder's limit"))
 
     def __str__(self) -> str:
         return f"{self.name}: {self.reason}. Replace it or leave it out."

@@ -44,10 +44,9 @@ class Network(ABC):
 
 @dataclass(frozen=True)
 class NetworkCost:
-    """What one image will cost. Unless `exact`, the bytes are a guess; the arithmetic is always approximate."""
+    """The size of one image's features. Unless `exact`, it is a guess."""
 
     bytes_per_image: int
-    gflop_per_image: float
     exact: bool
 
 

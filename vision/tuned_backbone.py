@@ -1,6 +1,5 @@
 """A backbone with the store's images, for training it together with a decoder."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +8,6 @@ from torch import Tensor
 
 from ..core.errors import require
 from ..core.store import FeatureStore
-from ..core.store.index import FeatureSet
 from ..core.store.provenance import Provenance
 from ..dataset.packed import image_exists
 from .backbones import Backbone
@@ -56,10 +54,3 @@ class StoreBackbone:
         top, left = random.integers(side - self._size + 1, size=2)
         enlarged = resize(image, side, side, self._interpolation)
         return enlarged[:, top : top + self._size, left : left + self._size]
-
-
-def tunable(
-    *, weights: Path | None = None, images: Path | None = None
-) -> Callable[[FeatureStore, FeatureSet, torch.device], StoreBackbone]:
-    """What `cap.train.train` takes as `tune`. `weights` and `images` override the places that the store remembers."""
-    return lambda store, grid, device: StoreBackbone(store, grid.provenance, weights or grid.origin, images, device)

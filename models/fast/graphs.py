@@ -17,7 +17,6 @@ from ..decoder import Decoder
 
 # Work that may end early. After each stage it yields whether more is needed (None after the last) and its results.
 StagedWork = Generator[tuple[Tensor | None, tuple[Tensor, ...]]]
-Stages = StagedWork
 
 _WARM_UPS = 2
 _MAX_GRAPHS = 32

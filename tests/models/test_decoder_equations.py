@@ -101,10 +101,8 @@ def han(w, o, image, words):
         visual, visual_cell = lstm(gates, visual_cell)  # eq. 2
         attended = []
         for level, slots in levels.items():
-            slots, name = (
-                np.vstack([slots, language]) if level == "text" and o.spare_slots else slots,
-                f"attention.{level}",
-            )
+            slots = np.vstack([slots, language]) if level == "text" and o.spare_slots else slots
+            name = f"attention.{level}"
             z = np.tanh(w.affine(f"{name}.key", slots) + w.affine(f"{name}.query", visual)) @ w[f"{name}.weight"]
             attended.append(softmax(z) @ slots)  # eq. 10-12
         fused = fuse(w, getattr(o, "fusion", None), attended, visual)

@@ -97,12 +97,12 @@ def test_the_default_levels_are_those_that_the_store_has(name, kinds, levels):
     assert DECODERS[name].for_features(kinds).get("levels") == levels
 
 
-def test_a_run_with_retrieval_captions_without_its_store(store_copy, tiny_scenes, cap):
+def test_a_run_with_retrieval_captions_without_its_store(store_copy, cap):
     cap("train", "han", "--features", store_copy, "--retrieval", *toys.flags(toys.TRAIN))
     cap("eval", "--split", "val", "--metrics", "cider", "--predictions", "p.json")
-    cap("export", "runs/han", "--out", "model")
+    cap("export", "runs/han", "--out", "model", "--with-captions")
     assert "hold a caption" in Path("model/README.md").read_text("utf-8")
     store = FeatureStore(store_copy)
-    image = tiny_scenes / store.index.files[store.rows("val")[0]]
+    image = store.image_path(store.rows("val")[0])
     store_copy.unlink()
     assert cap("caption", image, "--explain", "pictures", "--json").json[0]["caption"] in open("p.json").read()  # noqa: SIM115

@@ -13,7 +13,7 @@ from PIL import Image, features
 from cap.cli.process import tune_process
 from cap.core.limits import MAX_PIXELS
 from cap.vision import pixels
-from cap.vision.images import UnreadableImage, check_image, load_image
+from cap.vision.images import UnreadableImage, load_image
 
 # Six flat blocks, no two alike, so that every turn and mirror shows and lossy formats stay close.
 BLOCKS = [[(200, 40, 40), (40, 200, 40), (40, 40, 200)], [(220, 220, 60), (90, 90, 90), (250, 250, 250)]]
@@ -41,7 +41,6 @@ def test_decodes_by_content(tmp_path, format):
     (path := tmp_path / "Café 猫.JPG").write_bytes(encode(PIXELS, format, quality=95))
     for source in (path, str(path), path.read_bytes(), io.BytesIO(path.read_bytes()), PIXELS):
         assert_shows(source, PIXELS)
-    assert check_image(path) is None
 
 
 @pytest.mark.parametrize(("mode", "format"), [("CMYK", "JPEG"), ("CMYK", "TIFF"), ("YCbCr", "JPEG"), ("RGBA", "PNG")])
@@ -182,21 +181,22 @@ def test_unreadable_files_give_their_reason(tmp_path, monkeypatch, reason, conte
     error = pickle.loads(pickle.dumps(caught.value))
     assert str(path) in str(error)
     assert "photo.jpg" not in error.reason
-    assert check_image(path) == error.reason
 
 
 def test_a_video_after_the_image_is_no_damage(tmp_path):
     (path := tmp_path / "motion.jpg").write_bytes(encode(PIXELS, "JPEG") + bytes(1000))
-    assert check_image(path) is None
+    assert_shows(path, PIXELS)
 
 
 @pytest.mark.filterwarnings("error")
 def test_the_command_raises_pillows_limit_and_the_library_keeps_its_hosts(tmp_path, monkeypatch):
     (path := tmp_path / "large.png").write_bytes(png_claiming(16_000, 12_000))  # as a 200-megapixel phone takes
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
-    assert check_image(path) == "over the decoder's limit on pixels"
+    with pytest.raises(UnreadableImage, match="over the decoder's limit on pixels"):
+        load_image(path)
     tune_process()
-    assert check_image(path) is None
+    with pytest.raises(UnreadableImage, match=r"damaged|cut short"):  # its header has passed, and its pixels are few
+        load_image(path)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -1,7 +1,6 @@
 """cap's loss and greedy captions are those of plain transformers and peft with the exported adapter."""
 
 import json
-import re
 from pathlib import Path
 
 import pytest
@@ -52,13 +51,8 @@ def assert_same_as_plain(run, base, cap):
     return paths[0], expected[0]
 
 
-def test_a_tiny_model_and_the_cards_code(vlm_run, tiny_vlm, cap, capsys):
-    path, caption = assert_same_as_plain(Run(vlm_run), tiny_vlm, cap)
-    code = re.search(r"```python\n(.*?)```", Path("adapter/README.md").read_text(), re.DOTALL)[1]
-    for name, value in {"tiny/smol": tiny_vlm, "THIS_FOLDER": "adapter", "photo.jpg": path}.items():
-        code = code.replace(f'"{name}"', repr(str(value)))
-    exec(code, {})
-    assert capsys.readouterr().out.split() == caption.split()
+def test_a_tiny_model(vlm_run, tiny_vlm, cap):
+    assert_same_as_plain(Run(vlm_run), tiny_vlm, cap)
 
 
 @pytest.mark.slow

@@ -50,11 +50,11 @@ def load_backbone(
 
 
 def estimate_backbone(model: str, size: int | None = None, grid: int | None = None) -> NetworkCost:
-    """Checks the settings and gives their cost, with no weights and no download."""
+    """Checks the settings and gives the features' size, with no weights and no download."""
     family, name = _check(model, size, grid)
     shape = import_module(family, __name__).measure(name, size)
     side = choose_grid(model, grid, shape.side) if shape.exact else grid or shape.side
-    return NetworkCost(2 * (side * side + 1) * shape.channels, shape.gflop, shape.exact)
+    return NetworkCost(2 * (side * side + 1) * shape.channels, shape.exact)
 
 
 def _check(model: str, size: int | None, grid: int | None) -> tuple[str, str]:

@@ -23,7 +23,7 @@ from ..networks import Network, Normalise, choose_batch_size, resize
 
 @dataclass(frozen=True)
 class GridShape:
-    """A network's output before pooling, and its cost, known without its weights."""
+    """A network's output before pooling. Unless `exact`, it is a guess."""
 
     side: int
     channels: int
@@ -175,7 +175,3 @@ def check_patches(model: str, size: int, patch: int, native: int | None = None) 
 def tokens_to_maps(tokens: Tensor, side: int) -> Tensor:
     """[images, tokens, channels] to [images, channels, side, side]. Class and register tokens come first, and go."""
     return tokens[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
-
-
-Pretrained = LoadedBackbone
-Shape = GridShape

@@ -30,14 +30,13 @@ class _Classic:
     size: int
     side: Callable[[int], int]
     channels: int
-    gflop_at_224: float
 
 
 _MODELS = {
     "resnet101": _Classic(
-        _resnet101, models.ResNet101_Weights.IMAGENET1K_V1.url, 448, lambda size: math.ceil(size / 32), 2048, 15.6
+        _resnet101, models.ResNet101_Weights.IMAGENET1K_V1.url, 448, lambda size: math.ceil(size / 32), 2048
     ),
-    "vgg16": _Classic(_vgg16, models.VGG16_Weights.IMAGENET1K_V1.url, 224, lambda size: size // 16, 512, 30.7),
+    "vgg16": _Classic(_vgg16, models.VGG16_Weights.IMAGENET1K_V1.url, 224, lambda size: size // 16, 512),
 }
 
 
@@ -61,4 +60,4 @@ def load(name: str, source: WeightsSource, size: int | None) -> LoadedBackbone:
 def measure(name: str, size: int | None) -> GridShape:
     classic = _MODELS[name]
     size = size or classic.size
-    return GridShape(classic.side(size), classic.channels, classic.gflop_at_224 * (size / 224) ** 2)
+    return GridShape(classic.side(size), classic.channels)

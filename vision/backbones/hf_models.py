@@ -21,13 +21,8 @@ _TOWERS = {
     "siglip_vision_model": "SiglipVisionModel",
 }
 _PREPROCESSING = "preprocessor_config.json"
-_WIDTHS_AND_DEPTHS = {
-    "small": (384, 12),
-    "base": (768, 12),
-    "large": (1024, 24),
-    "so400m": (1152, 27),
-    "giant": (1536, 40),
-}
+_DINOV2_WIDTHS = {"small": 384, "base": 768, "large": 1024, "giant": 1536}
+_DINOV2_PATCH = 14
 _APACHE = ("facebook/dinov2-small",)
 
 
@@ -86,18 +81,14 @@ def load(name: str, source: WeightsSource, size: int | None) -> LoadedBackbone:
 
 
 def measure(name: str, size: int | None) -> GridShape:
-    """Reads the shape from the name, as in `clip-vit-large-patch14-336`; only DINOv2's own names count as exact."""
+    """Only DINOv2's shapes are known without a download. For any other, this gives a ViT-B/16's."""
     _check_name(name)
-    exact = bool(re.fullmatch(r"facebook/dinov2-(with-registers-)?(small|base|large|giant)", name))
-    width, depth = next((shape for word, shape in _WIDTHS_AND_DEPTHS.items() if word in name), (768, 12))
-    named = re.search(r"patch([1-9]\d*)(?:-(\d{3}))?", name)
-    patch = int(named[1]) if named else 14
-    size = size or (int(named[2]) if named and named[2] else 224)
-    if exact:
-        check_patches(f"hf:{name}", size, patch)
-    side = max(size // patch, 1)
-    tokens = side * side + 1
-    return GridShape(side, width, depth * tokens * (24 * width * width + 4 * tokens * width) / 1e9, exact)
+    size = size or 224
+    dinov2 = re.fullmatch(r"facebook/dinov2-(?:with-registers-)?(small|base|large|giant)", name)
+    if not dinov2:
+        return GridShape(size // 16, 768, exact=False)
+    check_patches(f"hf:{name}", size, _DINOV2_PATCH)
+    return GridShape(size // _DINOV2_PATCH, _DINOV2_WIDTHS[dinov2[1]])
 
 
 def _usual_size(preprocessing: dict[str, Any]) -> int | None:

@@ -63,18 +63,15 @@ def true_architecture(name: str) -> str:
 
 
 def measure(name: str, size: int | None) -> GridShape:
-    from torch.utils.flop_counter import FlopCounterMode
-
     settings = _find_settings(name)
     size = size or int(settings.input_size[-1])
     try:
         with torch.device("meta"), torch.no_grad():
             body = _build_body(name, _remove_head(timm.create_model(name)), settings, size)
-            with FlopCounterMode(display=False) as counter:
-                _, channels, _, side = body(torch.zeros(1, 3, size, size)).shape
+            _, channels, _, side = body(torch.zeros(1, 3, size, size)).shape
     except (RuntimeError, NotImplementedError):  # A few models read their tensors' values, which meta ones lack.
-        return GridShape(math.ceil(size / 32), 2048, 16 * (size / 224) ** 2, exact=False)
-    return GridShape(side, channels, counter.get_total_flops() / 1e9)
+        return GridShape(math.ceil(size / 32), 2048, exact=False)
+    return GridShape(side, channels)
 
 
 def _find_settings(name: str) -> Any:

@@ -1,7 +1,7 @@
 """Detectors turn an image into its best regions.
 
-A family is a module with `load`, and with `measure`, which gives without any weights the width of a feature, the
-GFLOP for a 4:3 image, and whether that width is certain.
+A family is a module with `load`, and with `measure`, which gives without any weights the width of a feature, and
+whether that width is certain.
 """
 
 from importlib import import_module
@@ -41,11 +41,11 @@ def load_detector(
 
 
 def estimate_detector(model: str, size: int | None = None, objects: int = 15) -> NetworkCost:
-    """Checks the settings and gives their cost, with no weights and no download."""
+    """Checks the settings and gives the features' size, with no weights and no download."""
     family, name = _check(model, size, objects)
-    channels, gflop, exact = import_module(family, __name__).measure(name, size)
+    channels, *_, exact = import_module(family, __name__).measure(name, size)
     # A region is a float16 feature and 24 bytes of box, score and label; an image also has its count.
-    return NetworkCost(objects * (2 * channels + 24) + 4, gflop, exact)
+    return NetworkCost(objects * (2 * channels + 24) + 4, exact)
 
 
 def _check(model: str, size: int | None, objects: int) -> tuple[str, str]:

@@ -108,15 +108,11 @@ class Detectron(Detector):
 load = Detectron
 
 
-def measure(name: str, size: int | None) -> tuple[int, float, bool]:
-    """The arithmetic is a ResNet-50's, whatever the configuration's depth."""
-    config = _read_config(name, None)
-    model = config.MODEL
-    area = ((size or config.INPUT.MIN_SIZE_TEST or USUAL_SIZE) / USUAL_SIZE) ** 2
-    proposals = model.RPN.POST_NMS_TOPK_TEST
+def measure(name: str, size: int | None) -> tuple[int, bool]:
+    model = _read_config(name, None).MODEL
     if model.ROI_HEADS.NAME == _C4:
-        return 8 * model.RESNETS.RES2_OUT_CHANNELS, 1.5 * proposals + 170 * area, True
-    return model.ROI_BOX_HEAD.FC_DIM, 0.03 * proposals + 320 * area, model.ROI_BOX_HEAD.NUM_FC > 0
+        return 8 * model.RESNETS.RES2_OUT_CHANNELS, True
+    return model.ROI_BOX_HEAD.FC_DIM, model.ROI_BOX_HEAD.NUM_FC > 0
 
 
 def _import_detectron2(module: str) -> Any:

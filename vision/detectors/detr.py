@@ -81,5 +81,5 @@ class Detr(Detector):
 load = Detr
 
 
-def measure(name: str, size: int | None) -> tuple[int, float, bool]:
-    return 256, 2 + 122 * ((size or USUAL_SIZE) / USUAL_SIZE) ** 2 * 4 / 3, True
+def measure(name: str, size: int | None) -> tuple[int, bool]:
+    return 256, True

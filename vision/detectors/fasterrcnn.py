@@ -78,6 +78,5 @@ class FasterRcnn(Detector):
 load = FasterRcnn
 
 
-def measure(name: str, size: int | None) -> tuple[int, float, bool]:
-    """The box head costs the same at any size."""
-    return _CHANNELS, 258 + 405 * ((size or USUAL_SIZE) / USUAL_SIZE) ** 2, True
+def measure(name: str, size: int | None) -> tuple[int, bool]:
+    return _CHANNELS, True

@@ -10,9 +10,6 @@ from ...weights import WeightsSource, hash_weights
 from ..base import GridShape, LoadedBackbone, tokens_to_maps
 from .checkpoint import VlmCheckpoint
 
-_SMALL = GridShape(8, 576, 215, exact=False)
-_LARGE = GridShape(9, 2048, 670, exact=False)
-
 
 class _Body(nn.Module):
     def __init__(self, tower: nn.Module) -> None:
@@ -52,4 +49,5 @@ def load(name: str, source: WeightsSource, size: int | None) -> LoadedBackbone:
 
 
 def measure(name: str, size: int | None) -> GridShape:
-    return _SMALL if "256M" in name or "500M" in name else _LARGE
+    """The true shape needs a download, so this gives SmolVLM-256M's."""
+    return GridShape(8, 576, exact=False)

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 class VisionFamily:
     tower: Callable[[Any], nn.Module]  # takes the whole model; maps normalised pixels to [images, tokens, width]
     one_view: Mapping[str, Any]  # the image processor's options for a single square view
-    language: str = "model.text_model"
 
 
 class SmolVlmTower(nn.Module):
