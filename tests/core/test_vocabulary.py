@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cap.models.registry import tokenizer_from_json
 from cap.text.tables import render
-from cap.text.tokenizers import END, TOKENIZERS, UNKNOWN, Subwords, Words, tokenizer_from_json
+from cap.text.tokenizers import END, TOKENIZERS, UNKNOWN, Subwords, Words
 from cap.text.vocabulary import lacks_spaces
 
 TEXT = st.text(st.characters(categories=["L", "N", "P", "S", "Zs"], exclude_characters="▁"), min_size=1, max_size=30)
