@@ -1,39 +1,38 @@
-"""The folder that an export goes into, and the exports that releases 0.1.0 left in one."""
+"""The folder that an export goes into, and the exports that cap 0.1.0 left in one."""
 
 from pathlib import Path
 
 from ..core.errors import require
 from ..core.outputs import LISTING
-from ..trained.files import is_run
+from ..trained.files import LAST, VOCABULARY, is_run
 from ..trained.run import Run
 from .card import CARD
 
-# The releases 0.1.0 wrote no listing. The first name of each format tells it from the others.
-_OLD_EXPORTS = [
-    ["captioner.json", "caption.py", "requirements.txt"]
+# cap 0.1.0 wrote no listing. These are the files of each of its formats, under a name that only that format has.
+_OLD_EXPORTS = {
+    "captioner.json": ["caption.py", "requirements.txt"]
     + [f"{graph}.onnx{data}" for graph in ("backbone", "detector", "encoder", "step") for data in ("", ".data")],
-    ["adapter_config.json", "adapter_model.safetensors", "prompt.txt"],
-    ["config.json", "vocabulary.json", "log.jsonl"]
+    "adapter_config.json": ["adapter_model.safetensors", "prompt.txt"],
+    "vocabulary.json": ["config.json", "log.jsonl", "backbone/*", "detector/*"]
     + [f"{name}.safetensors" for name in ("model", "concepts", "references", "retrieved")],
-]
+}
 
 
 def check_destination(out: Path, run: Run) -> None:
-    """Even `--overwrite` replaces no trained run, which could then be neither resumed nor exported."""
+    """Not even `--overwrite` replaces a trained run."""
     require(out.resolve() != run.folder.resolve(), f"{out}: is the run itself. Choose another --out.")
-    require(not is_run(out) or _is_export(out), f"{out}: holds a run, not an export. Choose another --out.")
+    if is_run(out) and (out / VOCABULARY).exists():
+        is_export = ((out / CARD).exists() or (out / LISTING).exists()) and not (out / LAST).exists()
+        require(is_export, f"{out}: holds a run, not an export. Choose another --out.")
 
 
 def unlisted_files(out: Path) -> list[str]:
     """The files of an export in `out` that has no listing. Some of them hold training captions, so none may stay."""
-    if (out / LISTING).exists() or not _is_export(out):
+    card = out / CARD
+    if (out / LISTING).exists() or not card.is_file() or b"# Image captioner" not in card.read_bytes():
         return []
-    for names in _OLD_EXPORTS:
-        if (out / names[0]).is_file() and (names[0] != "config.json" or is_run(out)):
-            return [name for name in names if (out / name).is_file()]
-    return []
-
-
-def _is_export(folder: Path) -> bool:
-    """Every export has a card, and no export has the weights of the last epoch."""
-    return (folder / LISTING).exists() or ((folder / CARD).is_file() and not (folder / "last.safetensors").exists())
+    patterns = []
+    for mark, others in _OLD_EXPORTS.items():
+        if (out / mark).exists():
+            patterns += [mark, *others]
+    return [path.relative_to(out).as_posix() for pattern in patterns for path in out.glob(pattern) if path.is_file()]

@@ -26,7 +26,9 @@ class Captioner:
         if is_adapter and not base:
             options["revision"] = self.settings["revision"]
         self.processor: Any = AutoProcessor.from_pretrained(source, **options)
-        self.model: Any = AutoModelForImageTextToText.from_pretrained(source, dtype="float32", **options)
+        self.model: Any = AutoModelForImageTextToText.from_pretrained(
+            source, dtype="float32", use_kernels=False, **options
+        )
         if is_adapter:
             from peft import PeftModel
 

@@ -67,7 +67,8 @@ def test_every_flag_that_takes_a_path_is_an_input_or_is_walked():
     walked = {(command.split()[0], command.split()[-2]) for command in (*WRITERS, DEMO)}
     for name in COMMANDS:
         for flag, option in options_of(name).items():
-            if option and option.type.name == "path":
+            kind = getattr(option, "type_descriptor", None) or getattr(option, "type", None)  # by Typer's version
+            if "Path" in str(kind):
                 assert flag in INPUTS or (name, flag) in walked, f"cap {name} {flag}"
 
 
@@ -108,13 +109,13 @@ AIMED = {
     },
     "caption results/dog.png --run {run} --out .txt": "dog.txt .cap*",
     "caption {image} --run {run} --explain results": "00001.png",
-    "eval --run {run} --split val --metrics cider --predictions results/new.json --per-image results/new.csv": "new.*",
+    "eval --run {run} --split val --metrics cider --predictions results/new.json --per-image results/new.csv": "new.* .cap*",
     "score {captions} --references {scenes}/captions.json --metrics cider --per-image results/new.csv": "new.csv",
     "report {run} --out results/new.html": "new.html",
     "review {captions} --out results/new.html": "new.html",
     f"train nic --features {{store}} {TRAIN} --out results": RUN_FILES,
     f"train nic --features {{store}} {TRAIN} --out results/new": "new/*",
-    f"ablate han-levels --rows patch --features {{store}} {TRAIN} --out results": "patch/* han-levels*",
+    f"ablate han-levels --rows patch --features {{store}} {TRAIN} --out results": "han-patch/*",
     f"extract {{scenes}} {EXTRACT} --out results/new.h5": "new.h5 new.shards/*",
     "add results/old.h5 {batch}": "old.h5 old.shards/*",
     "import {npz} --annotations {scenes}/captions.json --features results/new.h5": "new.h5 new.shards/*",
