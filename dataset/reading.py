@@ -15,7 +15,7 @@ from .merging import caption_key, merge
 from .names import split_of_file, split_of_folder, whole_number
 from .parsing.cells import captions_in
 from .parsing.checks import checked_caption, collect
-from .parsing.columns import MissingColumn, find_column
+from .parsing.columns import MissingColumn, caption_columns, find_column
 from .parsing.file import AnnotationFile, AnnotationFormat, Fit
 from .settings import COLUMN_FLAGS, DEFAULTS, ReadSettings
 from .splits import decide_splits
@@ -144,14 +144,16 @@ class Reader:
 
     def _without_predictions(self, part: Part, base: Path) -> Part:
         """A file of references may hold the predictions too. The flag that named their column does not apply to it."""
-        if not part.columns:
+        if not part.columns or self._predicted.keys().isdisjoint(part.columns.captions):
             return part
         given = {caption_key(text) for entry in part.entries for text in entry.captions + entry.machine_captions}
-        predicted = [name for name in part.columns.captions if self._predicted.get(name, {"?"}) - {""} <= given]
+        shared = [name for name in part.columns.captions if name in self._predicted]
+        predicted = [name for name in shared if self._predicted[name] - {""} <= given]
         others = [name for name in part.columns.captions if name not in predicted]
         if not predicted or not (others or part.columns.unused):
             return part
-        if not others and len(part.columns.unused) > 1:
+        is_clear = len(part.columns.unused) == 1 and caption_columns(part.columns.unused, DEFAULTS)
+        if not others and not is_clear:
             example = shell_command("--caption-column", f"{predicted[0]},{part.columns.unused[0]}")
             raise CapError(
                 f"{part.path}: the column {predicted[0]} holds the predictions. Name the references' column after it, "

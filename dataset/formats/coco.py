@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import chain
 from typing import Any
 
 from ...core.errors import require, short_list
@@ -39,7 +38,8 @@ def read(file: AnnotationFile) -> Iterator[Item]:
     images = file.objects(content.get("images"), '"images"')
     annotations = file.objects(content.get("annotations") or [], '"annotations"')
     first = [flatten(row) for row in images[:_FIRST_ROWS] + annotations[:_FIRST_ROWS]]
-    header = list(dict.fromkeys(["file_name", *chain(*first), *([] if annotations else ["caption"])]))
+    keys = [key for row in first for key in row] + ([] if annotations else ["caption"])
+    header = list(dict.fromkeys(["file_name", *keys]))
     columns = choose_columns(
         file.path, header, [], file.settings, default_captions="caption" if "caption" in header else ""
     )

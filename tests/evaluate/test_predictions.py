@@ -202,3 +202,10 @@ def test_markers_change_no_score_and_are_said(form):
 def test_words_that_may_be_markers_stay_in_ordinary_captions():
     texts = {1: "A Canon EOS", 2: "start line at the far end", 3: "SOS on a beach", 4: "A sign says [OPEN]"}
     assert not score(texts, {id: [text] for id, text in texts.items()}, metrics="rouge").notes
+
+
+def test_an_unusual_column_of_references_beside_the_predictions_is_asked_for(tmp_path):
+    (both := tmp_path / "both.json").write_text(json.dumps(BOTH).replace('"caption"', '"gold"'))
+    with pytest.raises(CapError, match="--caption-column blip,gold"):
+        rouge(both, both, caption_column="blip")
+    assert rouge(both, both, caption_column="blip,gold") < 0.9
