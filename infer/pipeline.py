@@ -21,10 +21,8 @@ from ..vision.images import ImageSource, UnreadableImage
 from .confidence import confidences
 from .explain.attention_trace import trace
 from .explain.explanation import Explanation
-from .features import FeatureExtractor, ImageInput, collate, network_of, sources_of, stack_array
+from .features import FeatureExtractor, ImageInput, collate, stack_array
 from .settings import CaptionSettings
-
-__all__ = ["CaptionResult", "CaptionSettings", "Pipeline", "network_of", "sources_of"]
 
 
 @dataclass(frozen=True)
