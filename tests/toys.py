@@ -29,7 +29,7 @@ def flags(options):
 
 
 def measure(name, size):
-    return (6, 0.0, True) if name == "toy" else GridShape((size or 48) // 16, 24, 0.0)
+    return (6, True) if name == "toy" else GridShape((size or 48) // 16, 24)
 
 
 def load(name, source=None, size=None):
