@@ -20,6 +20,7 @@ _XMP_DESCRIPTION = re.compile(r"<dc:description[^>]*>\s*<rdf:Alt[^>]*>\s*<rdf:li
 _IPTC_CAPTION = (2, 120)
 _EXIF_DESCRIPTION = 270
 _CAMERA_DEFAULT = re.compile(r"(?i)(\w+ )*(digital camera|dsc)|default|dcim[\\/].*")
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "AVIF")
 _PROBED = 30
 
 
@@ -48,7 +49,11 @@ def _embedded_caption(path: Path) -> str:
     from PIL import Image, IptcImagePlugin
 
     try:
-        with warnings.catch_warnings(action="ignore"), open_image(path) as file, Image.open(file) as image:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            open_image(path) as file,
+            Image.open(file, formats=_FORMATS) as image,
+        ):
             xmp = _XMP_DESCRIPTION.search(_decode(image.info.get("xmp")))
             iptc = IptcImagePlugin.getiptcinfo(image) or {}
             exif = image.getexif().get(_EXIF_DESCRIPTION)

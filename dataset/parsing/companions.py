@@ -36,11 +36,10 @@ def read_companions(place: object, samples: Iterable[Placed], settings: ReadSett
     """Each sample is a row of an image, its JSON's keys, and its text files' captions under `.txt` and `.caption`."""
     rows = ((where, _with_text(place, where, dict(row), settings)) for where, row in samples)
     first = list(islice(rows, FIRST_ROWS))
-    # Beside a text file, a JSON file's own "caption" is only what the text was made from.
     has_only_text = first and all(row.keys() == {OWN_IMAGE, _ANY_TEXT} for _, row in first)
-    if has_only_text or any(row.get(_ANY_TEXT) for _, row in first):
-        settings = settings.naming(caption_column=_ANY_TEXT)
-    return read_objects(place, chain(first, rows), settings)
+    # Beside a text file, a JSON file's own "caption" is only what the text was made from.
+    has_text = has_only_text or any(row.get(_ANY_TEXT) for _, row in first)
+    return read_objects(place, chain(first, rows), settings.naming(caption_column=_ANY_TEXT) if has_text else settings)
 
 
 def _with_text(place: object, where: str, row: dict[str, object], settings: ReadSettings) -> dict[str, object]:

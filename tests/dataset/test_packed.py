@@ -198,3 +198,14 @@ def test_shuffled_reads_index_each_tar_once(make, monkeypatch):
     names = list_images(folder)
     monkeypatch.setattr(tarfile, "open", None)
     assert {packed.open_image(folder / name).read() for name in names * 2} == set(map(png, range(20)))
+
+
+@pytest.mark.parametrize("kind", ["folder", "tar", "parquet"])
+def test_rows_past_those_that_chose_the_columns_are_read_too(make, kind):
+    texts = {f"{n:04}": f"Grey number {n}." for n in range(1010)}
+    files = {f"{stem}.{end}": data for stem in texts for end, data in (("png", b"x"), ("txt", texts[stem].encode()))}
+    if kind == "tar":
+        files = {"a.tar": tar(files)}
+    elif kind == "parquet":
+        files = {"a.parquet": parquet_of([{"jpg": stem.encode(), "text": text} for stem, text in texts.items()])}
+    assert [image.captions[0] for image in find_dataset(make(files)).images] == list(texts.values())
