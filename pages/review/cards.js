@@ -55,7 +55,8 @@ function dealEdits(image) {
   const displaced = edits.filter((edit) => isChecked(edit) && !image.cards.some((card) => card.edit === edit));
   displaced.sort((first, second) => first.shown.localeCompare(second.shown) || first.copy - second.copy);
   for (const edit of displaced) {
-    let card = image.cards.find((candidate) => !isChecked(candidate));
+    const free = image.cards.filter((card) => !isChecked(card));
+    let card = free.find((candidate) => candidate.offer.caption === edit.caption) ?? free[0];
     if (!card) {
       card = new Card(image, { ...image.offers[0], caption: edit.shown, copy: edit.copy, confidence: null });
       image.cards.push(card);

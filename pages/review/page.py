@@ -20,7 +20,7 @@ from .gathering import Review, ReviewImage, gather_review
 
 MAX_IMAGES = 20_000
 _MAX_SIDE = 1024
-_TOTAL_PIXELS = 300_000_000  # of squares around the thumbnails; about 50 MB in the page
+_TOTAL_PIXELS = 300_000_000  # of squares around the thumbnails; up to about 50 MB in the page
 
 
 def write_review(

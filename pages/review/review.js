@@ -33,6 +33,7 @@ class ReviewPage {
     byId("progress").textContent = `${commas(checked)} of ${commas(this.cards.length)} checked`;
     byId("bar").value = checked / this.cards.length;
     byId("unsaved").textContent = unsaved ? `${commas(unsaved)} not saved to a file` : "";
+    byId("message").textContent = "";
     byId("problem").textContent = STORAGE_PROBLEMS[storage.problem] ?? "";
   }
 
@@ -68,8 +69,10 @@ class ReviewPage {
     byId("file").onchange = (event) => this.#load(event.target);
     byId("enlarged").onclick = () => byId("enlarged").close();
     addEventListener("keydown", (event) => this.#press(event));
+    const imagesByKey = new Map(this.images.map((image) => [STORAGE_PREFIX + image.checksum, image]));
     addEventListener("storage", (event) => {
-      this.#refresh(this.images.filter((image) => event.key === STORAGE_PREFIX + image.checksum));
+      const image = imagesByKey.get(event.key);
+      if (image) this.#refresh([image]);
     });
     addEventListener("beforeunload", (event) => {
       if ((storage.problem || IS_FIREFOX) && this.#countUnsaved()) event.preventDefault();
@@ -113,8 +116,9 @@ class ReviewPage {
 
   #save() {
     this.#refresh(this.images);
-    byId("message").textContent = saveReview(this.savedName, this.cards);
+    const message = saveReview(this.savedName, this.cards);
     this.#refresh(this.images);
+    byId("message").textContent = message;
   }
 
   async #load(input) {

@@ -70,10 +70,11 @@ function editsOfRows(rows, modified) {
     const copy = copies.get(shown) ?? 0;
     copies.set(shown, copy + 1);
     const status = statusOfRow(row);
-    if (status === "unchecked" && !row.checked_at) return [];
-    const checkedAt = Date.parse(row.checked_at) || 0;
-    const undated = row.fingerprint ? row.fingerprint !== fingerprint(status, row.caption) : !checkedAt;
-    const time = undated ? Math.max(modified, checkedAt + 1) : checkedAt;
-    return [{ shown, copy, alone: rows.length === 1, caption: row.caption, status, time, undated }];
+    const time = Date.parse(row.checked_at) || 0;
+    if (status === "unchecked" && !time) return [];
+    const edit = { shown, copy, alone: rows.length === 1, caption: row.caption, status, time };
+    const now = fingerprint(status, row.caption);
+    const isDated = row.fingerprint ? row.fingerprint === now : time > 0;
+    return [isDated ? edit : { ...edit, time: Math.max(modified, time + 1), undated: `${time}:${now}` }];
   });
 }

@@ -28,7 +28,7 @@ class Decision:
     status: str
     caption: str
     time: int  # milliseconds since 1970
-    undated: bool  # whether `time` is only the file's, as after an edit in a spreadsheet
+    undated: str = ""  # where `time` is only the file's, as after an edit in a spreadsheet: this version of the row
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +54,7 @@ def read_caption_file(path: Path, reader: Reader) -> CaptionFile:
     require(records, f"{path}: names no images. Is it the right file?")
     modified = path.stat().st_mtime_ns // 1_000_000
     rows = [row for record in records for row in _rows_of(record, path, modified)]
-    return CaptionFile(path, rows, any(record.status for record in records), modified)
+    return CaptionFile(path, rows, any(map(_bookkeeping, records)), modified)
 
 
 def fingerprint(status: str, caption: str) -> str:
@@ -63,33 +63,40 @@ def fingerprint(status: str, caption: str) -> str:
     return f"f{zlib.adler32(text.encode()):x}"  # the letter keeps a spreadsheet from reading it as a number
 
 
+def _bookkeeping(record: Record) -> dict[str, str]:
+    """The cells that the page wrote beside the caption, by their plain names. Only a review file has any."""
+    columns = record.chosen.review if record.chosen else None
+    return {name: cell_text((record.row or {}).get(written)) for name, written in (columns or {}).items()}
+
+
 def _rows_of(record: Record, path: Path, modified: int) -> Iterator[CaptionRow]:
     def one_line(caption: object) -> str:
         return " ".join(checked_caption(caption, path, record.where).split())
 
-    cells = {plain(str(name)): cell_text(value) for name, value in (record.row or {}).items()}
-    bookkeeping = cells if record.status else {}
+    cells = {plain(str(name)): value for name, value in (record.row or {}).items()}
+    bookkeeping = _bookkeeping(record)
     checksum = bookkeeping.get("checksum", "")
     for caption in map(one_line, record.captions or [""]):
         yield CaptionRow(
             name=str(record.name),
             shown=one_line(bookkeeping.get("modelcaption", caption)),
-            confidence=_parse_confidence(cells.get("confidence", ""), f"{path}, {record.where}"),
+            confidence=_parse_confidence(cell_text(cells.get("confidence")), f"{path}, {record.where}"),
             columns=_other_columns(record),
             checksum=checksum if _CHECKSUM.fullmatch(checksum) else "",
             decision=_read_decision(record.status, caption, bookkeeping, modified),
         )
 
 
-def _read_decision(status: str, caption: str, cells: Mapping[str, str], modified: int) -> Decision | None:
-    if not status or (status == "unchecked" and not cells.get("checkedat")):
+def _read_decision(status: str, caption: str, bookkeeping: Mapping[str, str], modified: int) -> Decision | None:
+    time = round(1000 * checked_at({"checkedat": "checkedat"}, bookkeeping))
+    if not status or (status == "unchecked" and not time):
         return None
-    time = round(1000 * checked_at({"checkedat": "checkedat"}, cells))
-    saved_as = cells.get("fingerprint")
-    is_dated = saved_as == fingerprint(status, caption) if saved_as else time > 0
-    return Decision(
-        status=status, caption=caption, time=time if is_dated else max(modified, time + 1), undated=not is_dated
-    )
+    now = fingerprint(status, caption)
+    as_saved = bookkeeping.get("fingerprint")
+    is_dated = as_saved == now if as_saved else time > 0
+    if is_dated:
+        return Decision(status=status, caption=caption, time=time)
+    return Decision(status=status, caption=caption, time=max(modified, time + 1), undated=f"{time}:{now}")
 
 
 def _other_columns(record: Record) -> dict[str, str]:

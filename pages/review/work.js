@@ -45,10 +45,10 @@ function areRivals(first, second) {
   return (first.alone && second.alone) || (first.shown === second.shown && first.copy === second.copy);
 }
 
-/** Stores an edit in place of its rivals, unless one of them is newer. */
+/** Stores an edit in place of its rivals, unless one of them is at least as new. */
 function mergeEdit(image, edit) {
   const edits = readEdits(image);
-  if (edits.some((other) => areRivals(other, edit) && other.time > edit.time)) return;
+  if (edits.some((other) => areRivals(other, edit) && other.time >= edit.time)) return;
   writeEdits(image, [...edits.filter((other) => !areRivals(other, edit)), edit]);
 }
 
@@ -58,12 +58,16 @@ function recordEdit(image, edit) {
   mergeEdit(image, { ...edit, time, saved: false });
 }
 
-/** Stores an edit from a file. An undated one keeps the time at which it was first seen: copying a file changes that. */
+/**
+ * Stores an edit from a file. An undated one has only its file's time, which changes when the file is copied or another
+ * row is edited. So it keeps the time that it had when it was first seen.
+ */
 function importEdit(image, { undated, ...edit }) {
   if (undated) {
-    const key = `${STORAGE_PREFIX}seen:${image.checksum}:${fingerprint(edit.status, edit.caption)}`;
-    edit.time = storage.read(key) ?? edit.time;
-    storage.write(key, edit.time);
+    const key = `${STORAGE_PREFIX}seen:${image.checksum}:${fingerprint(edit.copy, edit.shown)}`;
+    const seen = storage.read(key);
+    if (seen?.undated === undated) edit.time = seen.time;
+    else storage.write(key, { undated, time: edit.time });
   }
   mergeEdit(image, { ...edit, saved: true });
 }
@@ -74,9 +78,10 @@ function importOldWork(image) {
     const old = storage.read(`cap-review:${offer.old_key}`);
     if (!old || !isChecked(old)) continue;
     const place = { shown: offer.caption, copy: offer.copy, alone: image.offers.length === 1 };
-    if (readEdits(image).some((edit) => areRivals(edit, place))) continue;
+    const caption = oneLine(old.caption);
+    if (readEdits(image).some((edit) => areRivals(edit, place) || edit.caption === caption)) continue;
     const status = old.status === "left out" ? "removed" : old.status;
-    mergeEdit(image, { ...place, caption: oneLine(old.caption), status, time: 1, saved: false });
+    mergeEdit(image, { ...place, caption, status, time: 1, saved: false });
   }
 }
 

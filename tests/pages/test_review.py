@@ -81,6 +81,14 @@ def test_an_owners_table_keeps_its_columns_and_what_is_left_out_is_said(cap, mon
     assert "line 2: the confidence 'high'" in cap("review", table, fails=True).err
 
 
+def test_a_newer_models_captions_replace_a_reviews_unchecked_ones(tiny_run, scenes, cap):
+    image = scenes / "images/00001.png"
+    cap("caption", image, "--run", tiny_run, "--out", "new.csv")
+    Path("mine.csv").write_text(f"{HEADER}{image},old words,unchecked,old words,,\n")
+    cap("review", "mine.csv", "new.csv")
+    assert offers("caption") == [(cap("caption", image, "--run", tiny_run, "--json").json[0]["caption"],)]
+
+
 @pytest.mark.parametrize("order", [1, -1])
 def test_new_captions_fill_in_around_a_review_of_moved_images(order, batch, cap, monkeypatch):
     draw("old/x.png", 41)

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import random
 import shutil
 import time
 from pathlib import Path
@@ -11,7 +12,8 @@ import pytest
 from PIL import Image
 
 from cap.core.files import digest
-from cap.dataset import read_annotations
+from cap.dataset import Reader, read_annotations
+from cap.pages.review.rows import read_caption_file
 
 MARKUP = '</script></textarea><img src=x onerror="document.title=1"> {{ 7 * 7 }}'
 ENTER, TAB, ESCAPE, BACKSPACE = "\ue007", "\ue004", "\ue00c", "\ue003"
@@ -162,6 +164,24 @@ def test_the_newest_edit_wins_between_the_browser_a_file_and_a_spreadsheet(any_b
     assert captions_on(browser)[:2] == ["second 0", "third 1"]
     load(browser, saved)
     assert captions_on(browser) == ["second 0", "third 1", "", "sheet 3", "new 4"]
+
+
+def test_any_caption_comes_back_from_the_saved_file_as_it_was(browser, review):
+    pieces = [*"aZ7,;|\"'=+-@ \\é猫😀", '""', "e\u0301"]
+    draw = random.Random(0)
+    captions = [" ".join(("".join(draw.choices(pieces, k=8)) + " end").split()).lstrip("' ") for _ in range(24)]
+    write_captions(captions)
+    write_rows("new.csv", [row | {"status": "accepted"} for row in read_rows("new.csv")])
+    review(browser)
+    saved = browser.save("away")
+    decisions = [row.decision for row in read_caption_file(saved, Reader()).rows]
+    assert [(decision.caption, decision.undated) for decision in decisions] == [(text, "") for text in captions]
+
+    browser.driver.execute_script("localStorage.clear()")
+    write_captions(["a newer caption"] * 24)
+    review(browser)
+    load(browser, saved)
+    assert captions_on(browser) == captions
 
 
 def test_two_browsers_agree_through_their_files(browser, firefox, review):
