@@ -19,7 +19,6 @@ MARKUP = '</script></textarea><img src=x onerror="document.title=1"> {{ 7 * 7 }}
 ENTER, TAB, ESCAPE, BACKSPACE = "\ue007", "\ue004", "\ue00c", "\ue003"
 SHIFT, CONTROL, ALT = "\ue008", "\ue009", "\ue00a"
 SELECT_ALL = CONTROL + "a"
-RELEASE = "\ue000"  # lets go of Control
 
 
 def write_rows(path, rows, delimiter=","):
@@ -48,7 +47,7 @@ def captions_on(browser):
 
 def correct(browser, place, caption):
     browser.each(f"article:nth-child({place + 1}) textarea", "it.focus()")
-    browser.press(SELECT_ALL + RELEASE + (caption or BACKSPACE) + ENTER)
+    browser.press(SELECT_ALL, (caption or BACKSPACE) + ENTER)
 
 
 def load(browser, path):
