@@ -10,22 +10,17 @@ import typer
 from typer.core import TyperGroup
 
 from ..core.console import is_first_process, notice
-from ..core.errors import CapError, require, require_choice, shell_command, short_list
-from ..core.settings import Settings
-from ..evaluate.comparison import Comparison, summary
+from ..core.errors import CapError, require, shell_command, short_list
 from ..models.decoder import Decoder
 from ..models.registry import DECODERS, find_decoder
-from ..text.tables import FORMATS, render
 from ..train import train
 from ..train.stopping import Stopped
 from ..train.unused import FITTED_TOKENIZER_SETTINGS
 from ..trained.files import is_run
 from ..trained.held_out import unseen_rows
 from ..trained.run import Run
-from ..trained.settings import TrainSettings
-from ..workflows import ablations
 from .command import build_command, new_app
-from .flags import Json, flags_of, given, show, show_json
+from .flags import given, show
 from .model_flags import model_flags
 
 Recipe = Annotated[
@@ -210,39 +205,3 @@ def _suggest_next(run: Run, parent: Path | None, flags: dict[str, Any]) -> None:
         words = [word for flag in ("--decoder", "--weights") if flags[flag] for word in (flag, flags[flag])]
         image = store.image_path(0, flags["--images"])
         notice(f"Next: {shell_command('cap', 'caption', image, '--run', run.folder, *words)}")
-
-
-def ablate_command(arguments: list[str]) -> Callable[..., None]:
-    models = [ablations.TABLES[word][0] for word in arguments if word in ablations.TABLES]
-
-    @flags_of(DECODERS[models[0]].Options if models else Settings, TrainSettings)
-    def command(
-        table: Annotated[str, typer.Argument(metavar="|".join(ablations.TABLES))],
-        features: Annotated[Path, typer.Option(help="The store to train from.")],
-        out: Annotated[Path, typer.Option(help="Where the rows' runs go.")] = Path("runs/ablations"),
-        split: Annotated[str, typer.Option(help="The split to score.")] = "val",
-        rows: Annotated[str | None, typer.Option(help="Only these rows, with commas.")] = None,
-        format: Annotated[str, typer.Option(metavar="|".join(FORMATS))] = "markdown",
-        recipe: Recipe = None,
-        json: Json = False,
-        **options: Any,
-    ) -> None:
-        """Trains each row by cross-entropy, and prints the scores beside the paper's. Run it again to go on after a
-        crash, or for another --format.
-
-        \b
-        Example:
-          cap ablate han-fusion --features data/flickr8k.h5 --epochs 3 --format latex
-        """
-        require_choice("--format", format, FORMATS)
-        chosen = ablations.choose_rows(table, rows)
-        compared = ablations.ablate(table, chosen, features, out, split, recipe, given(options))
-        if is_first_process():
-            cells = ablations.table_cells(chosen, compared)
-            show_json(summary(Comparison(compared))) if json else show(render(cells, format))
-            notice(
-                "Scores are ×100; p is CIDEr's paired test against the first row. The paper's are on COCO's test split."
-            )
-            notice(f"Signature: {compared[0].signature}")
-
-    return command

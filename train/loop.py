@@ -14,6 +14,7 @@ from ..core.device import seeded
 from ..core.errors import require
 from ..core.ranks import Ranks
 from ..core.store.loader import Features, Loader
+from ..evaluate.baselines import judge_captions
 from ..models.decoder import Decoder
 from ..trained.checkpoint import Checkpoint, Position
 from ..trained.log import PHASES, EpochRecord, Log
@@ -80,6 +81,7 @@ class Trainer:
     phase: Phase = field(init=False)
     _signals: StopSignals = field(init=False)
     _metrics: list[Tensor] = field(default_factory=list, init=False)  # of the steps since the last check
+    _kept_captions: list[str] = field(default_factory=list, init=False)  # of the validation images
     _saved_at: float = field(default=0.0, init=False)
 
     def fit(self, checkpoint: Checkpoint | None = None) -> None:
@@ -94,13 +96,22 @@ class Trainer:
         with StopSignals(self.ranks) as self._signals:
             if self.position.phase == "xe":
                 self._train_phase(optimiser_state)
-                if not self.settings.scst_epochs:
-                    return
-                if self.position.log.best("xe"):
-                    self.model.load_weights(self.writer.best_weights("xe"))
-                self.position = Position("scst", log=self.position.log)
                 optimiser_state = {}
-            self._train_phase(optimiser_state)
+            if self.position.phase == "xe" and self.settings.scst_epochs:
+                self._begin_scst()
+            if self.position.phase == "scst":
+                self._train_phase(optimiser_state)
+
+        if self._kept_captions and self.ranks.first:
+            held_out = self.validation.corpus
+            if verdict := judge_captions(held_out.store, held_out.rows, self._kept_captions):
+                notice(verdict)
+
+    def _begin_scst(self) -> None:
+        """It starts from the best epoch of cross-entropy."""
+        if self.position.log.best("xe"):
+            self.model.load_weights(self.writer.best_weights("xe"))
+        self.position = Position("scst", log=self.position.log)
 
     def _train_phase(self, optimiser_state: dict[str, Tensor]) -> None:
         self.phase = Phase(self.position.phase, self.model, self.corpus, self.settings, self.ranks, self.reward)
@@ -169,6 +180,8 @@ class Trainer:
             if number or not self.has_parent:
                 record = judge_epoch(record, position.log, self.settings.stop_on)
             self.writer.save_weights(record, self.model.saved_weights())
+        if record.kept:
+            self._kept_captions = self.validation.latest_captions
         self.position = Position(position.phase, number, log=Log([*position.log, record]))
         self._save_checkpoint()
         self.writer.write_tensorboard(record)

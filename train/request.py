@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..core.errors import CapError, require, short_list
-from ..core.settings import Choices, Origin, flag, refuse_unknown
+from ..core.settings import Choices, Origin, refuse_unknown
 from ..core.store import FeatureStore
 from ..core.text_files import read_text
 from ..models.decoder import Decoder
@@ -17,7 +17,7 @@ from ..trained.settings import TrainSettings
 from .data import Corpus
 from .defaults import default_settings
 from .inputs import usable_kinds
-from .unused import unused_settings
+from .unused import spelling, unused_settings
 
 _INHERITED = ("tokenizer", "sentences", "finetune")  # from a parent run, with its architecture
 
@@ -87,7 +87,7 @@ class TrainRequest:
 
         now = _as_recorded(resolved.values)
         changed = [name for name in chosen if name not in changeable and now[name] != earlier[name]]
-        differences = short_list(f"{flag(name)} was {earlier[name]}" for name in changed)
+        differences = short_list(f"{spelling(name, self.decoder)} was {earlier[name]}" for name in changed)
         require(
             not changed,
             f"{run.folder}: cannot resume with other settings: {differences}. "

@@ -41,12 +41,18 @@ def unused_settings(
         if settings.tokenizer == "pretrained":
             del reasons["tokenizer"]
 
-    has_no_flag = {field.name for field in fields(TrainSettings) if field.metadata["hidden"]}
     return {
-        name: f"{name if name in has_no_flag else flag(name)}: {reasons[name]}. Change that, or leave it out."
+        name: f"{spelling(name, decoder)}: {reasons[name]}. Change that, or leave it out."
         for name, value in asked.items()
         if name in reasons and value not in _SWITCHED_OFF
     }
+
+
+def spelling(name: str, decoder: type[Decoder]) -> str:
+    """A setting as the user gives it: its flag or, if it is only for recipe files, its name."""
+    settings = (*fields(TrainSettings), *fields(decoder.Options))
+    is_hidden = any(field.name == name and field.metadata.get("hidden") for field in settings)
+    return name if is_hidden else flag(name)
 
 
 def _unused_by_trainer(settings: TrainSettings, asked: Mapping[str, Any]) -> dict[str, str]:

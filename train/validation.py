@@ -63,6 +63,7 @@ class Validation:
         self.settings = settings
         self.ranks = ranks
         self.references = references_of(loader.store, corpus.rows)
+        self.latest_captions: list[str] = []
         # One for all epochs, so that its CUDA graphs are captured once. Training changes the weights in place.
         self.ensemble = Ensemble(
             [TrainedModel(model)],
@@ -81,6 +82,7 @@ class Validation:
         decoding = DecodeSettings.for_run(self.settings, {})
         decoded = self.ensemble.decode_rows([self.loader], self.corpus.rows, decoding, self.ranks)
         texts = [captions[0].text for captions in decoded]
+        self.latest_captions = texts
         scores = score(dict(zip(self.references, texts, strict=True)), self.references, metrics="cider")
         measured: dict[str, Any] = {
             "val_loss": self._loss(),

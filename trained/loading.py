@@ -43,6 +43,10 @@ class RunSettings(DecodeSettings):
     )
     device: str = setting("auto", "auto, cpu, mps, cuda or cuda:N.")
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(not self.weights or self.weights.exists(), f"--weights {self.weights}: no such file or folder.")
+
     def precision_for(self, run: Run, device: torch.device) -> str:
         """That of the floats. Under int8, `load_trained` has converted the linear layers."""
         if self.precision == "auto":

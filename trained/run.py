@@ -24,8 +24,6 @@ from .log import PHASES, EpochRecord, Log
 from .newest import find_store, newest_run_folder
 from .tensors import load_tensors
 
-FITTED = (VOCABULARY, REFERENCES, "concepts.safetensors", "retrieved.safetensors")
-
 
 class Run:
     """A run or an export. Opening one writes nothing and imports nothing."""
@@ -106,9 +104,6 @@ class Run:
             return FeatureStore(features)
         record = self.config.store
         return find_store(self._home, record.relative, record.path, record.id)
-
-    def store_path(self) -> Path:
-        return self.open_store().path
 
     @property
     def parent_folder(self) -> Path | None:

@@ -1,95 +1,130 @@
-"""Stores and runs of every format version must open whole. Run as a script, this writes the current version's."""
+"""Runs of every format version open whole. `write_run_archives.py` wrote each archive with its release."""
 
 import json
+import shlex
 import shutil
-import sys
-import tempfile
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
-
-sys.path.insert(0, str(Path(__file__).parents[1]))
 import toys
 
-from cap.core.store import FeatureStore, index
-from cap.extract import concepts
+from cap.core.store import FeatureStore
 from cap.infer import Captioner
-from cap.models.light.han.model import Han
 from cap.train import train
-from cap.trained import config
-from cap.trained import run as runs
+from cap.trained.copying import copy_for_export
+from cap.trained.files import FORMAT_VERSION
+from cap.trained.held_out import unseen_rows
+from cap.trained.run import Run
 
-HERE = Path(__file__).parent
-MODELS = {
-    "han": {},
-    "cnn": {"layers": 2, "hidden": 8, "project": 8},
-    "nic": {},
-    "transformer": {"layers": 1, "heads": 2},
-}
+ARCHIVES = Path(__file__).parent / "runs"
+NAMES = sorted(path.name.removesuffix(".tar.xz") for path in ARCHIVES.glob("*.tar.xz"))
+QUICK = {"epochs": 1, "scst_epochs": 0}
 
 
-def observe(folder):
-    """What a user sees of the store and the runs."""
-    store = FeatureStore(folder / "scenes.h5")
-    store.check(list(store.sets.values()), checksums=True)
-    arrays = [(name, array) for name, features in store.sets.items() for array in features.arrays]
-    sums = {"/".join(pair): float(store.read(*pair, range(len(store))).sum(dtype=np.float64)) for pair in arrays}
-    photograph = folder / "scenes" / store.index.files[0]
-    found = {name: Captioner.load(folder / name, precision="fp32").candidates([photograph])[0][0] for name in MODELS}
-    scores = {name: score for name, (_, score) in found.items()}
-    return {
-        "captions": store.index.caption_texts,
-        "written": [text for text, _ in found.values()],
-        "numbers": sums | scores,
-    }
+@pytest.fixture
+def unpack(tmp_path, monkeypatch):
+    """Unpacks an archive into the working directory. Returns the options that say where a vlm's weights now are."""
+    monkeypatch.chdir(tmp_path)
+
+    def unpack(name):
+        shutil.unpack_archive(ARCHIVES / f"{name}.tar.xz", filter="data")
+        return {"weights": "model"} if Path("model").exists() else {}
+
+    return unpack
 
 
-def test_the_current_versions_have_an_archive():
-    assert (HERE / f"store-{index.FORMAT_VERSION}-run-{config.FORMAT_VERSION}.zip").exists()
+def assert_captions(run, expected, **options):
+    images = sorted(Path("scenes/images").iterdir())[-4:]
+    found = [candidates[0] for candidates in Captioner.load(run, precision="fp32", **options).candidates(images)]
+    assert found == [(text, pytest.approx(score, abs=0.01)) for text, score in expected], run
 
 
-@pytest.mark.parametrize("archive", sorted(HERE.glob("*.zip")), ids=lambda path: path.stem)
-def test_they_open_caption_resume_and_grow(archive, tmp_path):
-    shutil.unpack_archive(archive, tmp_path)
-    found, expected = observe(tmp_path), json.loads((tmp_path / "expected.json").read_text())
-    assert found == expected | {"numbers": pytest.approx(expected["numbers"], abs=0.02)}
-    assert len(runs.Run(train("han", out=tmp_path / "han", resume=True, scst_epochs=2)).log) == 4
-    before = toys.shard_files(tmp_path / "scenes.h5")
-    toys.make_store(tmp_path / "scenes", tmp_path / "scenes.h5", backbone="toy:b")
-    assert before.items() < toys.shard_files(tmp_path / "scenes.h5").items()
+def all_files():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
 
-def test_the_best_recipe_keeps_the_architecture_of_a_released_run(tmp_path):
-    shutil.unpack_archive(HERE / "store-1-run-1.zip", tmp_path)
-    quick = {"recipe": "best", "scst_epochs": 1}
-    child = train("han", tmp_path / "scenes.h5", out=tmp_path / "child", start_from=tmp_path / "han", epochs=0, **quick)
-    resumed = train("han", out=tmp_path / "han", resume=True, **quick)
-    for run in (child, resumed):
-        options = Han.Options.pick(runs.Run(run).config.options)
-        assert (options.spare_slots, options.retrieval) == (True, False)
+def test_the_current_version_has_archives(unpack):
+    unpack(f"run-{FORMAT_VERSION}-light")
+    assert Run("han").version == FORMAT_VERSION
+    assert f"run-{FORMAT_VERSION}-vlm" in NAMES
 
 
-def write_archive(folder):
-    fit = concepts._fit
-
-    @torch.no_grad()
-    def pruned(predictor):  # mostly zeros, so that the archive stays small
-        for weight in predictor.parameters():
-            weight[16:] = 0
-            weight[..., 24:] = 0
-        return predictor
-
-    concepts._fit = lambda *arguments: pruned(fit(*arguments))
-    store = toys.make_store(toys.make_scenes(folder / "scenes", 8, 2, 1), folder / "scenes.h5", concepts=3)
-    for name, options in MODELS.items():
-        run = train(name, store.path, out=folder / name, **toys.TRAIN | options | {"width": 4, "precision": "fp32"})
-        shutil.rmtree(run / "tensorboard", ignore_errors=True)
-    (folder / "expected.json").write_text(json.dumps(observe(folder)))
-    shutil.make_archive(str(HERE / f"store-{index.FORMAT_VERSION}-run-{config.FORMAT_VERSION}"), "zip", folder)
+@pytest.mark.parametrize("name", NAMES)
+def test_runs_and_exports_give_the_same_captions_and_stay_untouched(name, unpack):
+    moved = unpack(name)
+    before = all_files()
+    for run, expected in json.loads(Path("expected.json").read_text()).items():
+        Run(run).check()
+        assert_captions(run, expected, **({} if run == "export" else moved))
+    assert all_files() == before
 
 
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        write_archive(Path(scratch))
+@pytest.mark.parametrize("name", NAMES)
+def test_a_stopped_run_ends_as_the_unbroken_one_did(name, unpack):
+    moved = unpack(name)
+    unbroken = Run("unbroken")
+    assert Run("stopped").checkpoint().position.batch == 1
+    resumed = Run(train(unbroken.config.model, out="stopped", resume=True, **moved))
+    assert (resumed.version, len(resumed.trained_images), len(resumed.log)) == (FORMAT_VERSION, 8, len(unbroken.log))
+    resumed.check()
+    torch.testing.assert_close(resumed.checkpoint().weights, unbroken.checkpoint().weights, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_run_goes_on_after_a_batch_is_added(name, unpack, cap):
+    moved = toys.flags(unpack(name))
+    shards = toys.shard_files("scenes.h5")
+    toys.make_scenes(Path("batch"), 4, 1, 1, seed=1)
+    cap("add", "scenes.h5", "batch", *moved)
+    assert {file for file in shards if "concepts" not in file} <= toys.shard_files("scenes.h5").keys()
+
+    refusal = cap("train", "--out", "unbroken", "--resume", *moved, fails=True).err
+    done = cap(*shlex.split(refusal.rpartition("run: cap ")[2]), *moved, *toys.flags(QUICK))
+    child = Run("unbroken-2")
+    assert (len(child.trained_images), child.config.unrecorded_images) == (12, False)
+    assert child.log.kept.epoch == 1
+    compared = cap(*shlex.split(done.err.rpartition("Next: cap ")[2]), "--metrics", "cider")
+    assert "may have trained" not in compared.out + compared.err
+
+
+def test_a_child_never_keeps_its_parent(unpack):
+    moved = unpack("6a86ee8-vlm")
+    child = Run(train("vlm", "scenes.h5", out="child", start_from="unbroken", epochs=1, lr=1.0, patience=1, **moved))
+    parent_record, own_record = child.log
+    assert own_record.val_loss > parent_record.val_loss
+    torch.testing.assert_close(child.weights(), child.checkpoint().weights)
+
+
+def move_a_training_image_to_test(store):
+    toys.edit_captions(Path("scenes"), lambda records: records[0].update(split="test"))
+    return toys.make_store(Path("scenes"), store, concepts=3)
+
+
+@pytest.mark.parametrize("name", ["efa01e6-light", "6a86ee8-light"])
+def test_a_version_1_runs_images_are_found_in_its_store(name, unpack):
+    unpack(name)
+    other = move_a_training_image_to_test("other.h5")
+    assert unseen_rows([Run("han")], other, "test").left_out == 1
+    child = Run(train("han", "other.h5", out="child", start_from="han", **QUICK))
+    assert unseen_rows([child], other, "test").left_out == 1
+    assert (child.config.options["spare_slots"], child.config.unrecorded_images) == (name.startswith("efa"), False)
+
+
+def test_a_version_1_run_and_its_children_say_that_its_store_has_changed(unpack, cap):
+    unpack("6a86ee8-light")
+    config = json.loads(Path("han/config.json").read_text())
+    config["store"]["content"] = "another"  # as if the store had been extracted again by that release
+    Path("han/config.json").write_text(json.dumps(config))
+    train("han", "scenes.h5", out="child", start_from="han", **QUICK)
+    for run in ("han", "child"):
+        (note,) = unseen_rows([Run(run)], FeatureStore("scenes.h5"), "test").notes
+        assert "store has changed" in note
+
+
+def test_a_run_without_checksums_is_exported_with_them(unpack):
+    unpack("efa01e6-light")
+    copy_for_export(Run("han"), Path("again"), origins={}, with_captions=True)
+    assert Run("again").version == FORMAT_VERSION
+    Run("again").check()
+    assert_captions("again", json.loads(Path("expected.json").read_text())["han"])

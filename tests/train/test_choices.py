@@ -1,5 +1,6 @@
 """A value that the user asks for is honoured or refused, and one that was only inherited gives way."""
 
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -9,10 +10,14 @@ import torch
 import toys
 from safetensors.torch import load_file
 
+from cap.core.store import FeatureStore
 from cap.evaluate.runs import evaluate
-from cap.models.registry import find_decoder
+from cap.infer import Captioner
+from cap.models.registry import DECODERS, find_decoder
 from cap.train import train
-from cap.train.loop import Phase, Stopped
+from cap.train.loop import Phase
+from cap.train.request import TrainRequest
+from cap.train.stopping import Stopped
 from cap.trained.run import Run
 
 QUICK = toys.TRAIN | {"epochs": 1, "scst_epochs": 0, "batch_size": 24}
@@ -37,7 +42,7 @@ def test_a_tuned_backbone_is_inherited(tiny_store, tmp_path):
 
 
 def test_resuming_honours_a_recipe(tiny_store, cap, monkeypatch):
-    monkeypatch.setattr("cap.train.settings.sized_defaults", lambda images: {"scst_epochs": 0, "patience": 9})
+    monkeypatch.setattr("cap.train.defaults.small_data_defaults", lambda images: {"scst_epochs": 0, "patience": 9})
     train("nic", tiny_store, **QUICK)
     cap("train", "nic", "--resume", "--recipe", "best")
     assert len(Run("runs/nic").log.of("scst")) == 4
@@ -76,3 +81,96 @@ def test_two_decoders_of_ones_own_are_compared_and_may_be_classes(tiny_store, ca
 
 def test_the_signature_has_the_longest_caption(tiny_run):
     assert "max_words:4" in evaluate(tiny_run, split="val", metrics="cider", max_words=4).signature
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("nic --finetune-lr 0.1", "needs --finetune"),
+        ("nic --decay 0.5", "--decay"),
+        ("nic --recipe decay.toml", 'needs schedule = "steps"'),
+        ("nic --detector nonesuch", "no nonesuch features"),
+        ("nic --detector toy", "reads none"),
+        ("nic --weights /no/such", "no such file"),
+        ("nic --weights decay.toml", "loads no backbone"),
+        ("nic --images /no/such", "no such folder"),
+        ("nic --images .", "only --finetune"),
+        ("nic --sentences --tokenizer chars", "needs --tokenizer words"),
+        ("nic --clip-model some/model", "needs --reward clipscore"),
+        ("nic --recipe paper --weight-decay 0.1", "needs --l2 0"),
+        ("nic --recipe paper --reward bleu", "needs --scst-epochs"),
+        ("han --levels patch --retrieval", "text"),
+        ("vlm --prior", "pretrained"),
+        ("vlm --min-count 3", "its own tokenizer"),
+        ("nic stray.h5", "--features"),
+    ],
+)
+def test_a_flag_that_would_be_ignored_is_refused(arguments, cause, tiny_store, cap):
+    Path("decay.toml").write_text("decay_steps = 5")
+    assert cause in cap("train", *arguments.split(), "--features", tiny_store, fails=True).err
+    assert not Path("runs").exists()
+
+
+def test_the_backbones_learning_rate_is_honoured_above_the_decoders(tiny_store, tmp_path):
+    run = train("nic", tiny_store, out=tmp_path / "run", finetune=True, finetune_lr=0.01, **QUICK | {"lr": 0})
+    assert not torch.allclose(Run(run).weights()["backbone.body.0.weight"], toys.load("a").body[0].weight, atol=1e-3)
+
+
+def test_resuming_takes_only_the_runs_own_parent(tiny_run, tiny_store, cap):
+    command = ["train", "--features", tiny_store, *toys.flags(QUICK), "--out", "child", "--resume", "--from"]
+    cap(*command, tiny_run)
+    cap(*command, tiny_run)
+    shutil.copytree(tiny_run, "other")
+    assert "did not start from that run" in cap(*command, "other", fails=True).err
+
+
+def test_flags_may_come_before_the_model_and_a_value_may_be_a_models_name(tiny_store, cap):
+    cap("train", "--out", "han", *toys.flags(QUICK), "--features", tiny_store, "nic", "--dropout", 0.1)
+    config = Run("han").config
+    assert (config.model, config.options["width"], config.options["dropout"]) == ("nic", 16, 0.1)
+    assert "Resuming han" in cap("train", "--out", "han", "--resume").err
+    assert "Name the model" in cap("train", "--features", tiny_store, fails=True).err
+
+
+@pytest.mark.parametrize("model", DECODERS)
+def test_the_help_shows_the_defaults_that_a_run_gets(model, tiny_store, cap):
+    shown = " ".join(cap("train", model, "--help").out.split())
+    values = TrainRequest.of(DECODERS[model], None, {}).for_new_run(FeatureStore(tiny_store)).values
+    for name in {"epochs", "scst_epochs", "batch_size", "lr", "weight_decay", "width"} & values.keys():
+        first = re.search(rf"--{name.replace('_', '-')} <.*?Default: (\d+(\.\d+)?)", shown)[1]
+        assert float(first) == values[name], name
+    assert "--decay-steps" not in shown
+
+
+@pytest.mark.parametrize(
+    ("karpathy", "text", "options", "tokenizer"),
+    [
+        (True, "A Red circle.", {}, "words"),
+        (False, "A Red circle.", {}, "subword"),
+        (False, "A Red circle.", {"recipe": "paper"}, "words"),
+        (False, "A Red circle.", {"sentences": True}, "words"),
+        (True, "红色的圆形在左边", {"recipe": "paper"}, "chars"),
+    ],
+)
+def test_the_tokenizer_follows_the_data(karpathy, text, options, tokenizer, scenes, tmp_path):
+    store = store_with_one_caption(scenes, tmp_path, text, karpathy=karpathy)
+    recipe = options.pop("recipe", None)
+    assert TrainRequest.of(DECODERS["nic"], recipe, options).for_new_run(store).training.tokenizer == tokenizer
+
+
+def test_by_default_a_caption_keeps_its_case_punctuation_and_repeats(scenes, tmp_path):
+    text = "Bora Bora, 10 x 10 x 10 cm."
+    store = store_with_one_caption(scenes, tmp_path, text, karpathy=False)
+    options = {"width": 32, "dropout": 0, "lr": 0.03, "epochs": 6, "scst_epochs": 0, "batch_size": 2}
+    run = train("nic", store.path, out=tmp_path / "run", **options)
+    assert Captioner.load(run).caption(scenes / "images/00000.png") == text
+
+
+def store_with_one_caption(scenes, tmp_path, text, *, karpathy):
+    if karpathy:
+        toys.edit_captions(scenes, lambda records: [record.update(sentences=[{"raw": text}]) for record in records])
+    else:
+        (scenes / "captions.json").unlink()
+        rows = [f'images/{path.name},"{text}"' for path in sorted((scenes / "images").iterdir())]
+        (scenes / "captions.csv").write_text("\n".join(["image,caption", *rows]), "utf-8")
+    return toys.make_store(scenes, tmp_path / "s.h5", detector="none")

@@ -27,7 +27,7 @@ def steps(name, path, device, **settings):
     inputs = Inputs.choose(store, kind, options, settings)
     derived, values = inputs.fit_derived()
     model = build_decoder(kind, options, inputs.feature_records(), inputs.tokenizer, derived).to(device)
-    corpus = Corpus(store, "train", inputs.tokenizer, None)
+    corpus = Corpus(store, store.captioned_rows("train"), inputs.tokenizer)
     loader = Loader(store, inputs.sets, inputs.reads, device, derived=values)
     phase, batches = Phase("xe", model, corpus, settings, Ranks()), corpus.batches(7, Ranks())
 

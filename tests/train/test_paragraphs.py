@@ -20,10 +20,10 @@ from cap.train import train
 )
 def test_twenty_layers_memorise_real_paragraphs(options, real_data, tmp_path):
     annotations = json.loads((real_data / "scoring/paragraph-references.json").read_text())["annotations"]
-    paragraphs = [each["caption"] for each in annotations[:3]]
+    paragraphs = [annotation["caption"] for annotation in annotations[:3]]
     scenes = toys.make_scenes(tmp_path / "scenes", 3, 1, 1)
-    photographs = sorted((scenes / "images").iterdir())[:3]
-    for path, colour in zip(photographs, ("red", "lime", "blue"), strict=True):  # easy to tell apart
+    images = sorted((scenes / "images").iterdir())[:3]
+    for path, colour in zip(images, ("red", "lime", "blue"), strict=True):  # easy to tell apart
         Image.new("RGB", (32, 32), colour).save(path)
 
     def edit(records):
@@ -36,9 +36,10 @@ def test_twenty_layers_memorise_real_paragraphs(options, real_data, tmp_path):
     store = toys.make_store(scenes, tmp_path / "s.h5")
     with pytest.MonkeyPatch.context() as patch:  # an epoch is one step here, so these would be all the work
         patch.setattr("cap.train.validation.Validation.__call__", lambda *arguments: {})
-        patch.setattr("cap.train.loop.Trainer._save", lambda self: None)
+        patch.setattr("cap.train.loop.Trainer._save_checkpoint", lambda self: None)
+        patch.setattr("cap.trained.writer.RunWriter.write_tensorboard", lambda *arguments: None)
         run = train("cnn", store.path, out=tmp_path / "run", recipe="paragraphs", epochs=150, **options)
-    written = Captioner.load(run).caption(photographs)
+    written = Captioner.load(run).caption(images)
     for found, paragraph in zip(written, paragraphs, strict=True):
         sentences = [tokenize(sentence) for sentence in re.split(r"\.\s", paragraph + " ") if sentence.strip()]
         assert len(sentences) > 1

@@ -1,8 +1,11 @@
+import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
 import toys
+from hypothesis import given
+from hypothesis import strategies as st
 
 from cap.core.errors import CapError
 from cap.core.own_code import import_file
@@ -12,6 +15,7 @@ from cap.evaluate.runs import evaluate
 from cap.text.tokenizers import END, TOKENIZERS
 from cap.train.data import Corpus
 from cap.train.rewards import Samples, make_reward
+from cap.trained.reward_text import parse_reward, without_folders
 from cap.trained.run import Run
 from cap.trained.settings import TrainSettings
 
@@ -20,7 +24,7 @@ QUICK = toys.TRAIN | {"epochs": 1, "batch_size": 24}
 
 def samples_of(store, tokenizer, texts, *, finished=True):
     """The texts, as if written for the first training image."""
-    corpus = Corpus(store, "train", TOKENIZERS[tokenizer].fit(store.index.caption_texts, size=40), None)
+    corpus = Corpus(store, store.captioned_rows("train"), TOKENIZERS[tokenizer].fit(store.index.caption_texts, size=40))
     rows = [corpus.tokenizer.encode(text) + [END] * finished for text in texts]
     tokens = np.array([row + [END] * (99 - len(row)) for row in rows])
     return Samples(corpus, tokens, np.array([len(row) for row in rows]), np.zeros(len(rows), int), None)
@@ -67,8 +71,8 @@ def test_rewards_add_up_with_their_weights(tiny_store, tmp_path):
 
 
 def test_a_reward_that_cannot_be_set_up_is_refused_before_training(tiny_store, cap):
-    flags = ["--reward", "cider+clipscore", "--images", "gone"]
-    assert "gone: no such folder" in cap("train", "nic", "--features", tiny_store, *flags, fails=True).err
+    flags = ["--reward", "cider+gone.py:length"]
+    assert "gone.py: no such file" in cap("train", "nic", "--features", tiny_store, *flags, fails=True).err
     assert not Path("runs/nic/config.json").exists()
 
 
@@ -100,3 +104,35 @@ def test_a_reward_from_a_single_file(tiny_store, cap):
     assert "reward:mine.py:seven" in evaluate("runs/nic", split="val", metrics="cider", phase="scst").signature
     for name, cause in {"short": "one finite number", "odd": "captions, references", "none": "no function"}.items():
         assert cause in cap(*command, f"mine.py:{name}", fails=True).err
+
+
+_FILES = st.text("ab -+/\\", max_size=8).map(lambda folder: f"/x{folder}/mine.py:f")
+_TERMS = st.tuples(st.sampled_from("+-"), st.integers(1, 9), st.sampled_from(["cider", "bleu"]) | _FILES)
+
+
+@given(st.lists(_TERMS, min_size=1, max_size=4))
+def test_a_recorded_reward_keeps_its_terms_and_loses_its_folders(terms):
+    text = " ".join(f"{sign} {weight}*{name}" for sign, weight, name in terms)
+    expected = [(int(f"{sign}{weight}"), "mine.py" if ":" in name else None) for sign, weight, name in terms]
+    assert [(term.weight, term.file) for term in parse_reward(without_folders(text))] == expected
+
+
+def test_resuming_runs_a_rewards_file_only_if_the_command_names_it(tiny_store, tmp_path, cap):
+    file = tmp_path / "private" / "mine.py"
+    file.parent.mkdir()
+    file.write_text("def size(captions): return list(map(len, captions))")
+    reward = ["--reward", f"cider - 0.1*{file}:size"]
+    cap("train", "nic", "--features", tiny_store, *toys.flags(QUICK), *reward)
+    assert Run("runs/nic").config.training.reward == "cider - 0.1*mine.py:size"
+    assert Run("runs/nic").config.for_export().training.reward == "cider - 0.1*reward.py:size"
+
+    Path("mine.py").write_text("open('was-run', 'w').close()")
+    assert "give --reward again" in cap("train", "nic", "--resume", "--scst-epochs", 2, fails=True).err
+    assert not Path("was-run").exists()
+    cap("train", "nic", "--resume", "--scst-epochs", 2, *reward)
+    assert len(Run("runs/nic").log.of("scst")) == 2
+
+    done = cap("train", "--from", "runs/nic", *reward, "--features", tiny_store, "--out", "child", *toys.flags(QUICK))
+    assert Run("child").config.parent == "../runs/nic"
+    assert "private" not in Path("child/config.json").read_text()
+    cap(*shlex.split(done.err.rpartition("Next: cap ")[2]), "--metrics", "cider")

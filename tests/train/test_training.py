@@ -1,7 +1,9 @@
 import json
 import math
+import shlex
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,14 +17,14 @@ from cap.core.files import locked
 from cap.core.ranks import Ranks
 from cap.core.store import FeatureStore
 from cap.evaluate.runs import evaluate
-from cap.extract import tunable
 from cap.infer import Captioner
 from cap.text.tokenizers import END, Words
 from cap.train import objectives, train
 from cap.train.data import Batch, Corpus
-from cap.train.optimiser import rate_factor
+from cap.train.optimiser import lr_factor
 from cap.trained.run import Run
 from cap.trained.settings import TrainSettings
+from cap.vision.tuned_backbone import StoreBackbone
 
 QUICK = toys.TRAIN | {"epochs": 1}
 EXAMPLE = Path(__file__).parents[2] / "examples/gru_decoder.py"
@@ -63,22 +65,23 @@ def test_both_phases_learn(tiny_store, tmp_path):
     options = toys.TRAIN | {"epochs": 10, "scst_epochs": 12, "scst_lr": 0.004, "patience": 0, "width": 32, "dropout": 0}
     options |= {"scst_temperature": 1, "samples": 8}
     log = Run(train("updown", tiny_store, out=tmp_path / "run", **options)).log
-    losses, rewards = ([each.loss for each in log.of("xe")], [each.reward for each in log.of("scst")])
+    losses, rewards = ([record.loss for record in log.of("xe")], [record.reward for record in log.of("scst")])
     assert losses[-1] < 0.6 * losses[0]
     assert np.mean(rewards[-3:]) > 1.3 * np.mean(rewards[:2])
 
 
-def test_the_best_of_each_phase_is_kept_and_validation_stops_them(tiny_store, tmp_path, monkeypatch):
+def test_the_best_of_each_phase_is_kept_and_validation_stops_them(tiny_store, tmp_path, monkeypatch, capsys):
     scores, weights = iter([0.1, 0.5, 0.3, 0.4, 0.2, 0.45, 0.1, 0.1]), []
 
-    def validate(self, model):
-        weights.append(model.embedding.weight.detach().clone())
+    def validate(self):
+        weights.append(self.model.embedding.weight.detach().clone())
         return {"val_loss": 1.0, "val_cider": next(scores)}
 
     monkeypatch.setattr("cap.train.validation.Validation.__call__", validate)
     options = toys.TRAIN | {"epochs": 9, "scst_epochs": 9, "patience": 2, "scst_lr": 1e-6, "stop_on": "cider"}
     folder = train("nic", tiny_store, out=tmp_path / "run", **options)
     assert Run(folder).describe()["epochs"] == {"xe": 4, "scst": 4}
+    assert "Stopping xe early, after epoch 4 of 9" in capsys.readouterr().err
     for name, epoch in (("xe", 1), ("scst", 5), ("model", 1)):
         assert torch.equal(load_file(folder / f"{name}.safetensors")["embedding.weight"], weights[epoch])
     assert torch.allclose(weights[4], weights[1], atol=1e-4)  # the second phase starts from the first's best
@@ -94,7 +97,7 @@ def test_batches_cover_each_caption_once_with_uneven_counts(scenes, tmp_path):
     toys.edit_captions(scenes, edit)
     store = toys.make_store(scenes, tmp_path / "s.h5")
     vocabulary = Words.fit(store.index.caption_texts)
-    corpus, seen = Corpus(store, "train", vocabulary, 4), []
+    corpus, seen = Corpus(store, store.captioned_rows("train"), vocabulary, 4), []
     batches = corpus.batches(7, Ranks(), shuffle=(0,))
     assert len({store.index.shard_numbers[row] for row in batches[0].images}) > 1
     for batch in batches:
@@ -130,11 +133,11 @@ def test_samples_are_weighted_by_reward_less_baseline(baseline, tiny_store, tmp_
 
 def test_the_papers_schedules():
     han = TrainSettings(schedule="steps", warmup=0, decay=0.8, decay_epochs=3)
-    assert [rate_factor(han, "xe", step, 100) for step in (0, 299, 300, 600)] == pytest.approx([1, 1, 0.8, 0.64])
+    assert [lr_factor(han, "xe", step, 100) for step in (0, 299, 300, 600)] == pytest.approx([1, 1, 0.8, 0.64])
     cnn = TrainSettings(schedule="steps", warmup=0, decay=0.5, decay_steps=50_000)
-    assert [rate_factor(cnn, "xe", step, 100) for step in (49_999, 50_000)] == [1, 0.5]
+    assert [lr_factor(cnn, "xe", step, 100) for step in (49_999, 50_000)] == [1, 0.5]
     cosine = TrainSettings(epochs=10, warmup=1)
-    assert [rate_factor(cosine, "xe", step, 100) for step in (0, 500, 1000)] == pytest.approx([0.01, 0.5, 0])
+    assert [lr_factor(cosine, "xe", step, 100) for step in (0, 500, 1000)] == pytest.approx([0.01, 0.5, 0])
 
 
 def test_a_run_is_never_overwritten_unasked(tiny_store, tmp_path, cap):
@@ -176,22 +179,32 @@ def test_a_loss_that_is_not_finite_leaves_the_last_good_checkpoint(tiny_store, t
     toys.assert_same_run(train("nic", tiny_store, out=tmp_path / "whole", **toys.TRAIN), tmp_path / "run")
 
 
-def test_a_missing_level_gives_the_command_that_adds_it(tiny_scenes, tmp_path, cap):
+def test_han_uses_the_levels_that_the_store_has_unless_they_are_named(tiny_scenes, cap):
     toys.make_store(tiny_scenes, "s.h5", detector="none")
-    message = cap("train", "han", "--features", "s.h5", fails=True).err
-    assert (
-        f"cap extract {tiny_scenes} --out s.h5 --backbone toy:a --image-size 48 --grid 3 --detector fasterrcnn"
-        in message
-    )
-    message = cap("train", "han", "--features", "s.h5", "--levels", "patch,text", fails=True).err
-    cap(*message.partition("with: cap ")[2].split())
-    cap("train", "han", "--features", "s.h5", "--levels", "patch,text", *toys.flags(QUICK))
+    command = ["train", "han", "--features", "s.h5", *toys.flags(QUICK)]
+    assert "Using --levels patch," in cap(*command).err
+    message = cap(*command, "--levels", "patch,object", "--out", "b", fails=True).err
+    assert "has no objects. Add them with: cap extract --out s.h5 --detector detr" in message
+    message = cap(*command, "--levels", "patch,text", "--out", "b", fails=True).err
+    cap(*shlex.split(message.partition("with: cap ")[2]))
+
+    said = cap(*command, "--out", "b").err
+    assert Run("b").config.options["levels"] == "patch,text"
+    assert "100%" not in said
+    cap(*command, "--from", "runs/han", "--out", "child")
+    assert Run("child").config.options["levels"] == "patch"
+
+
+def test_without_held_out_images_the_hint_is_to_caption_one(tmp_path, cap):
+    toys.make_store(toys.make_scenes(tmp_path / "scenes", 6, 0, 0), "s.h5")
+    hint = cap("train", "nic", "--features", "s.h5", *toys.flags(QUICK)).err.rpartition("Next: cap ")[2]
+    assert cap(*shlex.split(hint)).out.strip()
 
 
 @pytest.mark.parametrize(("model", "epochs"), [("nic", 1), ("transformer", 7)])
 def test_the_best_recipe_extends_the_defaults_for_the_data_sets_size(model, epochs, tiny_store, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "cap.train.settings.sized_defaults", lambda images: {"epochs": 1, "scst_epochs": 0, "patience": 1}
+        "cap.train.defaults.small_data_defaults", lambda images: {"epochs": 1, "scst_epochs": 0, "patience": 1}
     )
     training = Run(train(model, tiny_store, out=tmp_path / "run", recipe="best", width=16)).config.training
     assert (training.epochs, training.scst_epochs, training.patience) == (epochs, 4, 2)
@@ -214,7 +227,7 @@ def test_flags_override_a_recipe_and_mistakes_are_named(tiny_store, tmp_path, ca
     assert not (tmp_path / "x").exists()
 
 
-def test_a_blank_photograph_has_no_objects_yet_trains_and_gets_a_caption(scenes, tmp_path):
+def test_a_blank_image_has_no_objects_yet_trains_and_gets_a_caption(scenes, tmp_path):
     Image.new("RGB", (64, 64), "white").save(scenes / "images/00000.png")
     store = toys.make_store(scenes, tmp_path / "s.h5")
     assert store.read("toy", "count", [0]) == 0
@@ -223,13 +236,12 @@ def test_a_blank_photograph_has_no_objects_yet_trains_and_gets_a_caption(scenes,
     assert Captioner.load(folder).explain(scenes / "images/00000.png").caption
 
 
-def test_a_script_without_spaces_is_pointed_to_chars_and_survives(scenes, tmp_path, cap):
+def test_a_script_without_spaces_is_learnt_and_scored_by_character(scenes, tmp_path, cap):
     texts = ["红色的圆形在左边", "两个蓝色方块在上面"]
     toys.edit_captions(scenes, lambda all: [one.update(sentences=[{"raw": texts[i % 2]}]) for i, one in enumerate(all)])
     toys.make_store(scenes, "s.h5", concepts=3)
-    assert "--tokenizer chars" in cap("train", "nic", "--features", "s.h5", *toys.flags(QUICK)).err
     options = toys.TRAIN | {"epochs": 20, "scst_epochs": 0, "lr": 0.02, "dropout": 0, "stop_on": "loss"}
-    cap("train", "han", "--features", "s.h5", "--tokenizer", "chars", *toys.flags(options))
+    cap("train", "han", "--features", "s.h5", *toys.flags(options))
     assert cap("caption", scenes / "images/00030.png", "--json").json[0]["caption"] in texts
     assert "tokenizer:chars" in cap("eval", "--split", "val", "--metrics", "cider").out
 
@@ -246,19 +258,16 @@ def test_finetuning_changes_the_backbone_and_the_run_uses_it(scenes, store_copy,
     cap(*evaluation, "--images", "moved")
     expected = json.loads(Path("p.json").read_text())
     captioner = Captioner.load("runs/cnn", captions=2)
-    assert torch.equal(captioner._pipeline._ensemble.members[0].decoder.backbone.body[0].weight, tuned)
     for found, result in zip(
-        captioner.candidates(f"moved/{each['image_id']}" for each in expected), expected, strict=True
+        captioner.candidates(f"moved/{result['image_id']}" for result in expected), expected, strict=True
     ):
         assert found[0] == (result["caption"], pytest.approx(result["captions"][0]["score"], abs=1e-3))
 
 
 def test_finetuning_crops_224_out_of_299(tiny_store):
     store = FeatureStore(tiny_store)
-    backbone = tunable()(store, store.sets["toy-a"], torch.device("cpu"))
-    enlarged = np.array(
-        Image.open(Path(store.index.photographs) / store.index.files[0]).resize((64, 64), Image.BILINEAR)
-    )
+    backbone = StoreBackbone(store, store.sets["toy-a"].provenance, None, None, torch.device("cpu"))
+    enlarged = np.array(Image.open(store.image_path(0)).resize((64, 64), Image.BILINEAR))
     crops = [backbone.pixels(0, np.random.default_rng(seed)).permute(1, 2, 0).numpy() for seed in range(2)]
     windows = np.lib.stride_tricks.sliding_window_view(enlarged, (48, 48, 3)).reshape(-1, 48, 48, 3)
     assert all((windows == crop).all(axis=(1, 2, 3)).any() for crop in crops)
@@ -286,7 +295,8 @@ def test_adapting_keeps_known_words_and_adds_new_ones(tiny_run, scenes, tmp_path
 
 def test_a_users_own_decoder_gets_everything_and_is_imported_only_by_name(tiny_store, tiny_scenes, tmp_path, cap):
     shutil.copy(EXAMPLE, "mine.py")
-    cap("train", "mine.py:GruDecoder", "--features", tiny_store, *toys.flags(toys.TRAIN))
+    done = cap("train", "mine.py:GruDecoder", "--features", tiny_store, *toys.flags(toys.TRAIN))
+    assert "CIDEr" in cap(*shlex.split(done.err.rpartition("Next: cap ")[2]), "--metrics", "cider").out
     assert cap("info", "runs/GruDecoder", "--json").json["epochs"] == {"xe": 2, "scst": 1}
     for command in (["eval", "--split", "val", "--metrics", "cider"], ["caption", tiny_scenes / "images/00001.png"]):
         assert "--decoder FILE.py:GruDecoder" in cap(*command, fails=True).err
@@ -302,7 +312,20 @@ def test_tensorboard_gets_the_log(tiny_run):
 def test_an_image_with_very_many_captions_shows_them_all_in_time(scenes, tmp_path):
     toys.edit_captions(scenes, lambda records: records[0].update(sentences=[{"raw": f"w{i}"} for i in range(40)]))
     store = toys.make_store(scenes, tmp_path / "s.h5")
-    corpus, image = Corpus(store, "train", Words.fit(store.index.caption_texts), None), np.array([0])
+    corpus, image = Corpus(store, store.captioned_rows("train"), Words.fit(store.index.caption_texts)), np.array([0])
     seen = [corpus.captions(Batch(image, image, epoch)).targets for epoch in range(3)]
     assert len(seen[0]) == 32
     assert len(torch.cat(seen).unique()) == 41
+
+
+@pytest.mark.parametrize(("device", "multiple"), [("cpu", 1), ("cuda", 1), ("mps", 8)])
+def test_a_pretrained_decoders_batch_follows_its_tokens(device, multiple, scenes, tmp_path, monkeypatch):
+    toys.edit_captions(scenes, lambda records: records[0].update(sentences=[{"raw": "word " * 300}]))
+    store = toys.make_store(scenes, tmp_path / "s.h5", detector="none")
+    corpus = Corpus(store, store.captioned_rows("train"), Words.fit(store.index.caption_texts))
+    monkeypatch.setattr("cap.models.captions.Captions.to", lambda captions, device: captions)
+    (batch,) = corpus.batches(24, Ranks())
+    captions = corpus.collate(batch, SimpleNamespace(pretrained=True), torch.device(device))
+    expected = [[*corpus.tokenizer.encode(text), END] for row in corpus.rows for text in store.captions(row)]
+    assert captions.targets[captions.weights > 0].tolist() == [token for row in expected for token in row]
+    assert len(captions.targets) == sum(math.ceil(len(row) / multiple) * multiple for row in expected)

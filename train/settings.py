@@ -1,3 +1,0 @@
-from .request import TrainRequest
-
-__all__ = ["TrainRequest"]
