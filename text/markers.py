@@ -22,6 +22,8 @@ class MarkerRemover:
         self._first_was_paired: bool | None = None
 
     def remove(self, caption: str) -> str:
+        if self._first_was_paired is False and not _LEADING.match(caption) and not _may_end_in_marker(caption):
+            return caption
         markers = []
         while match := _LEADING.match(caption):
             markers.append(match[1])
@@ -44,3 +46,9 @@ class MarkerRemover:
     def summary(self) -> str:
         captions = "1 caption" if self.count == 1 else f"{self.count:,} captions"
         return f"removed the markers {', '.join(list(self._found)[:5])} from {captions}"
+
+
+def _may_end_in_marker(caption: str) -> bool:
+    """Much faster than the pattern, which matters for a million captions."""
+    tail = caption[-_LONGEST_MARKER:].lower()
+    return "end" in tail or ">" in tail or "]" in tail

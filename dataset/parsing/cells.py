@@ -20,6 +20,7 @@ _TEXT_KEYS = ("raw", "caption", "text", "sentence")
 # A list as Python or NumPy print it.
 _PRINTED = re.compile(r"""(?s)(?:array\()?([\[({][\s\[{]*(?:np\.str_\()?["'].*?[\])}])(?:,\s*dtype=.*\))?""")
 _LITERAL = re.compile(r"""(?s)('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")(\s+(?=["']))?|np\.str_""")
+_SEPARATOR = re.compile(r"[,;|\s]")
 _NAME_END = re.compile(rf"({SUFFIX_PATTERN}(?:\?[^\s,;|]{{0,200}})?)(?: {{0,3}}[,;|\n]\s*|\s+(?=https?://))")
 
 
@@ -72,7 +73,7 @@ def names_in(value: Any) -> list[Any]:
         return [value]
     if value.endswith("]"):
         return _printed_list(value) or [value]
-    if not _NAME_END.search(value):
+    if not _SEPARATOR.search(value):
         return [value]
     names = [name for name in _NAME_END.sub("\\1\0", value.strip()).split("\0") if name]
     return names if all(is_image(without_query(name)) for name in names) else [value]

@@ -10,6 +10,7 @@ from .columns import OWN_IMAGE, caption_columns, choose_columns, prose_columns, 
 from .conversations import ANSWER, Conversations
 
 Placed = tuple[str, Row]  # a row, after its place in the file
+_NESTED = {dict, list}
 FIRST_ROWS = 1000  # those by which the keys are judged
 
 
@@ -30,8 +31,11 @@ def read_objects(
 
     def rows() -> Iterator[tuple[str, Row, bool]]:
         for where, row in objects:
-            simple = conversations.simplify(row)
-            yield where, flatten(simple), simple is not row
+            if _NESTED.isdisjoint(map(type, row.values())):
+                yield where, row, False
+            else:
+                simple = conversations.simplify(row)
+                yield where, flatten(simple), simple is not row
 
     rest = rows()
     first = list(islice(rest, first_rows))
