@@ -16,9 +16,9 @@ from ..workflows.ablations import TABLES, AblationTable, ablate, table_cells
 from .command import build_command, new_app
 from .evaluating import SPLIT_HELP, Format
 from .flags import Json, given, show, show_json
+from .model_flags import model_flags
 from .scoring import show_notes
 from .training import Recipe
-from .model_flags import model_flags
 
 
 class _Tables(TyperGroup):

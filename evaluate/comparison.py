@@ -12,7 +12,7 @@ from ..dataset import Reader, ReadSettings
 from ..trained.run import Run
 from .corpus import MetricSettings, ReferenceSet
 from .differences import differences, settings_of
-from .metrics.base import Score
+from .metrics.base import Measurement, Score
 from .pairing import Pairing, pair
 from .predictions import System, read_predictions
 from .public_names import public_names, without_folders
@@ -21,7 +21,7 @@ from .scoring import check_metrics, configure, measure, require_references
 from .signature import COCO_NOTE, detector_saw_images
 from .significance import ScoreEstimate, bootstrap
 from .split import EvalSplit, select_shared_split
-from .split_captions import EvalSettings, SplitCaptions, caption_split
+from .split_captions import EvalSettings, SplitCaptions, caption_split, refuse_unused
 
 METRICS = ("bleu", "rouge", "cider")  # unless others are asked for
 
@@ -47,6 +47,7 @@ class ComparisonSettings:
     metrics: Sequence[str] = METRICS
     tokenizer: str | None = None  # by default, by the script
     names: Sequence[str] = ()  # of the rows; equal names are seeds of one method
+    shows_images: bool = False  # whether the caller needs the images, as the report does
     scoring: MetricSettings = field(default_factory=MetricSettings)
     reading: ReadSettings = field(default_factory=ReadSettings)
 
@@ -131,60 +132,93 @@ def compare(sources: Sequence[ConfiguredRun | Path], settings: ComparisonSetting
         not settings.names or (len(settings.names) == len(sources) and all(settings.names)),
         f"--names: give one for each of the {len(sources)} runs and files, in their order and with commas between.",
     )
-    paths = [source if isinstance(source, Path) else source.run.folder for source in sources]
-    files = {place: source for place, source in enumerate(sources) if isinstance(source, Path)}
-    runs = {place: source for place, source in enumerate(sources) if isinstance(source, ConfiguredRun)}
-
     # Files come first, so that a mistake in one is heard of before the slow part.
-    reader = Reader(settings.reading)
-    runners_up = "diversity" in settings.metrics
-    systems = {place: read_predictions(path, reader, runners_up=runners_up) for place, path in files.items()}
-    references = read_references(settings.references, reader) if settings.references else None
-    origin = str(settings.references) if settings.references else None
-    notes = reader.finish()
+    inputs = _read_files(sources, settings)
+    if runs := {place: source for place, source in enumerate(sources) if isinstance(source, ConfiguredRun)}:
+        _add_runs(inputs, runs, settings)
 
-    split = None
-    captions: dict[int, SplitCaptions] = {}
-    if runs:
-        features = next(iter(runs.values())).settings.features
-        split, run_splits = select_shared_split([source.run for source in runs.values()], settings.split, features)
-        notes += split.notes
-        if references is None:
-            references = ReferenceSet.of_store(split.store, split.rows)
-            origin = f"the {split.name} split of {split.store.path}"
-            systems = {place: _without_left_out(system, split) for place, system in systems.items()}
-        check_metrics(settings.metrics, replace(references, settings=settings.scoring))
-        for (place, source), run_split in zip(runs.items(), run_splits, strict=True):
-            captions[place] = caption_split([source.run], run_split, source.settings)
-            systems[place] = captions[place].system(str(source.run.folder), split.ids)
-        if detector_saw_images([source.run for source in runs.values()], split):
-            notes.append(COCO_NOTE)
-
-    references = configure(references or images_of(systems[0]), systems[0], settings.tokenizer, settings.scoring)
+    systems = [inputs.systems[place] for place in range(len(sources))]
+    references = configure(inputs.references or images_of(systems[0]), systems[0], settings.tokenizer, settings.scoring)
     check_metrics(settings.metrics, references)
-    pairing = pair([systems[place] for place in range(len(sources))], references, origin or systems[0].name)
-    require_references(pairing, settings.metrics, origin)
+    pairing = pair(systems, references, inputs.origin or systems[0].name)
+    require_references(pairing, settings.metrics, inputs.origin)
     measurements, skipped = measure(pairing, settings.metrics)
-    notes += pairing.notes
-    notes += dict.fromkeys(note for measurement in measurements for note in measurement.notes)
 
+    paths = [source if isinstance(source, Path) else source.run.folder for source in sources]
     order = pairing.references.resampling_order()
+    scored = _score_systems(public_names(paths), measurements, inputs.captions, order)
+    metric_notes = dict.fromkeys(note for measurement in measurements for note in measurement.notes)
+    private = [*paths, settings.references, inputs.split and inputs.split.store.path, *settings.scoring.paths()]
+    return Comparison(
+        systems=scored,
+        methods=_group_seeds(scored, settings.names, order),
+        pairing=pairing,
+        split=inputs.split,
+        notes=[without_folders(note, private) for note in (*inputs.notes, *pairing.notes, *metric_notes)],
+        skipped={name: without_folders(reason, private) for name, reason in skipped.items()},
+    )
+
+
+@dataclass
+class _Inputs:
+    """What there is to score. Systems and captions stand under their source's place."""
+
+    systems: dict[int, System]
+    references: ReferenceSet | None
+    origin: str | None  # what messages call the references
+    notes: list[str]
+    split: EvalSplit | None = None
+    captions: dict[int, SplitCaptions] = field(default_factory=dict)
+
+
+def _read_files(sources: Sequence[ConfiguredRun | Path], settings: ComparisonSettings) -> _Inputs:
+    reader = Reader(settings.reading)
+    systems = {
+        place: read_predictions(source, reader, runners_up="diversity" in settings.metrics)
+        for place, source in enumerate(sources)
+        if isinstance(source, Path)
+    }
+    if not settings.references:
+        return _Inputs(systems, None, None, reader.finish())
+    references = read_references(settings.references, reader)
+    return _Inputs(systems, references, str(settings.references), reader.finish())
+
+
+def _add_runs(inputs: _Inputs, sources: Mapping[int, ConfiguredRun], settings: ComparisonSettings) -> None:
+    """Captions the runs' shared split, whose references serve unless a file of them was given."""
+    runs = [source.run for source in sources.values()]
+    common = next(iter(sources.values())).settings  # the runs' settings differ only in their decoding defaults
+    refuse_unused(runs, common, shows_images=settings.shows_images or "clipscore" in settings.metrics)
+    split, run_splits = select_shared_split(runs, settings.split, common.features)
+    inputs.split = split
+    inputs.notes += split.notes
+    if detector_saw_images(runs, split):
+        inputs.notes.append(COCO_NOTE)
+    if inputs.references is None:
+        inputs.references = ReferenceSet.of_store(split.store, split.rows)
+        inputs.origin = f"the store's {split.name} split"
+        inputs.systems = {place: _without_left_out(system, split) for place, system in inputs.systems.items()}
+    check_metrics(settings.metrics, replace(inputs.references, settings=settings.scoring))
+    for (place, source), run_split in zip(sources.items(), run_splits, strict=True):
+        inputs.captions[place] = caption_split([source.run], run_split, source.settings)
+        inputs.systems[place] = inputs.captions[place].system(str(source.run.folder), split.ids)
+
+
+def _score_systems(
+    names: Sequence[str],
+    measurements: Sequence[Measurement],
+    captions: Mapping[int, SplitCaptions],
+    order: Sequence[int],
+) -> list[ScoredSystem]:
     estimates = bootstrap([[measurement.scores] for measurement in measurements], order)
     scored = []
-    for place, name in enumerate(public_names(paths)):
-        measurement = measurements[place]
-        if place in runs:
-            signature = f"{measurement.signature}|{captions[place].signature}"
-            scored.append(
-                ScoredRun(name, measurement.scores, estimates[place], signature, runs[place].run, captions[place])
-            )
+    for place, (name, measurement, estimate) in enumerate(zip(names, measurements, estimates, strict=True)):
+        if written := captions.get(place):
+            signature = f"{measurement.signature}|{written.signature}"
+            scored.append(ScoredRun(name, measurement.scores, estimate, signature, written.runs[0], written))
         else:
-            scored.append(ScoredSystem(name, measurement.scores, estimates[place], measurement.signature))
-
-    private = [*paths, settings.references, split and split.store.path, *settings.scoring.paths()]
-    notes = [without_folders(note, private) for note in notes]
-    skipped = {name: without_folders(reason, private) for name, reason in skipped.items()}
-    return Comparison(scored, _group_seeds(scored, settings.names, order), pairing, split, notes, skipped)
+            scored.append(ScoredSystem(name, measurement.scores, estimate, measurement.signature))
+    return scored
 
 
 def _without_left_out(system: System, split: EvalSplit) -> System:
@@ -220,6 +254,3 @@ def _group_seeds(systems: Sequence[ScoredSystem], names: Sequence[str], order: S
         seeds = f" ({len(group)} seeds)" if len(group) > 1 else ""
         methods.append(Method(str(key) if names else group[0].name + seeds, group, estimate))
     return methods
-
-
-summary = Comparison.to_json

@@ -23,9 +23,9 @@ from .scoring import Scores, check_metrics, check_per_image, measure, summarise,
 from .signature import COCO_NOTE, detector_saw_images
 from .significance import bootstrap, intervals
 from .split import EvalSplit, select_split
-from .split_captions import EvalSettings, SplitCaptions, caption_record, caption_split
+from .split_captions import EvalSettings, SplitCaptions, caption_split, refuse_unused
 
-__all__ = ["EvalSettings", "SplitCaptions", "caption_record", "caption_split", "evaluate", "score_split"]
+__all__ = ["EvalSettings", "SplitCaptions", "caption_split", "evaluate", "score_split"]
 
 
 def evaluate(
@@ -52,6 +52,7 @@ def evaluate(
     chosen = choose_metrics(metrics)
 
     # Every mistake is reported before the slow part.
+    refuse_unused(opened, settings, shows_images="clipscore" in chosen)
     selected = select_split(opened, opened[0].open_store(settings.features), split)
     references = ReferenceSet.of_store(selected.store, selected.rows, metric_settings)
     check_metrics(chosen, references)

@@ -78,6 +78,23 @@ def caption_record(captions: Sequence[Caption]) -> dict[str, Any]:
     return record
 
 
+def refuse_unused(runs: Sequence[Run], settings: EvalSettings, *, shows_images: bool) -> None:
+    """Refuses a flag that none of the runs has a use for. `shows_images` says that the caller looks at the images."""
+    tuned = any(run.config.training.finetune for run in runs)
+    require(
+        not settings.weights or tuned or any(run.config.pretrained for run in runs),
+        "--weights: only vlm and a tuned backbone need their weights to caption a store. Leave it out.",
+    )
+    require(
+        not settings.images or tuned or shows_images,
+        "--images: only clipscore and a tuned backbone look at the images. Leave it out.",
+    )
+    require(
+        not settings.decoder or any(run.config.own_code for run in runs),
+        "--decoder: is for a run of your own decoder, and cap's own models need none. Leave it out.",
+    )
+
+
 def caption_split(runs: Sequence[Run], split: str | EvalSplit, settings: EvalSettings) -> SplitCaptions:
     """Several runs make an ensemble. A split's name stands for its images that none of them trained on."""
     if isinstance(split, str):

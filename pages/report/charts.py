@@ -56,6 +56,8 @@ def curves(logs: Sequence[Log]) -> dict[str, list[Chart]]:
 
 def ticks(low: float, high: float) -> list[float]:
     """A few round numbers, from `low` or below to `high` or above."""
+    if low == high == 0:  # such as no bad ending in any epoch, which needs no negative ticks
+        high = 1
     locator = MaxNLocator(5, steps=[1, 2, 5, 10])
     return list(locator.tick_values(*locator.nonsingular(low, high)))
 

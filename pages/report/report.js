@@ -2,6 +2,7 @@
 
 const MOST_LIT = 3;
 const BRIGHTEST = 63; // a patch's weight at the word's peak
+const BLANK = "␣"; // stands for a token that is only a space
 const SHADE = [0, 5, 18, 165];
 const GLOW = [255, 200, 70, 110];
 
@@ -78,27 +79,28 @@ function gatePart(body) {
 /** Writes the caption as buttons, which call `show` with a word's number, or with -1 for none. */
 function addWords(line, entry, show) {
   let rest = entry.captions[0];
-  const buttons = entry.words.map((word) => {
+  const steps = [...entry.words.keys()].filter((step) => entry.words[step] !== BLANK);
+  const buttons = steps.map((step) => {
     // Pieces of one word, and characters, stand together as they do in the caption.
-    const piece = word.trim();
+    const piece = entry.words[step].trim();
     if (!rest.startsWith(piece)) line.append(" ");
     if (rest.trimStart().startsWith(piece)) rest = rest.trimStart().slice(piece.length);
     return add(line, "button", "word", piece);
   });
-  const light = (step) => {
-    buttons.forEach((button, place) => button.classList.toggle("lit", place === step));
-    show(step);
+  const light = (lit) => {
+    buttons.forEach((button, place) => button.classList.toggle("lit", place === lit));
+    show(steps[lit] ?? -1);
   };
-  buttons.forEach((button, step) => {
-    button.tabIndex = step ? -1 : 0;
-    button.onpointerenter = button.onfocus = () => light(step);
+  buttons.forEach((button, place) => {
+    button.tabIndex = place ? -1 : 0;
+    button.onpointerenter = button.onfocus = () => light(place);
     button.onclick = () => button.focus(); // Safari does not focus a tapped button
     button.onblur = () => light(-1);
     button.onkeydown = (event) => {
       const move = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
       if (!move) return;
       event.preventDefault();
-      buttons[step + move]?.focus();
+      buttons[place + move]?.focus();
     };
   });
   line.onpointerleave = () => light(buttons.indexOf(document.activeElement));

@@ -30,7 +30,7 @@ def write_report(
     """Writes one HTML page that needs no other file."""
     require(runs, "Nothing to report on. Name at least one run.")
     check_output(out, overwrite)
-    comparison = compare(runs, ComparisonSettings(split=split, names=names))
+    comparison = compare(runs, ComparisonSettings(split=split, names=names, shows_images=True))
     if comparison.runs[0].captions.ranks.first:
         for note in comparison.notes:
             notice(note)

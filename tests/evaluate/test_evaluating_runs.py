@@ -142,6 +142,14 @@ def test_out_of_memory_tries_smaller_batches(room, tiny_run, cap, monkeypatch):
         assert "--beam" in advice and "--batch-size" not in advice
 
 
+@pytest.mark.parametrize("command", [["eval", "--split", "val", "--run"], ["compare"]])
+@pytest.mark.parametrize(
+    "flags", [["--weights", "."], ["--images", "."], ["--decoder", "a.py:B"], ["--instances", "a"]]
+)
+def test_a_flag_that_the_run_has_no_use_for_is_refused(command, flags, tiny_run, cap):
+    assert cap(*command, tiny_run, *flags, fails=True).err.startswith(f"Error: {flags[0]}: ")
+
+
 def test_eval_leaves_the_users_file_alone(tiny_run, cap):
     Path("mine.json").write_text("[]")
     command = ["eval", "--run", tiny_run, "--split", "val", "--predictions", "mine.json", *QUICK]

@@ -180,6 +180,13 @@ def test_tables_and_attention_show_without_images_on_a_narrow_screen(browser, tm
     assert browser.texts("tr.references td") == ["11.0", "1,234", "50.0%", "12.5%", "0.0%"]
 
 
+def test_a_token_that_is_only_a_space_is_not_shown(browser):
+    browser.open(render(findings(None, 1, replace(attending(), caption="a kite", words=["a", "␣", "kite"]))))
+    assert browser.texts(".caption p")[0] == "a kite"
+    browser.hover(".word:nth-of-type(2)")
+    assert lit(browser) == behind(2)
+
+
 def test_markup_stays_text(browser):
     shown = replace(attending(), caption=MARKUP * 3, words=[MARKUP] * 3, labels=[MARKUP] * 3)
     found = findings(None, 1, replace(shown, concept_words=[MARKUP] * 3))
@@ -292,7 +299,7 @@ def test_a_report_of_a_trained_run_agrees_with_eval(tiny_run, tmp_path, cap):
     for entry, (_, _, webp, packed) in zip(entries, lines, strict=True):
         row = store.index.files.index(entry["file"])
         assert entry["captions"] == [expected[store.index.ids[row]]] * 2
-        assert "".join(entry["words"]).replace(" ", "") == entry["captions"][0].replace(" ", "")
+        assert re.sub("[ ␣]", "", "".join(entry["words"])) == entry["captions"][0].replace(" ", "")
         assert entry["references"] == store.captions(row)
         boxes = store.read(objects, "boxes", [row])[0, : store.read(objects, "count", [row])[0]]
         assert entry["boxes"] == boxes.round().tolist()
