@@ -95,7 +95,7 @@ def test_runs_of_different_stores_meet_on_the_images_that_neither_trained_on(tin
 
     features = ["--features", "s.h5"] if backbone == "toy:a" else []
     cap("eval", "--run", tiny_run, *features, "--split", "val", "--predictions", "p.json", *CIDER)
-    results = [each for each in json.loads(Path("p.json").read_text()) if int(Path(each["image_id"]).stem) in numbers]
+    results = [row for row in json.loads(Path("p.json").read_text()) if int(Path(row["image_id"]).stem) in numbers]
     assert found["runs"][0]["scores"] == pytest.approx(score(results, scenes / "captions.json", metrics="cider").scores)
     cap("report", tiny_run, other)
 
@@ -160,3 +160,16 @@ def test_the_signature_says_when_a_coco_detector_saw_the_images(tiny_run, scenes
     found = cap("eval", "--run", "run", "--features", "s.h5", "--split", "val", *CIDER)
     assert found.json["detector_saw_images"] == ("|detector:saw-coco" in found.json["signature"]) == saw
     assert ("optimistic" in found.err) == saw
+
+
+def test_a_version_1_run_says_that_its_store_has_changed(cap):
+    shutil.unpack_archive(Path(__file__).parents[1] / "formats/runs/6a86ee8-light.tar.xz", ".", filter="data")
+    assert cap("eval", "--run", "han", "--split", "val", *CIDER).json["notes"] == []
+    config = json.loads(Path("han/config.json").read_text())
+    config["store"]["content"] = "another"
+    Path("han/config.json").write_text(json.dumps(config))
+    for command in (["eval", "--split", "val", "--run"], ["compare"]):
+        found = cap(*command, "han", *CIDER)
+        assert "store has changed" in found.err and "store has changed" in found.json["notes"][0]
+    cap("report", "han")
+    assert "store has changed" in Path("report.html").read_text()
