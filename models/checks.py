@@ -43,41 +43,44 @@ def random_inputs(images: int = _IMAGES, vocabulary: int = _VOCABULARY) -> tuple
 def check_decoder(decoder: type[Decoder], **options: Any) -> None:
     """Raises an AssertionError that says what is wrong, if anything is. `options` are the decoder's settings."""
     with seeded(torch.device("cpu"), 0):
-        shapes, everything = random_inputs()
+        shapes, all_features = random_inputs()
         settings = decoder.Options(**options)
-        features = Features(**{name: getattr(everything, name) for name in decoder.reads(settings)})
+        features = Features(**{name: getattr(all_features, name) for name in decoder.reads(settings)})
         model = decoder(shapes, settings).eval()
         words = torch.randint(2, _VOCABULARY, (_IMAGES * _PER_IMAGE, _STEPS))
         lengths = np.arange(len(words)) % (_STEPS + 1)
-        real = torch.from_numpy(np.arange(_STEPS) < lengths[:, None])
+
         whole = _score_whole(model, features, words, lengths)
-        _expect(whole.shape == (real.sum(), _VOCABULARY), "`output` must give a logit for each word of the vocabulary")
+        has_all_words = whole.shape == (lengths.sum(), _VOCABULARY)
+        _expect(has_all_words, "`output` must give a logit for each word of the vocabulary")
         _expect(bool(whole.isfinite().all()), "the logits must be finite, also for an image without objects")
-        with torch.no_grad():
-            # Narrowest first: breaking either of the next two promises also makes stepping differ.
-            again = _score_whole(model, features, words, lengths)
-            _expect_close(again, whole, "in eval mode, the same inputs must give the same logits")
-            later = torch.cat([words[:, :2], words[:, 2:].flip(0)], dim=1)
-            early = (torch.arange(_STEPS) < 3).expand_as(real)[real]
-            _expect_close(
-                _score_whole(model, features, later, lengths)[early],
-                whole[early],
-                "no word may change an earlier prediction",
-            )
-            _expect_close(
-                _score_by_steps(model, features, words)[real], whole, "stepping must equal scoring whole captions"
-            )
-            _expect_close(
-                _score_by_steps(model, features, words, shuffle=True)[real],
-                whole,
-                "all that a row remembers must be in its state",
-            )
-            last = replace(features, **{name: tensor[-1:] for name, tensor in features.tensors().items()})
-            alone = _score_whole(model, last, words[-_PER_IMAGE:], lengths[-_PER_IMAGE:])
-            _expect_close(alone, whole[-len(alone) :], "an image's captions must not depend on the other images")
+        _check_consistency(model, features, words, lengths, whole)
+
         sum(_check_extra_losses(model, features, words, lengths), whole[:, 0].sum()).backward()
         idle = [name for name, weight in model.named_parameters() if weight.requires_grad and weight.grad is None]
         _expect(not idle, f"these parameters get no gradient: {idle}")
+
+
+@torch.no_grad()
+def _check_consistency(model: Decoder, features: Features, words: Tensor, lengths: np.ndarray, whole: Tensor) -> None:
+    """Narrowest first: breaking either of the first two promises also makes stepping differ."""
+    real = torch.from_numpy(np.arange(_STEPS) < lengths[:, None])
+    again = _score_whole(model, features, words, lengths)
+    _expect_close(again, whole, "in eval mode, the same inputs must give the same logits")
+
+    other_endings = torch.cat([words[:, :2], words[:, 2:].flip(0)], dim=1)
+    early = (torch.arange(_STEPS) < 3).expand_as(real)[real]
+    changed = _score_whole(model, features, other_endings, lengths)
+    _expect_close(changed[early], whole[early], "no word may change an earlier prediction")
+
+    stepped = _score_by_steps(model, features, words)
+    _expect_close(stepped[real], whole, "stepping must equal scoring whole captions")
+    shuffled = _score_by_steps(model, features, words, shuffle=True)
+    _expect_close(shuffled[real], whole, "all that a row remembers must be in its state")
+
+    last_image = replace(features, **{name: tensor[-1:] for name, tensor in features.tensors().items()})
+    alone = _score_whole(model, last_image, words[-_PER_IMAGE:], lengths[-_PER_IMAGE:])
+    _expect_close(alone, whole[-len(alone) :], "an image's captions must not depend on the other images")
 
 
 def _score_whole(model: Decoder, features: Features, words: Tensor, lengths: np.ndarray) -> Tensor:

@@ -62,11 +62,10 @@ class Int8Linear(nn.Module):
         kernels = _load_kernels()
         rows = x.reshape(-1, x.shape[-1])
         fits = len(self._rotation) == _CHANNELS_MIXED and rows.shape[1] == self.in_features <= _MAX_ON_STACK
-        y = (
-            self._multiply_fused(kernels, rows)
-            if fits and isinstance(kernels, Kernels)
-            else self._multiply_plainly(rows)
-        )
+        if fits and isinstance(kernels, Kernels):
+            y = self._multiply_fused(kernels, rows)
+        else:
+            y = self._multiply_plainly(rows)
         return y.view(*x.shape[:-1], self.out_features)
 
     def _multiply_plainly(self, x: Tensor) -> Tensor:

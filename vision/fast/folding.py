@@ -13,7 +13,7 @@ from ...native.int8 import FLOAT_TYPES, Int8Linear
 from .winograd import Winograd
 
 _onednn: Any = torch.ops.mkldnn
-_MIN_CELLS_FOR_WINOGRAD = 100  # cells of a feature map: smaller ones are mostly padding to it
+_MIN_CELLS_FOR_WINOGRAD = 100  # a smaller feature map is mostly padding to it
 _RELUS = (F.relu, F.relu_, torch.relu)
 
 
