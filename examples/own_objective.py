@@ -28,9 +28,9 @@ class WordBagDecoder(GruDecoder):
         self.bag = Linear(options.width, shapes.vocabulary)
 
     def extra_losses(self, memory: Memory, captions: Captions, hidden: Tensor) -> dict[str, Tensor]:
-        logs = F.log_softmax(self.bag(memory["first"]).float(), dim=-1)  # [images, vocabulary]
-        each_token = -logs[captions.by_token(memory).owner, captions.targets]
-        return {"words": self.options.bag_weight * (each_token * captions.weights).sum()}
+        log_probs = F.log_softmax(self.bag(memory["first"]).float(), dim=-1)  # [images, vocabulary]
+        token_losses = -log_probs[captions.by_token(memory).owner, captions.targets]
+        return {"words": self.options.bag_weight * (token_losses * captions.weights).sum()}
 
 
 def variety(captions: list[str]) -> list[float]:

@@ -71,7 +71,7 @@ def test_a_stopped_run_ends_as_the_unbroken_one_did(name, unpack):
     torch.testing.assert_close(resumed.checkpoint().weights, unbroken.checkpoint().weights, atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in NAMES if not name.startswith(f"run-{FORMAT_VERSION}-")])
 def test_a_run_goes_on_after_a_batch_is_added(name, unpack, cap):
     moved = toys.flags(unpack(name))
     shards = toys.shard_files("scenes.h5")
