@@ -108,7 +108,7 @@ def _other_columns(record: Record) -> dict[str, str]:
 
 
 def _parse_confidence(written: str, where: str) -> float | None:
-    if not written:
+    if written.lower() in ("", "na", "n/a"):
         return None
     number = written.replace(",", ".")  # a spreadsheet may write a decimal comma, or a percentage
     try:

@@ -77,8 +77,8 @@ def test_an_owners_table_keeps_its_columns_and_what_is_left_out_is_said(cap, mon
     assert "leave out 1 unchecked image of 2" in cap("review", table).err
     Path("empty").mkdir()
     assert "--images" in cap("review", table, "--images", "empty", fails=True).err
-    table.write_text("image,caption,confidence\n1.png,one,high\n")
-    assert "line 2: the confidence 'high'" in cap("review", table, fails=True).err
+    table.write_text("image,caption,confidence\n1.png,one,NA\n1.png,two,high\n")
+    assert "line 3: the confidence 'high'" in cap("review", table, fails=True).err
 
 
 def test_a_newer_models_captions_replace_a_reviews_unchecked_ones(tiny_run, scenes, cap):

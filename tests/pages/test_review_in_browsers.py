@@ -20,6 +20,14 @@ ENTER, TAB, ESCAPE, BACKSPACE = "\ue007", "\ue004", "\ue00c", "\ue003"
 SHIFT, CONTROL, ALT = "\ue008", "\ue009", "\ue00a"
 SELECT_ALL = CONTROL + "a"
 
+# For sequences that do not turn on how a browser stores work. Firefox takes about twice Chromium's time.
+slow_in_firefox = pytest.mark.parametrize(
+    "any_browser",
+    ["browser", pytest.param("firefox", marks=pytest.mark.slow)],
+    ids=["chromium", "firefox"],
+    indirect=True,
+)
+
 
 def write_rows(path, rows, delimiter=","):
     with open(path, "w", encoding="utf-8", newline="") as file:
@@ -220,6 +228,7 @@ def test_two_tabs_agree(any_browser, review):
     assert [row["caption"] for row in read_rows(browser.save())] == ["first tab", "second tab", "a fox"]
 
 
+@slow_in_firefox
 def test_escape_undoes_this_edit_only_and_a_removal_can_be_undone_later(any_browser, review):
     browser = any_browser
     write_captions(["a cat", "a dog"])
@@ -241,6 +250,7 @@ def test_escape_undoes_this_edit_only_and_a_removal_can_be_undone_later(any_brow
     assert (captions_on(browser)[0], browser.texts("#progress")) == ("a cat", ["0 of 2 checked"])
 
 
+@slow_in_firefox
 def test_each_caption_of_an_image_is_its_own_card(any_browser, review):
     browser = any_browser
     write_captions(["unused"])
@@ -259,6 +269,7 @@ def test_each_caption_of_an_image_is_its_own_card(any_browser, review):
     assert captions_on(browser) == ["mine", "also mine"]
 
 
+@slow_in_firefox
 def test_search_filter_and_paging_from_the_keyboard(any_browser, review):
     browser = any_browser
     write_captions(["a catch", "A cat.", "its location", "一只猫在睡觉", *(f"number {n}" for n in range(4, 26))])
@@ -339,6 +350,7 @@ def test_work_of_the_earlier_release_carries_over(any_browser, review):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs such file names")
+@slow_in_firefox
 def test_markup_and_formulas_stay_text(any_browser, review):
     browser = any_browser
     captions = {"<b onclick=x>.png": MARKUP, "=A1.png": '=HYPERLINK("x")'}
