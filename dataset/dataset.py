@@ -18,7 +18,7 @@ from .packed import is_packed
 from .reading import Reader
 from .settings import DEFAULTS, ReadSettings
 from .splits import decide_splits, spread
-from .summary import summarise_reading
+from .summary import other_name_columns, summarise_reading
 
 
 @dataclass(frozen=True)
@@ -131,11 +131,11 @@ def _captioned(
         absent = absent[: limit - len(here)]
     if not here or limits.too_many_failures(len(absent), len(here) + len(absent)):
         remedy = f", or try those that are here with --limit {len(here)}" if here else ""
+        advice = other_name_columns(parts, pictures) or f" Name their folder with --images{remedy}."
         raise CapError(
             f"{begun.root}: lacks {len(absent):,} of the {counted(len(here) + len(absent), 'image')} named in "
             f"{short_list(part.path.name for part in parts)}, "
-            f"such as {short_list((entry.file for entry in absent), 3)}. "
-            f"Name their folder with --images{remedy}."
+            f"such as {short_list((entry.file for entry in absent), 3)}.{advice}"
         )
     if any(entry.captions for entry in here) and all(entry.split in ("val", "test") for entry in here):
         notices.append("No image is in train. A split named in a file's or folder's name holds for all in it.")
@@ -151,7 +151,7 @@ def _captioned(
         skipped=begun.skipped + uncaptioned + [Skipped(entry.file, "no such file", entry.split) for entry in absent],
         karpathy=decided.karpathy,
         sources=[part.path for part in parts],
-        notices=summarise_reading(parts, here, decided.split_from) + notices,
+        notices=summarise_reading(parts, here) + notices,
         split_from=decided.split_from,
     )
 

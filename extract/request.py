@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from ..core.errors import require, shell_command
+from ..core.errors import CapError, require, shell_command
 from ..core.limits import free_space
 from ..core.settings import refuse_unknown
 from ..core.store.index import SPLITS, Index
 from ..core.store.index_file import read_index, shard_folder
-from ..dataset.dataset import Dataset
 from . import estimate
 from .contents.contents import Contents
 from .contents.fingerprints import Fingerprints
 from .contents.losses import describe_loss, refuse_unreadable
+from .contents.moves import recognise_move
 from .contents.sources import Batch, given_flags, read_source
 from .contents.splitting import SplitRule
 from .contents.update import BatchUpdate
@@ -33,7 +33,6 @@ class Proposal:
     contents: Contents
     fingerprints: Fingerprints
     source: int = 0  # the one that was read
-    dataset: Dataset | None = None
     notices: Sequence[str] = ()
     loss: str | None = None  # why it needs --prune
 
@@ -82,15 +81,20 @@ class ExtractRequest:
     def propose(self, old: Index | None) -> Proposal:
         contents = Contents.of(old)
         fingerprints = Fingerprints(shard_folder(self.store), contents.records)
-        batch = self._read(contents)
+        batch = self._read(contents, fingerprints)
         if batch is None:
             return Proposal(contents, fingerprints)
         dataset = batch.dataset
-        if batch.guessed and not dataset.sources and any(record.captions for record in contents.records):
+        has_captions = any(record.captions for record in contents.records)
+        finds_nothing = batch.guessed and has_captions and not dataset.sources and not self.adding
+        if self.settings.resplit and (finds_nothing or batch.sources[0].flags is None):
+            raise CapError(
+                f"--resplit: {self.store} does not record which splits came with its data. "
+                f"Extract {batch.sources[0].folder} into it, and name the captions with --annotations."
+            )
+        if finds_nothing and not self.settings.prune:
             kept = f"Found no captions in {self.folder}, so {self.store} keeps its images and captions as they are."
-            if not self.adding and not self.settings.prune:
-                require(not self.settings.resplit, f"--resplit: name the captions of {self.store} with --annotations.")
-                return Proposal(contents, fingerprints, notices=[f"{kept} Name the captions with --annotations."])
+            return Proposal(contents, fingerprints, notices=[f"{kept} Name the captions with --annotations."])
         update = BatchUpdate(contents, batch, fingerprints)
         update.apply(resplit=self.settings.resplit)
         refuse_unreadable(dataset.root, update.unreadable, len(dataset.images))
@@ -102,7 +106,7 @@ class ExtractRequest:
             command = shell_command("cap", "extract", "--out", self.store, "--resplit")
             notices.append(f"The new shares apply to new images only. To draw the split again: {command}")
         loss = None if self.settings.prune else describe_loss(self.store, update, limited=bool(self.settings.limit))
-        return Proposal(contents, fingerprints, batch.number, dataset, notices, loss)
+        return Proposal(contents, fingerprints, batch.number, notices, loss)
 
     def survey(self) -> dict[str, Any]:
         """What `--dry-run` reports. It loads no network."""
@@ -138,12 +142,12 @@ class ExtractRequest:
             ],
         }
 
-    def _read(self, contents: Contents) -> Batch | None:
+    def _read(self, contents: Contents, fingerprints: Fingerprints) -> Batch | None:
         if self.folder is None:
             return None
         return read_source(
             self.store,
-            contents.sources,
+            recognise_move(contents.sources, contents.records, self.folder, fingerprints),
             contents.records,
             self.folder,
             self.annotations,

@@ -101,12 +101,14 @@ def extracted_sets(index: Index | None) -> list[FeatureSet]:
 def choose_new_networks(settings: ExtractSettings, old: Index | None) -> list[NetworkChoice]:
     """The networks that the flags ask for and the store may lack, with the open flags as recorded."""
     sets = extracted_sets(old)
+    every = _asked(settings)
+    named = [asked for asked in every if replace(asked, precision=None) != NetworkChoice(kind=asked.kind)]
     chosen = []
-    for asked in _asked(settings):
+    # A store with networks gets only those that a flag names. `--precision` by itself names those that it has.
+    for asked in named if sets and named else every:
         same_model = [features for features in sets if NetworkChoice(kind=asked.kind, model=asked.model).fits(features)]
         fitting = [features for features in same_model if asked.fits(features)]
-        is_open = replace(asked, precision=None) == NetworkChoice(kind=asked.kind)
-        if asked.model == "none" or (fitting and not asked.weights) or (sets and not same_model and is_open):
+        if asked.model == "none" or (fitting and not asked.weights) or (sets and not same_model and not named):
             continue
         if same_model:
             base = NetworkChoice.recorded((fitting or same_model)[0])

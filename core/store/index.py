@@ -128,11 +128,3 @@ class Index:
             "former": [],
         }
         return cls(**defaults | fields)
-
-    @property
-    def dataset(self) -> str | None:
-        return self.sources[0].folder
-
-    @property
-    def photographs(self) -> str | None:
-        return self.sources[0].root

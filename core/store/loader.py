@@ -59,7 +59,7 @@ def to_device(values: Tensor | np.ndarray, device: torch.device) -> Tensor:
     return tensor.to(device)
 
 
-# A row's photograph, for a backbone that is tuned: cropped at random if a generator is given, else whole.
+# A row's image, for a backbone that is tuned: cropped at random if a generator is given, else whole.
 Pixels = Callable[[int, np.random.Generator | None], Tensor]
 
 
@@ -85,7 +85,10 @@ class Loader:
 
         `pixels` takes the place of the grid, and `derived` holds some fields' values for all of the store's rows.
         """
-        self.store, self.device, self.pixels, self.derived = store, device, pixels, derived or {}
+        self.store = store
+        self.device = device
+        self.pixels = pixels
+        self.derived = derived or {}
         skipped = [*self.derived, *(("grid", "mean") if pixels else ())]
         self.sources = {name: (sets[SOURCES[name][0]], SOURCES[name][1]) for name in fields if name not in skipped}
         store.check(list({features.name: features for features, _ in self.sources.values()}.values()))
@@ -103,7 +106,7 @@ class Loader:
     def batches(
         self, batches: Iterable[np.ndarray], *, crop_seed: int | None = None, buffer: int = 0
     ) -> Generator[Features]:
-        """Yields each batch of rows on the device. With `crop_seed`, photographs are cropped at random.
+        """Yields each batch of rows on the device. With `crop_seed`, images are cropped at random.
 
         With `buffer`, the batches of that many images are read together, in the store's order.
         """
@@ -187,7 +190,8 @@ class Loader:
 
     def _with_kept(self, rows: np.ndarray, features: Features) -> Features:
         """Keeps the arrays of `features`, or if they were not read, fills them in."""
-        places, read = to_device(rows.astype(np.int64), self.device), features.tensors()
+        places = to_device(rows.astype(np.int64), self.device)
+        read = features.tensors()
         if self._kept.keys().isdisjoint(read):
             return replace(features, **{name: kept.index_select(0, places) for name, kept in self._kept.items()})
         for name, kept in self._kept.items():

@@ -67,7 +67,9 @@ def _histories(fields: dict[str, Any]) -> list[str]:
     starts = np.searchsorted(fields["caption_images"], np.arange(len(fields["files"]) + 1)).tolist()
     histories = []
     for row, file in enumerate(fields["files"]):
-        mention = Mention(file, hash_captions(texts[starts[row] : starts[row + 1]]))
+        # Only of Karpathy's split is it known that the data stated it.
+        stated = fields["splits"][row] if fields["karpathy"] else None
+        mention = Mention(file, hash_captions(texts[starts[row] : starts[row + 1]]), stated)
         # Without any captions, all images were put in `test`. That was no choice that has to last.
         split = fields["splits"][row] if texts else None
         histories.append(encode_history(split, None, 0, {0: mention}))

@@ -12,7 +12,7 @@ SIGNATURE_BYTES = HASH_BYTES + 3 * THUMBNAIL_SIDE**2
 UNKNOWN = bytes(SIGNATURE_BYTES)  # the image was never seen
 FEATURELESS = b"\xff" * SIGNATURE_BYTES  # too plain for its hash to mean anything
 
-_MAX_BITS = 31  # that differ between two hashes; unrelated images differ in about 128
+_MAX_BITS = 24  # that differ between two hashes; unrelated images differ in about 128
 _MAX_COLOUR_DIFFERENCE = 8  # of 255, in any cell and channel
 _NEIGHBOURS = 8
 _BITS_SET = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).sum(axis=1).astype(np.uint8)

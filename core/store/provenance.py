@@ -30,23 +30,37 @@ class Provenance:
 
     @classmethod
     def from_json(cls, value: Mapping[str, Any]) -> Self:
-        named = {key: each for key, each in value.items() if key in cls.__dataclass_fields__}
-        return cls(**named, details={key: each for key, each in value.items() if key not in named})
+        named = {key: item for key, item in value.items() if key in cls.__dataclass_fields__}
+        return cls(**named, details={key: item for key, item in value.items() if key not in named})
 
     def to_json(self) -> dict[str, Any]:
-        named = {key: each for key, each in asdict(self).items() if each and key != "details"}
+        named = {key: value for key, value in asdict(self).items() if value and key != "details"}
         return named | self.details
 
     @property
     def extracted(self) -> bool:
-        """Whether cap can compute these features for a new photograph."""
+        """Whether cap can compute these features for a new image."""
         return bool(self.precision)
+
+    def flags(self) -> dict[str, Any]:
+        """The flags of `cap extract` that make such a set, apart from the weights. Empty for imported features."""
+        if self.kind == "concepts":
+            return {"backbone": self.model, "concepts": self.concepts}
+        if not self.extracted:
+            return {}
+        if self.kind == "grid":
+            pooled = {"pooled": True} if "global" in self.details else {}
+            flags = {"backbone": self.model, "image_size": self.size, "grid": self.grid, **pooled, "detector": "none"}
+        else:
+            flags = {"detector": self.model, "detector_size": self.size, "objects": self.objects}
+        return flags | {"precision": self.precision}
 
     def fingerprint(self, length: int = 12) -> str:
         return digest(self.to_json(), length)
 
     def differences(self, found: "Provenance") -> list[str]:
         """How `found` departs from this, in words."""
-        expected, actual = self.to_json(), found.to_json()
+        expected = self.to_json()
+        actual = found.to_json()
         keys = [key for key in expected | actual if expected.get(key) != actual.get(key)]
         return [f"{key} is {actual.get(key)}, not {expected.get(key)}" for key in keys]

@@ -124,14 +124,17 @@ class FeatureStore:
 
     def set_with(self, provenance: Provenance) -> FeatureSet:
         """The set that was made as a run's features were; otherwise an error with the difference."""
-        found, remedy = self.sets_of(provenance.kind), "Extract with the run's settings, which `cap info RUN` shows."
-        require(found, f"{self.path}: the store has no {provenance.model} features. {remedy}")
-        nearest = min(found, key=lambda features: len(provenance.differences(features.provenance)))
-        faults = "; ".join(provenance.differences(nearest.provenance))
-        require(
-            not faults, f"{self.path}: {nearest.name} was not extracted as the run's features were: {faults}. {remedy}"
-        )
-        return nearest
+        found = self.sets_of(provenance.kind)
+        nearest = min(found, key=lambda features: len(provenance.differences(features.provenance)), default=None)
+        if nearest and not provenance.differences(nearest.provenance):
+            return nearest
+        problem = f"the store has no {provenance.model} features"
+        if nearest:
+            faults = "; ".join(provenance.differences(nearest.provenance))
+            problem = f"{nearest.name} was not extracted as the run's features were: {faults}"
+        flags = provenance.flags()
+        remedy = f"Add them with: {self.extract_command(**flags)}" if flags else "Add them with `cap import`."
+        raise CapError(f"{self.path}: {problem}. {remedy}")
 
     def read(self, feature_set: str, array: str, rows: Rows) -> np.ndarray:
         """The values of `/features/<feature_set>/<array>` at `rows`, in their order."""
@@ -164,20 +167,22 @@ class FeatureStore:
         """The path of one of the store's files, if it is there and of the right size."""
         path = self.folder / file.name
         if not path.is_file():
-            raise damaged(path, "this file of the store is missing")
+            raise damaged(path, "this file of the store is missing", self._fix_command())
         if (size := path.stat().st_size) != file.size:
-            raise damaged(path, f"this file of the store has {size:,} bytes, not {file.size:,}")
+            raise damaged(path, f"this file of the store has {size:,} bytes, not {file.size:,}", self._fix_command())
         return path
 
     def check(self, sets: Sequence[FeatureSet], *, checksums: bool = False) -> None:
         """Raises an error that names the files that are missing, cut short or, with `checksums`, altered."""
-        files, faults = [file for features in sets for file in features.files], []
+        files = [file for features in sets for file in features.files]
+        faults = []
         with Progress("checking", len(files), "files") as progress:
             for file in files:
                 try:
                     path = self.located(file)
                     if checksums and not is_intact(path):
-                        raise damaged(path, "this file of the store was altered: its checksum is wrong", verify=True)
+                        cause = "this file of the store was altered: its checksum is wrong"
+                        raise damaged(path, cause, self._fix_command())
                 except CapError as error:
                     faults.append(str(error))
                 progress.advance()
@@ -215,6 +220,10 @@ class FeatureStore:
                 for name, features in self.sets.items()
             },
         }
+
+    def _fix_command(self) -> str | None:
+        has_networks = any(features.provenance.extracted for features in self.sets.values())
+        return self.extract_command(verify=True) if has_networks else None
 
     @cached_property
     def _rows_by_checksum(self) -> dict[str, int]:

@@ -19,10 +19,10 @@ CHUNKED = ("grid", "objects", "embeddings")  # one chunk an image; the other arr
 _CHECKSUM_LENGTH = 16
 
 
-def damaged(path: Path, cause: str, *, verify: bool = False) -> CapError:
-    """With `verify`, the damage may be of a kind that leaves the file's size and dates as they were."""
-    how = ", as `cap extract --verify` or `cap import --verify`" if verify else ""
-    return CapError(f"{path}: {cause}. Run the command that made the store again{how}; it mends just this file.")
+def damaged(path: Path, cause: str, command: str | None = None) -> CapError:
+    """`command` is the one that fixes the store, where that is known."""
+    usual = "Run the command that made the store again, as `cap extract --verify` or `cap import --verify`."
+    return CapError(f"{path}: {cause}. " + (f"`{command}` writes just this file again." if command else usual))
 
 
 def publish(partial: Path, stem: Path, suffix: str) -> Path:
@@ -71,8 +71,11 @@ class ShardWriter:
     path: Path
 
     def __init__(self, raw: _ForgivingFile, file: h5py.File, capacity: int, compression: str) -> None:
-        self.skipped: dict[int, str] = {}  # why the photograph at this place in the plan has no row
-        self._raw, self._file, self._capacity, self._compression = raw, file, capacity, compression
+        self.skipped: dict[int, str] = {}  # why the image at this place in the plan has no row
+        self._raw = raw
+        self._file = file
+        self._capacity = capacity
+        self._compression = compression
         self._arrays: dict[str, Any] = {}
         self._rows = 0
 
@@ -154,9 +157,9 @@ class ShardReader:
 def _reading(path: Path) -> Generator[None]:
     try:
         yield
-    except (OSError, LookupError, RuntimeError, TypeError, *codecs.DAMAGE) as error:
+    except (OSError, LookupError, RuntimeError, TypeError, ValueError) as error:
         cause = "this shard cannot be read" if path.exists() else "this shard is missing"
-        raise damaged(path, cause, verify=path.exists()) from error
+        raise damaged(path, cause) from error
 
 
 def _read_row(file: BinaryIO, array: ArrayLayout, row: int, out: np.ndarray) -> None:

@@ -7,14 +7,15 @@ import psutil
 
 RUN = 32  # neighbouring images that are read in one go
 _BUFFER_BYTES = 1e9
-_FEWEST, _MOST = 8 * RUN, 256 * RUN
+_MIN_BUFFER = 8 * RUN
+_MAX_BUFFER = 256 * RUN
 
 
 def choose_buffer(images: int, bytes_per_image: int) -> int:
     """The images in a shuffle buffer, or 0 if the page cache can hold them all."""
     if images * bytes_per_image < 0.7 * psutil.virtual_memory().total:
         return 0
-    return min(max(int(_BUFFER_BYTES / bytes_per_image), _FEWEST), _MOST) // RUN * RUN
+    return min(max(int(_BUFFER_BYTES / bytes_per_image), _MIN_BUFFER), _MAX_BUFFER) // RUN * RUN
 
 
 def buffered_order(images: int, buffer: int, random: np.random.Generator) -> np.ndarray:

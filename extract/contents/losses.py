@@ -31,7 +31,7 @@ def describe_loss(store: Path, update: BatchUpdate, *, limited: bool = False) ->
 
     recaptioned = {*changes.recaptioned, *changes.lost_captions}
     # New content under an old name is an edit, unless its folder or its caption is new as well.
-    others = [record for record in changes.replaced if batch.elsewhere or record in recaptioned]
+    others = [record for record in update.overwritten if batch.elsewhere or record in recaptioned]
     lost = (update.unlisted if batch.elsewhere else changes.removed) + others
     if is_much(lost) or (limited and changes.removed):
         problem = f"{count(lost)} would be removed ({name(lost)}). Name another store, or give --prune to do so."

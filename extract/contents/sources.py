@@ -3,9 +3,11 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ...core.console import warn
 from ...core.errors import CapError, require, shell_command
 from ...core.settings import flag
 from ...core.store.index import Source
@@ -14,6 +16,7 @@ from ...dataset import DatasetSettings, ReadSettings
 from ...dataset.dataset import Dataset, Selection, find_dataset
 from ...dataset.packed import is_packed
 from ..settings import FolderSettings, StoreSettings
+from .moves import follow_move, lies_apart, moved_path
 
 RECORDED_FLAGS = (*DatasetSettings.names(), "uncaptioned", "machine_captions", "shard_size")
 
@@ -46,20 +49,42 @@ def read_source(
     adding: bool,
 ) -> Batch:
     named = [os.path.abspath(path) for path in annotations]
-    number = _choose_source(sources, folder, named, adding=adding)
+    number = _choose_source(sources, records, folder, named, adding=adding)
+    read = partial(_read, store, sources, records, folder, named, settings, adding=adding)
+    try:
+        return read(number)
+    except CapError as error:
+        if not adding or named or not 0 < number < len(sources) or not sources[number].annotations:
+            raise
+        # The folder may hold a new batch, of which the last one's annotations know nothing.
+        warn(f"Passed over the annotations that {folder} was last added with. {str(error).splitlines()[0]}")
+        return read(len(sources))
+
+
+def _read(
+    store: Path,
+    sources: Sequence[Source],
+    records: Sequence[ImageRecord],
+    folder: Path,
+    named: list[str],
+    settings: FolderSettings,
+    number: int,
+    *,
+    adding: bool,
+) -> Batch:
     old = sources[number] if number < len(sources) else Source(flags={"uncaptioned": True} if adding else {})
     elsewhere = old.folder is not None and not _is_same(old.folder, folder)
     source = _bring_up_to_date(old, folder, named, settings, elsewhere=elsewhere)
-    others = [_follow_move(other, old, source) if elsewhere else other for other in sources]
+    others = [follow_move(other, old, os.path.abspath(folder)) if elsewhere else other for other in sources]
     flags = source.flags or {}
-    apart = _lies_apart(source)
+    apart = lies_apart(source)
     require(
         folder.is_dir() or (is_packed(folder) and folder.exists()) or (source.annotations and apart),
         f"{folder}: no such folder. Name the folder with your images and captions, or run `cap download`.",
     )
     selection = Selection(
         limit=settings.limit,
-        uncaptioned=bool(flags.get("uncaptioned")),
+        uncaptioned=flags.get("uncaptioned", adding),
         also=_kept_without_captions(records, number, settings),
         machine_captions=bool(flags.get("machine_captions")),
         ignored=[Path(file) for other in others for file in other.annotations if file not in old.found],
@@ -75,8 +100,9 @@ def read_source(
     except CapError as error:
         advice = _recorded_advice(store, source, named, settings)
         if elsewhere:
-            advice.append(f"If this is a new batch, add it with: {add_command(store, folder, annotations)}")
+            advice.append(f"If this is a new batch, add it with: {add_command(store, folder, named)}")
         raise CapError("\n".join([str(error), *advice])) from error
+    is_known = old.flags is not None and len(source.annotations) >= len(old.annotations)
     source = replace(source, root=str(dataset.root), found=[str(path) for path in dataset.sources])
     return Batch(
         number=number,
@@ -85,7 +111,7 @@ def read_source(
         adding=adding,
         insists=adding and bool(named),
         elsewhere=elsewhere,
-        guessed=old.flags is None and not named and not settings.column_flags,
+        guessed=not is_known and not named and not settings.column_flags,
     )
 
 
@@ -100,7 +126,9 @@ def add_command(store: Path, folder: Path | str, annotations: Sequence[Path | st
     return shell_command("cap", "add", store, folder, *named)
 
 
-def _choose_source(sources: Sequence[Source], folder: Path, named: list[str], *, adding: bool) -> int:
+def _choose_source(
+    sources: Sequence[Source], records: Sequence[ImageRecord], folder: Path, named: list[str], *, adding: bool
+) -> int:
     """The number of the source that the command means. One past the last is a new source."""
     here = [number for number, source in enumerate(sources) if source.folder and _is_same(source.folder, folder)]
     if 0 in here and not (adding and named):
@@ -110,7 +138,8 @@ def _choose_source(sources: Sequence[Source], folder: Path, named: list[str], *,
         return exact[-1]
     if adding:
         return here[-1] if here and not named else len(sources)
-    return here[-1] if here else 0
+    homes = {record.source for record in records if record.present}
+    return next((number for number in reversed(here) if number in homes), 0)
 
 
 def _bring_up_to_date(
@@ -118,46 +147,15 @@ def _bring_up_to_date(
 ) -> Source:
     place = os.path.abspath(folder)
     annotations = old.annotations
-    root = old.root if _lies_apart(old) else None
+    root = old.root if lies_apart(old) else None
     if elsewhere:
-        annotations = [moved for file in annotations if os.path.exists(moved := _moved(file, old, place))]
-        root = root and _moved(root, old, place)
+        annotations = [moved for file in annotations if os.path.exists(moved := moved_path(file, old, place))]
+        root = root and moved_path(root, old, place)
     if settings.images:
         root = os.path.abspath(settings.images)
     # An empty value, as in `--group-column ""`, withdraws a recorded flag.
     flags = {name: value for name, value in ((old.flags or {}) | given_flags(settings)).items() if value != ""}
     return Source(folder=place, root=root, annotations=named or annotations, flags=flags)
-
-
-def _lies_apart(source: Source) -> bool:
-    """Whether `--images` named the images' folder."""
-    if not source.folder or not source.root:
-        return False
-    own = os.path.dirname(source.folder) if is_packed(source.folder) else source.folder
-    return source.root not in (own, source.folder)
-
-
-def _moved(path: str, old: Source, folder: str) -> str:
-    """Where `path` is, now that the source is at `folder`. What lay inside has moved; what lay beside it may have."""
-    old_folder = old.folder or ""
-    inside = Path(path).is_relative_to(old_folder)
-    if not inside and (os.path.exists(path) or Path(path).anchor != Path(old_folder).anchor):
-        return path
-    moved = os.path.normpath(os.path.join(folder, os.path.relpath(path, old_folder)))
-    return moved if inside or os.path.exists(moved) else path
-
-
-def _follow_move(other: Source, old: Source, new: Source) -> Source:
-    def follow(path: str) -> str:
-        return path if os.path.exists(path) else _moved(path, old, new.folder or "")
-
-    return replace(
-        other,
-        folder=other.folder and follow(other.folder),
-        root=other.root and follow(other.root),
-        annotations=[follow(file) for file in other.annotations],
-        found=[follow(file) for file in other.found],
-    )
 
 
 def _kept_without_captions(records: Sequence[ImageRecord], number: int, settings: FolderSettings) -> set[str]:
@@ -171,12 +169,13 @@ def _kept_without_captions(records: Sequence[ImageRecord], number: int, settings
 def _recorded_advice(store: Path, source: Source, named: list[str], settings: FolderSettings) -> list[str]:
     """Names the flags that the user did not type."""
     words = [] if named else [word for file in source.annotations for word in ("--annotations", file)]
-    if _lies_apart(source) and not settings.images:
+    if lies_apart(source) and not settings.images:
         words += ["--images", source.root]
     for name, value in (source.flags or {}).items():
         if name in ReadSettings.names() and getattr(settings, name) is None:
             words += [flag(name), value]
-    return [f"{store} records {shell_command(*words)}. Give a flag again to change it."] if words else []
+    remedy = 'Give a flag again to change it, or a column flag as "" to drop it.'
+    return [f"{store} records {shell_command(*words)}. {remedy}"] if words else []
 
 
 def _is_same(recorded: str, folder: Path) -> bool:

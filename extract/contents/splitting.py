@@ -67,7 +67,6 @@ def assign_splits(
     for record in waiting:
         if record.stated_split in HELD_OUT:
             record.split = record.stated_split
-    group_of = {record: group for group in groups for record in group}
     waiting = [record for record in waiting if record.split is None and record.has_references]
     for author in sorted({record.author for record in waiting}):
         rule = SplitRule.of(author, sources, records)
@@ -75,28 +74,29 @@ def assign_splits(
         for record in own:
             if record.stated_split and not rule.carves:
                 record.split = "train"
-        for record in own:
-            record.split = record.split or _follow(record, group_of[record], inherited, rule)
-        undrawn = {record for record in own if record.split is None}
-        pool = [members for group in groups if (members := [record for record in group if record in undrawn])]
+        unplaced = {record for record in own if record.split is None}
+        pool = []
+        for group in groups:
+            members = [record for record in group if record in unplaced]
+            if members and not _follow_group(members, group, inherited, rule):
+                pool.append(members)
         _draw(pool, rule, Counter(record.split for record in records if record.present and record.has_references))
     for group in groups:
         _place_machine_captions(group)
 
 
-def _follow(
-    record: ImageRecord, group: Group, inherited: Mapping[ImageRecord, str | None], rule: SplitRule
-) -> str | None:
-    placed = [other for other in group if other.split]
-    if placed:
-        # The data's own split may tear a group. Then an identical file decides, and a held-out image before others.
-        nearest = min(placed, key=lambda other: (other.checksum != record.checksum, other.split == "train"))
-        split = nearest.split
-    else:
-        split = next((inherited[other] for other in group if inherited.get(other)), None)
-    if split and record.stated_split and not rule.may_hold_out(split):
-        return "train"
-    return split
+def _follow_group(members: Group, group: Group, inherited: Mapping[ImageRecord, str | None], rule: SplitRule) -> bool:
+    """Gives `members` the split of their `group`, if it has one."""
+    # The data's own split may tear a group. Then an identical file decides, and a held-out image before others.
+    placed = sorted((record for record in group if record.split), key=lambda record: record.split == "train")
+    splits = [record.split for record in placed] or [inherited[record] for record in group if inherited.get(record)]
+    if not splits:
+        return False
+    by_checksum = {record.checksum: record.split for record in reversed(placed)}
+    for record in members:
+        split = by_checksum.get(record.checksum, splits[0])
+        record.split = split if not record.stated_split or rule.may_hold_out(split) else "train"
+    return True
 
 
 def _draw(pool: list[Group], rule: SplitRule, counts: Counter[str | None]) -> None:
@@ -109,6 +109,7 @@ def _draw(pool: list[Group], rule: SplitRule, counts: Counter[str | None]) -> No
     for split in HELD_OUT:
         share = rule.shares[split]
         wanted = math.floor((_SHARE if share is None else share) * images + rounding)
+        rounding = 1 - rounding  # or val and test would want the same single image
         if share is None:
             floor = min(_SMALL_SET_IMAGES, _SMALL_SET_SHARE * counts.total()) - counts[split]
             wanted = max(wanted, math.floor(min(floor, _SMALL_SET_SHARE * images) + 1e-9))

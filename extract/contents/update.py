@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...core.store.index import HELD_OUT, SkippedImage
-from ...core.store.near_duplicates import UNKNOWN
+from ...core.store.near_duplicates import UNKNOWN, are_copies, as_array
 from ...core.store.records import ImageRecord, Mention, hash_captions
 from ...dataset import Entry
 from ...dataset.packed import image_exists
@@ -27,6 +27,7 @@ class BatchUpdate:
         self.images_before = sum(record.source == batch.number for record in contents.present)
         self.unreadable: list[SkippedImage] = []
         self.unlisted: list[ImageRecord] = []  # the source's images that it no longer has
+        self.overwritten: list[ImageRecord] = []  # those whose files now show something else
         self._changes = contents.changes
         self._fingerprints = fingerprints
         self._inherited: dict[ImageRecord, str | None] = {}
@@ -44,7 +45,7 @@ class BatchUpdate:
             self._take(new, pairs.get(new))
         # An image that replaced another takes its row, so the other shards stay as they are.
         contents.records = [self._successors.get(record, record) for record in contents.records]
-        contents.records += [record for record in self._successors if record.checksum]
+        contents.records += self._successors
         contents.groups = find_groups(contents.records)
         self._update_splits(resplit=resplit)
         self._update_skipped()
@@ -117,9 +118,18 @@ class BatchUpdate:
                 if not self._find_elsewhere(record):
                     gone.append(record)
             elif self._lies_here(record) and record.file in by_file:
-                self._inherited[by_file[record.file]] = record.split  # it may be an edit of the same picture
-                record.file += " (replaced)"  # or it would be shown as the other image
+                self._give_up_name(record, by_file[record.file])
         self.contents.remove(gone)
+
+    def _give_up_name(self, record: ImageRecord, new: ImageRecord) -> None:
+        """`cap add` found another image in this one's place. Both get a row."""
+        batch = self.batch
+        self._inherited[new] = record.split  # it may be an edit of the same picture
+        is_recorded = batch.source.annotations and not batch.insists
+        if is_recorded and record.mentions.get(batch.number) == new.mentions[batch.number]:
+            new.captions = ()  # they were written for the earlier image
+            new.by_model = False
+        record.file += " (replaced)"  # or it would be shown as the other image
 
     def _find_elsewhere(self, record: ImageRecord) -> bool:
         """Hands the image to another source that still has it."""
@@ -140,7 +150,7 @@ class BatchUpdate:
         number = self.batch.number
         returning = not record.present
         if record.checksum != new.checksum and not returning:
-            record = self._replace(record)
+            record = self._change_content(record, new)
         if returning:
             self._changes.added.append(record)
         self._update_place(record, new)
@@ -153,15 +163,19 @@ class BatchUpdate:
         if new.stated_split and new.stated_split != (before and before.split):
             self._restated[record] = before
 
-    def _replace(self, record: ImageRecord) -> ImageRecord:
-        """The record for an image's new content. The old content is remembered, in case it comes back."""
-        successor = replace(record, mentions=dict(record.mentions))
-        self._successors[record] = successor
-        if record.checksum:
-            self._changes.replaced.append(successor)
-        record.present = False
-        record.shard = None
-        return successor
+    def _change_content(self, record: ImageRecord, new: ImageRecord) -> ImageRecord:
+        """The record for an image's new content. Unless that is a copy, the old is remembered in case it comes back."""
+        if not record.checksum:  # its features were imported, and this is the first sight of the image
+            return record
+        if not are_copies(*as_array([record.signature, new.signature])):
+            successor = replace(record, mentions=dict(record.mentions))
+            self._successors[record] = successor
+            self.overwritten.append(successor)
+            record.present = False
+            record.shard = None
+            record = successor
+        self._changes.replaced.append(record)
+        return record
 
     def _update_place(self, record: ImageRecord, new: ImageRecord) -> None:
         before = self.contents.path_of(record)

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from ...core.errors import CapError, require
-from .hdf5 import DAMAGE, Hdf5Source
+from .hdf5 import Hdf5Source
 from .npz import NpzSource
 from .source import FeatureSource, reading
 from .tsv import TsvSource
@@ -17,7 +17,7 @@ _LAYOUTS = (Hdf5Source, NpzSource, TsvSource)
 def open_source(path: Path) -> Generator[FeatureSource]:
     """Opens a file or folder in whichever layout it has."""
     with ExitStack() as stack:
-        with reading(path, *DAMAGE):
+        with reading(path):
             require(path.exists(), f"{path}: no such file or folder. Check the path.")
             source = next((layout(path, stack) for layout in _LAYOUTS if layout.recognises(path)), None)
         if source is None:

@@ -3,17 +3,16 @@
 import math
 import zlib
 from pathlib import Path
+from typing import cast
 
 import h5py
 import numpy as np
 
-from ...core import limits
 from ...core.console import Progress
-from ...core.errors import CapError, require
+from ...core.errors import require
 from ...core.files import digest
 from .source import REMEDY, FeatureSource, check_table, floats, reading
 
-DAMAGE = (KeyError, ValueError, RuntimeError, TypeError, OverflowError)  # h5py's names for HDF5's errors
 _SAMPLES = 64  # images whose values enter the fingerprint: the published file is too large to hash
 
 
@@ -25,7 +24,8 @@ class Hdf5Source(FeatureSource):
         return path.is_file() and h5py.is_hdf5(path)
 
     def fingerprint(self) -> str:
-        keys, crc = sorted(self.counts), 0
+        keys = sorted(self.counts)
+        crc = 0
         for key in keys[:: math.ceil(len(keys) / _SAMPLES)]:
             for values in self._read(key).values():
                 crc = zlib.crc32(values.tobytes(), crc)
@@ -42,7 +42,7 @@ class Hdf5Source(FeatureSource):
 
     def _read(self, key: str) -> dict[str, np.ndarray]:
         count = self.counts[key]
-        with reading(self._where(f"image {key}"), *DAMAGE):
+        with reading(self._where(f"image {key}")):
             found = {"features": self._load(f"{key}_features", count, self.channels)}
             if f"{key}_boxes" in self._file:
                 found["boxes"] = self._load(f"{key}_boxes", count, 4)
@@ -60,16 +60,9 @@ class Hdf5Source(FeatureSource):
         return floats(self._where(name), dataset[()], (rows, columns or dataset.shape[1]))
 
     def _dataset(self, name: str) -> h5py.Dataset:
-        where = self._where(name)
-        # HDF5 has three ways of reading other files, and a soft link can lead through one of them.
-        elsewhere = f"{where}: is a link to data elsewhere, which is not followed. Copy the data into the file."
-        require(isinstance(self._file.get(name, getlink=True), h5py.HardLink), elsewhere)
-        dataset = self._file[name]
-        if not isinstance(dataset, h5py.Dataset):
-            raise CapError(f"{where}: is not an array. {REMEDY}")
-        require(not dataset.is_virtual and not dataset.external, elsewhere)
-        rows, columns = check_table(where, dataset.shape, dataset.dtype)
-        chunk = math.prod(dataset.chunks or ())  # inflated whole, however little of it the array uses
-        require(chunk <= limits.MAX_BOXES * limits.MAX_CHANNELS, f"{where}: has chunks past the limit. {REMEDY}")
-        require(dataset.id.get_storage_size() or not rows * columns, f"{where}: was never filled in. {REMEDY}")
+        dataset = cast(h5py.Dataset, self._file[name])
+        rows, columns = check_table(self._where(name), dataset.shape, dataset.dtype)
+        # HDF5 would silently give zeros for an array without data of its own.
+        is_filled = dataset.id.get_storage_size() or not rows * columns
+        require(is_filled, f"{self._where(name)}: was never filled in. {REMEDY}")
         return dataset

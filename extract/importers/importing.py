@@ -9,7 +9,7 @@ from typing import Any
 from ...core.console import Progress, notice
 from ...core.errors import CapError, require, shell_command, short_list
 from ...core.limits import MAX_BOXES, require_space, too_many_failures
-from ...core.settings import refuse_unknown, setting
+from ...core.settings import flag, refuse_unknown, setting
 from ...core.store import FeatureStore
 from ...core.store.index import FeatureSet, Index, Source
 from ...core.store.index_file import shard_folder
@@ -51,6 +51,8 @@ def import_features(
     path = Path(store)
     there = existing_index(path, settings.overwrite)
     require(there or annotations, f"{path}: a new store needs captions. Name them with --annotations.")
+    unused = [flag(name) for name in given_flags(settings) if name != "shard_size"]
+    require(annotations or not unused, f"{short_list(unused)}: only for --annotations. Give those, or leave it out.")
     if annotations and there and there.sources[0].folder:
         command = add_command(path, there.sources[0].folder, annotations)
         notice(f"{path} keeps the captions that it has. To change them: {command}")
@@ -91,14 +93,18 @@ def imported_set(path: Path, index: Index, features: FeatureSet, source: Feature
         _fill(missing, source, features, len(index.files))
     elif missing:
         origin = Path(features.origin or "")
+        drop = shell_command("cap", "drop", path, features.name)
         lost = (
             f"{origin}: the store's images changed, and {features.name} must be imported from here again. "
-            f"Put the same features back, or run `{shell_command('cap', 'drop', path, features.name)}`."
+            f"Put the same features back, or run `{drop}`."
         )
         require(origin.exists(), lost)
         with open_source(origin) as reopened:
             require(reopened.fingerprint() == features.provenance.source, lost)
-            _fill(missing, reopened, features, len(index.files))
+            try:
+                _fill(missing, reopened, features, len(index.files))
+            except CapError as error:
+                raise CapError(f"{error}\nTo go on without these features, first run `{drop}`.") from error
     return plan.assemble(features)
 
 

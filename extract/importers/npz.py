@@ -1,24 +1,21 @@
 """ImageCaptioning.pytorch's folders: `NAME_att/<id>.npz` with the key `feat` or `z`, and `NAME_box/<id>.npy`."""
 
-import math
 import os
 import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from tokenize import TokenError
 
 import numpy as np
-from numpy.lib import format as npy
 
+from ...core import limits
 from ...core.console import Progress
 from ...core.errors import require, short_list
 from ...core.files import digest
 from .source import REMEDY, FeatureSource, check_table, floats, reading
 
 _ARRAYS = ("feat", "z")  # the second in its published test features
-# What zipfile and NumPy raise on damaged files.
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, SyntaxError, TokenError, TypeError)
+_MAX_BYTES = 8 * limits.MAX_BOXES * limits.MAX_CHANNELS + 4096
 
 
 class NpzSource(FeatureSource):
@@ -37,45 +34,35 @@ class NpzSource(FeatureSource):
         keys = sorted(_keys(self.path))
         with Progress(f"Indexing {self.path.name}", len(keys)) as progress:
             for key in keys:
-                self._index(key)
+                table, crc = self._load(key)
+                self._add(self.path / f"{key}.npz", key, *table.shape)
+                self._crcs[key] = [crc, *(zlib.crc32(boxes.tobytes()) for boxes in self._boxes(key).values())]
                 progress.advance()
 
-    def _index(self, key: str) -> None:
-        """Reads the array's header alone, so that its size is checked before anything is unpacked."""
+    def _load(self, key: str) -> tuple[np.ndarray, int]:
+        """The image's features, one row for each region, and their checksum."""
         path = self.path / f"{key}.npz"
-        with reading(path, *_DAMAGE), zipfile.ZipFile(path) as archive:
+        with reading(path), zipfile.ZipFile(path) as archive:
             names = [name.removesuffix(".npy") for name in archive.namelist()]
-            entry = archive.infolist()[names.index(_array_name(path, names))]
-            with archive.open(entry) as file:
-                npy.read_magic(file)
-                shape, _, dtype = npy.read_array_header_1_0(file)
-                length = file.tell() + math.prod(shape) * dtype.itemsize
-        table = (shape[0] * shape[1], shape[2]) if len(shape) == 3 else shape  # a grid's cells count as regions
-        self._add(path, key, *check_table(path, table, dtype))
-        require(entry.file_size == length, f"{path}: its length does not fit its shape, {shape}. {REMEDY}")
-        self._crcs[key] = [entry.CRC, *(zlib.crc32(boxes.tobytes()) for boxes in self._boxes(key).values())]
+            found = [name for name in _ARRAYS if name in names]
+            require(found, f"{path}: has no array `feat` (it has {short_list(names)}). Save the features as that.")
+            entry = archive.getinfo(f"{found[0]}.npy")
+            require(entry.file_size <= _MAX_BYTES, f"{path}: unpacks to more than the limit allows. {REMEDY}")
+            values = np.load(archive.open(entry))
+        table = values.reshape(-1, values.shape[2]) if values.ndim == 3 else values  # a grid's cells count as regions
+        check_table(path, table.shape, table.dtype)
+        return table, entry.CRC
 
     def _read(self, key: str) -> dict[str, np.ndarray]:
-        path = self.path / f"{key}.npz"
-        with reading(path, *_DAMAGE), np.load(path) as archive:
-            values = archive[_array_name(path, archive.files)]
-            table = values.reshape(-1, values.shape[2]) if values.ndim == 3 else values
-        return {"features": floats(path, table, (self.counts[key], self.channels)), **self._boxes(key)}
+        features = floats(self.path / f"{key}.npz", self._load(key)[0], (self.counts[key], self.channels))
+        return {"features": features, **self._boxes(key)}
 
     def _boxes(self, key: str) -> dict[str, np.ndarray]:
         if self._box_folder is None:
             return {}
         path = self._box_folder / f"{key}.npy"
-        with reading(path, *_DAMAGE):
+        with reading(path):
             return {"boxes": floats(path, np.load(path, mmap_mode="r"), (self.counts[key], 4))}
-
-
-def _array_name(path: Path, names: list[str]) -> str:
-    found = [name for name in _ARRAYS if name in names]
-    require(
-        found, f"{path}: has no array `feat` (it has {short_list(names) or 'none'}). Save the features under that key."
-    )
-    return found[0]
 
 
 def _keys(folder: Path) -> Iterator[str]:

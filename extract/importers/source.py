@@ -23,7 +23,8 @@ class FeatureSource(ABC):
 
     def __init__(self, path: Path, stack: ExitStack) -> None:
         """`stack` closes what the source keeps open."""
-        self.path, self._stack = path, stack
+        self.path = path
+        self._stack = stack
         self.channels = 0
         self.counts: dict[str, int] = {}  # of each image's boxes
         self._scan()
@@ -72,7 +73,7 @@ def check_size(where: object, count: int, channels: int) -> None:
 
 def check_table(where: object, shape: tuple[int, ...] | None, dtype: np.dtype) -> tuple[int, int]:
     """The rows and columns of an array, once its description shows that it is safe to load."""
-    require(dtype.kind in "fiu", f"{where}: holds {dtype}, not numbers. Pickled objects are never loaded. {REMEDY}")
+    require(dtype.kind in "fiu", f"{where}: holds {dtype}, not numbers. {REMEDY}")
     if shape is None or len(shape) != 2:
         raise CapError(f"{where}: has the shape {shape}, not one row for each box. {REMEDY}")
     check_size(where, *shape)
@@ -90,9 +91,11 @@ def floats(where: object, values: np.ndarray, shape: tuple[int, int]) -> np.ndar
 
 
 @contextmanager
-def reading(where: object, *damage: type[Exception]) -> Generator[None]:
-    """Words an OSError, or one of the errors that a library raises on damaged content, for the user."""
+def reading(where: object) -> Generator[None]:
+    """Words whatever zipfile, NumPy or h5py raise on a damaged file, which is nearly every kind of error."""
     try:
         yield
-    except (OSError, *damage) as error:
+    except CapError:
+        raise
+    except Exception as error:
         raise CapError(f"{where}: cannot be read ({getattr(error, 'strerror', None) or error}). {REMEDY}") from error

@@ -14,17 +14,15 @@ import numpy as np
 from ...core import limits
 from ...core.console import Progress, notice, size
 from ...core.errors import CapError, require
-from ...core.files import PARTIAL, digest
+from ...core.files import digest
 from .source import REMEDY, FeatureSource, check_size, floats, reading
 
 _TITLES = "image_id, image_w, image_h, num_boxes, boxes, features"
 _NEEDED = (b"imageid", b"numboxes", b"boxes", b"features")  # titles, without case and separators
 _USUAL_ORDER = (0, 3, 4, 5)
 _NAME = re.compile(r"\.tsv(\.\d+)?$", re.IGNORECASE)  # the published training set is in .tsv.0 and .tsv.1
-_CONTENT = re.compile(rb"^[^\t\n]{1,999}(\t[\d.]{1,20}){3}\t(b')?[A-Za-z0-9+/]{20}", re.MULTILINE)
 _BASE64 = f"{string.ascii_letters}{string.digits}+/=".encode()
 _MEGABYTE = 1_000_000
-_MOST_BROKEN = 100  # lines; a file with more is refused without reading on
 
 
 class _Line(NamedTuple):
@@ -58,26 +56,24 @@ class TsvSource(FeatureSource):
     def _scan(self) -> None:
         self._lines: dict[str, _Line] = {}
         self._crcs: dict[str, int] = {}
-        broken: list[tuple[str, _Line, CapError]] = []
+        broken: list[tuple[str, _Line, str]] = []
         for part in _parts(self.path):
             for line, text in _lines(part):
                 try:
                     row = _parse(line, text)
                     self._add(line, row.key, *row.shape)
                 except CapError as error:
-                    broken.append((_key(line, text), line, error))
-                    if len(broken) > _MOST_BROKEN:
-                        raise broken[0][2] from None
+                    broken.append((_key(line, text), line, str(error)))
                 else:
                     self._index(line, row)
         # The published test2014 file has three broken lines, whose images it also has whole.
-        for key, line, error in broken:
-            if key not in self._lines:
-                raise error
+        for key, line, fault in broken:
+            require(key in self._lines, fault)
             notice(f"{line}: is broken, and is passed over. Image {key} is whole in {self._lines[key]}.")
 
     def _index(self, line: _Line, row: _Row) -> None:
-        first, crc = self._lines.setdefault(row.key, line), row.crc
+        first = self._lines.setdefault(row.key, line)
+        crc = row.crc
         require(
             self._crcs.setdefault(row.key, crc) == crc,
             f"{line}: image {row.key} is also in {first}, with other content. Remove one of the two.",
@@ -87,11 +83,11 @@ class TsvSource(FeatureSource):
         return digest(sorted(self._crcs.items()), 16)
 
     def _read(self, key: str) -> dict[str, np.ndarray]:
-        line, count = self._lines[key], self.counts[key]
+        line = self._lines[key]
+        count = self.counts[key]
         with reading(line), open(line.file, "rb") as file:
             file.seek(line.start)
             row = _parse(line, file.readline())
-        require(row.crc == self._crcs[key], f"{line}: changed while it was being read. Run the command again.")
         return {
             "features": _decode(f"{line}, `features`", row.features, (count, self.channels)),
             "boxes": _decode(f"{line}, `boxes`", row.boxes, (count, 4)),
@@ -99,24 +95,17 @@ class TsvSource(FeatureSource):
 
 
 def _parts(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path] if _is_table(path) else []
-    files = sorted(path.iterdir())
-    return [file for file in files if not file.name.startswith(".") and file.suffix != PARTIAL and _is_table(file)]
-
-
-def _is_table(path: Path) -> bool:
-    """The name counts too, so that a damaged part is reported rather than passed over."""
-    if not path.is_file():
-        return False
+    if path.is_dir():
+        return [file for file in sorted(path.iterdir()) if _NAME.search(file.name) and not file.name.startswith(".")]
     with open(path, "rb") as file:
-        return bool(_NAME.search(path.name) or _CONTENT.search(file.read(1 << 16)))
+        return [path] if _NAME.search(path.name) or b"\t" in file.read(1000) else []
 
 
 def _lines(path: Path) -> Iterator[tuple[_Line, bytes]]:
     """The lines that are neither blank nor a row of titles."""
     longest = limits.MAX_BOXES * (limits.MAX_CHANNELS + 4) * 16 // 3 + 4096
-    progress, order = Progress(f"Indexing {path.name}", path.stat().st_size // _MEGABYTE, "MB"), _USUAL_ORDER
+    progress = Progress(f"Indexing {path.name}", path.stat().st_size // _MEGABYTE, "MB")
+    order = _USUAL_ORDER
     with reading(path), open(path, "rb", buffering=1 << 20) as file, progress:
         for number, text in enumerate(iter(lambda: file.readline(longest + 1), b""), 1):
             line = _Line(path, number, file.tell() - len(text), order)
@@ -136,7 +125,7 @@ def _parse(line: _Line, text: bytes) -> _Row:
     fields = text.removeprefix(codecs.BOM_UTF8).split(b"\t")
     require(
         len(fields) > max(line.order),
-        f"{where} has {len(fields)} of the tab-separated columns {_TITLES}. Mend or remove the line.",
+        f"{where} has {len(fields)} of the tab-separated columns {_TITLES}. Fix or remove the line.",
     )
     key, count, boxes, features = (_unwrap(fields[column]) for column in line.order)
     require(0 < len(key) < 1000, f"{where} `image_id` is empty or endless. {REMEDY}")
@@ -173,5 +162,5 @@ def _decoded_length(text: bytes) -> int:
 
 
 def _decode(where: str, text: bytes, shape: tuple[int, int]) -> np.ndarray:
-    with reading(where, ValueError):
+    with reading(where):
         return floats(where, np.frombuffer(binascii.a2b_base64(text, strict_mode=True), "<f4").reshape(shape), shape)

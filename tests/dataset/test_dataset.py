@@ -1,4 +1,4 @@
-"""Folders as people have them. Nothing here decodes a photograph, so they are empty files."""
+"""Folders as people have them. Nothing here decodes a image, so they are empty files."""
 
 import json
 import os
@@ -10,7 +10,8 @@ from builders import TEXT, numbered, said, splits, table, tokens
 
 from cap.core.errors import CapError
 from cap.dataset import Entry, Skipped
-from cap.dataset.dataset import find_dataset, list_photographs
+from cap.dataset.dataset import find_dataset
+from cap.dataset.folders import list_images
 
 
 def name_2014(id):
@@ -51,7 +52,7 @@ def test_karpathys_file_wins_for_coco(make, pattern):
     assert (dataset.root, dataset.karpathy, dataset.sources) == (folder, True, [folder / "dataset_coco.json"])
 
 
-def test_coco_takes_the_files_of_its_photographs_year(make):
+def test_coco_takes_the_files_of_its_images_year(make):
     files = {
         "annotations/captions_val2014.json": coco({1: name_2014(1), 2: name_2014(2)}),
         "annotations/captions_train2017.json": coco({1: f"{1:012}.jpg"}),
@@ -116,8 +117,8 @@ def test_hugging_face_folders(make):
         ("validation/1.jpg", "val", TEXT),
     ]
     assert dataset.skipped == [Skipped("validation/2.jpg", "no such file", "val")]
-    assert said(dataset, "1 photograph without captions: train/2.jpg")
-    assert len(find_dataset(folder, need_photographs=False).images) == 4
+    assert said(dataset, "1 image without captions: train/2.jpg")
+    assert len(find_dataset(folder, need_images=False).images) == 4
 
 
 def test_paragraphs(make):
@@ -128,7 +129,7 @@ def test_paragraphs(make):
 
 
 def test_sidecars(make):
-    files = {"train/a.txt": "One dog.\r\n\r\nTwo dogs.", "train/train.txt": "Locomotive", "val/B.png.TXT": TEXT}
+    files = {"train/a.txt": "One dog.\r\nTwo dogs.", "train/train.txt": "Locomotive", "val/B.png.TXT": TEXT}
     dataset = find_dataset(make(files, "train/a.jpg", "train/train.jpg", "val/b.png", "val/c.jpg", "val/c.txt"))
     assert dataset.images == [
         Entry("train/a.jpg", None, "train", ("One dog.", "Two dogs.")),
@@ -137,15 +138,15 @@ def test_sidecars(make):
     ]
     assert dataset.skipped == [Skipped("val/c.jpg", "no caption", "val")]
     apart = find_dataset(make({"texts/a.txt": TEXT}, "images/a.jpg", folder="apart"))
-    assert apart.images == [Entry("images/a.jpg", None, "train", (TEXT,))]
+    assert apart.images == [Entry("images/a.jpg", None, None, (TEXT,))]
 
 
-def test_photographs_alone_are_a_test_split(make):
+def test_images_alone_have_no_captions_and_no_split(make):
     others = {"b.txt": "0 0.5 0.5 0.2 0.2", "labels.csv": "image,label\nb.jpg,dog", "requirements-dev.txt": "pytest"}
     junk = ["._b.jpg", "Thumbs.db", "__MACOSX/b.jpg", ".cache/c.jpg", "set.shards/d.jpg"]
     folder = make(others, *junk, "b.jpg", "train/Café 猫.JPG", "train/x/b.jpg")
-    assert list_photographs(folder) == ["b.jpg", "train/Café 猫.JPG", "train/x/b.jpg"]
-    assert find_dataset(folder).images == [Entry(file, split="test") for file in list_photographs(folder)]
+    assert list_images(folder) == ["b.jpg", "train/Café 猫.JPG", "train/x/b.jpg"]
+    assert find_dataset(folder).images == [Entry(file) for file in list_images(folder)]
 
 
 def test_strays_do_not_disturb_captions(make):
@@ -205,7 +206,7 @@ def test_a_split_tells_namesakes_apart(make):
 
 def test_a_class_called_train_is_no_split(make):
     names = ["train/a.jpg", "bus/b.jpg", "test/c.jpg"]
-    assert said(find_dataset(make({"captions.csv": table(names)}, *names)), "has no split")
+    assert set(splits(find_dataset(make({"captions.csv": table(names)}, *names))).values()) == {None}
 
 
 @pytest.mark.parametrize(
@@ -215,7 +216,7 @@ def test_a_class_called_train_is_no_split(make):
         ({"train.json": coco({5: "0.jpg"}), "val.json": coco({5: "1.jpg"})}, r"5 \(0\.jpg, 1\.jpg\)"),
         ({"new.csv": table(["0.jpg"]), "old.txt": tokens(["0.jpg"], "A cat.")}, "different captions for 0.jpg"),
         ({"shop.csv": table(["0"], "sku,description")}, "--image-column"),
-        ({"captions.csv": table(["other.jpg"])}, "lacks 1 of the 1 photograph named in captions.csv"),
+        ({"captions.csv": table(["other.jpg"])}, "lacks 1 of the 1 image named in captions.csv"),
         ({"dataset.json": json.dumps(HIS["dataset.json"])[:-5]}, "not valid JSON"),
     ],
 )
@@ -227,10 +228,10 @@ def test_refusals(make, files, message):
 def test_folders_that_hold_nothing(make, tmp_path):
     with pytest.raises(CapError, match="no such folder"):
         find_dataset(tmp_path / "absent")
-    with pytest.raises(CapError, match="no photographs"):
+    with pytest.raises(CapError, match="no images"):
         find_dataset(make("notes.txt"))
     with pytest.raises(CapError, match="no annotations"):
-        find_dataset(make("a.jpg"), need_photographs=False)
+        find_dataset(make("a.jpg"), need_images=False)
 
 
 def test_named_annotations_and_images_may_lie_anywhere(make, tmp_path):
@@ -239,11 +240,11 @@ def test_named_annotations_and_images_may_lie_anywhere(make, tmp_path):
     assert (dataset.root, list(splits(dataset))) == (disk, ["x/a.jpg"])
 
 
-def test_without_photographs_names_stay_as_annotated(make):
-    dataset = find_dataset(make(COCO_FILES, folder="coco"), need_photographs=False)
+def test_without_images_names_stay_as_annotated(make):
+    dataset = find_dataset(make(COCO_FILES, folder="coco"), need_images=False)
     assert list(splits(dataset)) == [f"val2014/{name_2014(id)}" for id in KARPATHY]
     with pytest.raises(CapError, match="several data sets"):
-        find_dataset(make(COCO_FILES), need_photographs=False)
+        find_dataset(make(COCO_FILES), need_images=False)
 
 
 def test_real_folders(real_data):

@@ -25,7 +25,6 @@ GUESSED = "A model guessed this caption."
 def rows(tmp_path, monkeypatch):
     """The table of `photos`, a folder of 20 images."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("CAP_CACHE", str(tmp_path / "cache"))
     return make_batch("photos", range(20))
 
 
@@ -102,6 +101,19 @@ def test_a_removed_image_comes_back_with_its_split_and_its_correction(rows, stor
     Image.open("aside.png").save("photos/back.jpg", quality=90)
     write_table("photos/captions.csv", [row | {"image": "back.jpg"} if row["image"] == name else row for row in rows])
     assert facts(extract("photos", out="s.h5"), "back.jpg") == ("test", [FIXED])
+
+
+def test_restoring_a_resaved_file_keeps_the_correction_made_meanwhile(store):
+    picture(3).resize((80, 80)).save("photos/3.png")
+    add("s.h5", "photos", annotations=[review("r.csv", ("3.png", FIXED, "edited"))])
+    picture(3).save("photos/3.png")
+    assert facts(extract("photos", out="s.h5"), "3.png") == (facts(store, "3.png")[0], [FIXED])
+
+
+def test_a_file_overwritten_with_a_held_out_image_does_not_train(store):
+    name = first_in(store, "train")
+    Image.open(Path("photos", first_in(store, "test"))).resize((80, 80)).save(Path("photos", name))
+    assert facts(extract("photos", out="s.h5"), name)[0] == "test"
 
 
 def test_renaming_moving_and_removing_compute_nothing(rows, store, computed):
@@ -265,11 +277,12 @@ def test_cached_features_are_not_computed_again(store, computed):
 
 def test_the_feature_cache_is_bounded(store, monkeypatch):
     monkeypatch.setattr(feature_cache, "MAX_BYTES", 10_000)
+    monkeypatch.setattr(feature_cache, "cache_folder", lambda: Path("small"))
     for job in range(5):
         cache = feature_cache.FeatureCache(store.sets["toy-a"].provenance)
         for image in range(20):
             cache.put(f"{job}-{image}", {"grid": np.zeros(500, np.float16)})
-    assert sum(path.stat().st_size for path in Path("cache/features").iterdir()) < 11_500
+    assert sum(path.stat().st_size for path in Path("small").rglob("*-*")) < 11_500
     assert cache.get("4-0")["grid"].shape == (500,)
     assert cache.get("0-0") is None
 
@@ -298,3 +311,30 @@ def test_images_are_found_where_their_folders_have_moved(store):
         ]
     moved = extract("disk/photos", out="s.h5")
     assert all(moved.image_path(row).exists() for row in range(23))
+
+
+@pytest.mark.parametrize("name", ["0.png", "other.png"])
+def test_the_last_batchs_review_is_not_applied_to_the_next_batch_in_its_folder(store, name):
+    make_batch("new", [100], captioned=False)
+    add("s.h5", "new", annotations=[review("r.csv", ("0.png", FIXED, "edited"))])
+    Path("new/0.png").unlink()
+    picture(200).save(Path("new", name))
+    for _ in range(2):
+        grown = add("s.h5", "new")
+        assert [grown.captions(row) for row in range(20, len(grown))] == [[FIXED], []]
+
+
+def test_the_advice_for_missing_features_adds_just_those(store, cap):
+    wanted = make_store("photos", "other.h5", grid=2, detector="toy", objects=3)
+    for features in wanted.sets.values():
+        with pytest.raises(CapError) as error:
+            FeatureStore("s.h5").set_with(features.provenance)
+        paste(cap, str(error.value), "cap extract")
+        assert FeatureStore("s.h5").set_with(features.provenance).arrays == features.arrays
+    assert len(FeatureStore("s.h5").sets_of("grid")) == 2
+
+
+def test_the_advice_for_a_missing_shard_writes_it_again(store, cap):
+    store.located(store.sets["toy-a"].shards[0]).unlink()
+    paste(cap, cap("info", "s.h5", fails=True).err, "cap extract")
+    assert FeatureStore("s.h5").sets == store.sets

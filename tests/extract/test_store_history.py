@@ -107,6 +107,8 @@ class Owner:
 
     def move(self):
         self.home = str(Path(self.home).rename(f"moved-{self.steps}"))
+        if self.random.random() < 0.5:  # the store first hears of the move from `cap add`
+            self.review(self.random.sample(self.own(), 2))
         self.extract()
 
     def resave(self):
@@ -153,7 +155,7 @@ class Owner:
 STEPS = "add_batch correct correct grow edit_original rename swap_names move resave remove bring_back change_flags"
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 20))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 20))])
 def test_no_history_moves_an_image_loses_a_correction_or_scores_against_a_model(seed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     owner = Owner(seed)
