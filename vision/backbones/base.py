@@ -27,7 +27,6 @@ class GridShape:
 
     side: int
     channels: int
-    gflop: float = 0
     exact: bool = True
 
 

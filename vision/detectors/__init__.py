@@ -43,7 +43,7 @@ def load_detector(
 def estimate_detector(model: str, size: int | None = None, objects: int = 15) -> NetworkCost:
     """Checks the settings and gives the features' size, with no weights and no download."""
     family, name = _check(model, size, objects)
-    channels, *_, exact = import_module(family, __name__).measure(name, size)
+    channels, exact = import_module(family, __name__).measure(name, size)
     # A region is a float16 feature and 24 bytes of box, score and label; an image also has its count.
     return NetworkCost(objects * (2 * channels + 24) + 4, exact)
 
