@@ -39,5 +39,6 @@ class Checkpoint:
     def from_tensors(cls, tensors: dict[str, Tensor], note: dict[str, Any]) -> Self:
         weights = {name.removeprefix(_WEIGHTS): tensor for name, tensor in tensors.items() if name.startswith(_WEIGHTS)}
         optimiser = {name: tensor for name, tensor in tensors.items() if not name.startswith(_WEIGHTS)}
-        log = Log(map(EpochRecord.from_json, note["log"]))
-        return cls(Position(**note | {"log": log}), weights, optimiser)
+        position = Position(**note)
+        position.log = Log(map(EpochRecord.from_json, note["log"]))
+        return cls(position, weights, optimiser)
