@@ -1,8 +1,10 @@
 """A card's scores, which are those of what the export ships, on images that the run never trained on."""
 
 import re
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -21,7 +23,10 @@ from ...vision.images import load_image
 from ..privacy import normalise
 from ..source import Export
 
-MOST_IMAGES = 200  # for a shipped program, which starts from the pixels and takes one image at a time
+# A shipped program starts from the pixels and takes one image at a time, which on a CPU can mean a minute for each.
+_MOST_IMAGES = 200
+_FEWEST_IMAGES = 10
+_SECONDS = 180  # after which the images so far must do, unless --split asked for the scores
 _METRICS = ["bleu", "rouge", "cider"]
 
 
@@ -50,25 +55,35 @@ def measure_program(
 
     def caption(split: EvalSplit) -> SplitCaptions:
         rows = split.rows[np.isin(split.rows, split.store.captioned_rows(split.name))]
-        if len(rows) > MOST_IMAGES:
-            rows = rows[np.linspace(0, len(rows) - 1, MOST_IMAGES).round().astype(int)]
-        paths = [split.store.image_path(row, export.settings.images) for row in rows]
+        sample = np.random.default_rng(0).permutation(rows)[:_MOST_IMAGES]
+        paths = [split.store.image_path(row, export.settings.images) for row in sample]
         for path in paths:
             require(image_exists(path), f"{path}: is no longer there. Name the images' folder with --images.")
-        program = load()
-        notice(f"Scoring the export's own program on {len(paths):,} {split.name} images.")
-        captions = []
-        with Progress("captioning", len(paths)) as progress:
-            for path in paths:
-                captions.append([Caption(program.caption(load_image(path)), 0.0, [])])
-                progress.advance()
+        texts = _run_program(load(), paths, split.name, limit_time=not export.settings.split)
+        order = np.argsort(sample[: len(texts)])
+        captions = [[Caption(texts[place], 0.0, [])] for place in order]
         settings = replace(_eval_settings(export), **decoding)
-        return SplitCaptions([export.run], replace(split, rows=rows), settings, captions, Ranks())
+        return SplitCaptions([export.run], replace(split, rows=sample[order]), settings, captions, Ranks())
 
     measured = _measure(export, caption)
     if measured:
         measured.scores.signature += f"|format:{export.settings.format}|precision:{precision}"
     return measured
+
+
+def _run_program(program: Program, paths: list[Path], split: str, *, limit_time: bool) -> list[str]:
+    """The captions of the first images, or of all."""
+    notice(f"Scoring the export's own program on {len(paths):,} {split} images.")
+    deadline = time.monotonic() + _SECONDS
+    texts: list[str] = []
+    with Progress("captioning", len(paths)) as progress:
+        for path in paths:
+            if limit_time and len(texts) >= _FEWEST_IMAGES and time.monotonic() > deadline:
+                notice(f"The card scores {len(texts)} images, to save time. With --split {split} it scores them all.")
+                break
+            texts.append(program.caption(load_image(path)))
+            progress.advance()
+    return texts
 
 
 def _measure(export: Export, caption: Callable[[EvalSplit], SplitCaptions]) -> Measurement | None:

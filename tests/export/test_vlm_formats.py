@@ -112,3 +112,11 @@ def test_each_kind_of_model_is_refused_the_others_formats(owners_vlm, tiny_run, 
     assert "--format peft" in cap("export", owners_vlm.run, "--out", "x", "--format", "onnx", fails=True).err
     for format in ("peft", "merged", "gguf"):
         assert "only a vlm run" in cap("export", tiny_run, "--out", "x", "--format", format, fails=True).err
+
+
+def test_a_slow_program_is_scored_on_fewer_images_unless_a_split_is_named(owners_vlm, cap, monkeypatch):
+    monkeypatch.setattr("cap.export.card.measuring._SECONDS", -1)
+    monkeypatch.setattr("cap.export.card.measuring._FEWEST_IMAGES", 2)
+    for flags, count in (([], 2), (["--split", "val"], 4)):
+        cap("export", owners_vlm.run, "--out", "model", "--format", "peft", *flags)
+        assert f"on {count} images of" in Path("model/README.md").read_text("utf-8")
