@@ -109,7 +109,7 @@ AIMED = {
     },
     "caption results/dog.png --run {run} --out .txt": "dog.txt .cap*",
     "caption {image} --run {run} --explain results": "00001.png",
-    "eval --run {run} --split val --metrics cider --predictions results/new.json --per-image results/new.csv": "new.* .cap*",
+    "eval --run {run} --split val --metrics cider --predictions results/a.json --per-image results/a.csv": "a.* .cap*",
     "score {captions} --references {scenes}/captions.json --metrics cider --per-image results/new.csv": "new.csv",
     "report {run} --out results/new.html": "new.html",
     "review {captions} --out results/new.html": "new.html",
