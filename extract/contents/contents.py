@@ -77,6 +77,8 @@ class Contents:
         """`stated_by` says where the data states a split."""
         counts = Counter(self.shown_splits(self.present))
         sizes = ", ".join(f"{counts[split]:,} {split}" for split in SPLITS if counts[split] or split != UNLABELLED)
+        if len(self.sources) > 1:
+            return f"Split, over all of the store's sources: {sizes}."
         origins = list(stated_by)
         if any(record.split and record.split != record.stated_split for record in self.present):
             origins.append("a draw by the images' content (--val-share and --test-share set its shares)")
