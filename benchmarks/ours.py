@@ -20,7 +20,7 @@ from cap.core.device import DTYPES, choose_device
 from cap.core.ranks import Ranks
 from cap.core.store import FeatureStore
 from cap.core.store.loader import Features, Loader
-from cap.extract.shards.writer import fill_shards
+from cap.extract.shards.writer import ShardTarget, fill_shards
 from cap.models import Shapes
 from cap.models.fast.kernels import load_kernels
 from cap.models.fast.session import precision_scope
@@ -31,7 +31,7 @@ from cap.text.tokenizers import END, SPECIAL
 from cap.text.tokenizers.words import Words
 from cap.train.data import Batch, Corpus
 from cap.train.loop import Phase
-from cap.train.settings import TrainRequest
+from cap.train.request import TrainRequest
 from cap.trained.decoding import DecodeSettings, Ensemble, TrainedModel
 from cap.trained.loading import quantise
 from cap.trained.settings import TrainSettings
@@ -61,7 +61,7 @@ class Training:
     ) -> None:
         decoder, self.device, opened = DECODERS[model], choose_device(load.device), FeatureStore(store)
         request = TrainRequest.of(decoder, flags.pop("recipe", None), flags)
-        values = {"max_words": w.MAX_WORDS} | request.recipe | request.flags
+        values = {"max_words": w.MAX_WORDS} | request.recipe | request.asked
         self.settings, options = (
             TrainSettings.pick(values | {"precision": load.precision}),
             decoder.Options.pick(values),
@@ -71,7 +71,7 @@ class Training:
         sizes = {"cells": grid.cells, "channels": grid.channels, "object_channels": objects.channels}
         shapes = Shapes(vocabulary=words, concept_tokens=torch.arange(2, 2002)[:, None], **sizes)
         self.model = decoder(shapes, options).to(self.device)
-        self.corpus = Corpus(opened, "train", self.vocabulary, self.settings.max_words)
+        self.corpus = Corpus(opened, opened.captioned_rows("train"), self.vocabulary, self.settings.max_words)
         self.loader = Loader(opened, opened.sets, self.reads - {"concepts"}, self.device)
         self.phase = Phase(phase, self.model, self.corpus, self.settings, Ranks())
         self.steps, self.waited = itertools.count(), 0.0
@@ -146,7 +146,7 @@ def extract(load: Workload, batch: int) -> Work:
 
     def work() -> int:
         with tempfile.TemporaryDirectory(dir=load.folder) as folder:
-            fill_shards(paths, [(Path(folder) / "shard", network, "auto")], lambda: None)
+            fill_shards(paths, [ShardTarget(Path(folder) / "shard", network, "auto")], lambda: None)
         return len(paths)
 
     return work

@@ -66,12 +66,12 @@ def write_karpathy(folder: Path, count: int) -> None:
 def read(folder: Path) -> None:
     """Finds the data set and reads every photograph's bytes, as extraction does."""
     from cap.dataset.dataset import find_dataset
-    from cap.dataset.packed import open_photograph
+    from cap.dataset.packed import open_image
 
     packed = not (folder / "dataset_coco.json").exists()
-    dataset = find_dataset(folder, need_photographs=packed)
+    dataset = find_dataset(folder, need_images=packed)
     for image in dataset.images if packed else ():
-        assert len(open_photograph(dataset.root / image.file).read()) == PHOTOGRAPH_BYTES
+        assert len(open_image(dataset.root / image.file).read()) == PHOTOGRAPH_BYTES
     on_disk = sum(path.stat().st_size for path in folder.iterdir()) / 1e6
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
     print(f"{len(dataset.images):,} images, {on_disk:,.0f} MB: peak {peak:,.0f} MB, {time.process_time():.1f} s of CPU")

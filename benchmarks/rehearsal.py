@@ -17,7 +17,7 @@ from PIL import Image
 
 from cap.core.device import choose_device
 from cap.core.store import FeatureStore
-from cap.core.store.index import write_index
+from cap.core.store.index_file import write_index
 from cap.evaluate.runs import evaluate
 from cap.extract import concepts
 from cap.train import train

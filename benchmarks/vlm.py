@@ -1,7 +1,6 @@
 """An epoch of `cap train vlm` against the usual loop of transformers and peft, at the same precision and rank."""
 
 import json
-from dataclasses import replace
 
 import torch
 import workload as w
@@ -14,11 +13,10 @@ from cap.core.store.loader import Loader
 from cap.extract import extract
 from cap.models.pretrained.model import Vlm, VlmOptions, lora_config
 from cap.train.data import Corpus
-from cap.train.inputs import Inputs, published_of
+from cap.train.inputs import Inputs, pretrained_source
 from cap.train.loop import Phase
-from cap.train.settings import TrainRequest
+from cap.train.request import TrainRequest
 from cap.trained.loading import build_decoder
-from cap.trained.settings import TrainSettings
 
 MODEL, IMAGES = "HuggingFaceTB/SmolVLM-256M-Instruct", 8
 CAPTIONS = [  # of the usual lengths; the words make no difference to the time
@@ -40,13 +38,14 @@ def ours(load: Workload) -> Work:
     annotations = load.folder / "vlm.jsonl"
     annotations.write_text("\n".join(map(json.dumps, rows)))
     store = extract(folder, annotations=[annotations], out=load.folder / "vlm.h5", preset="vlm", device=load.device)
-    settings = replace(
-        TrainSettings.pick(TrainRequest.of(Vlm, None, {}).for_new_run(store).values), precision=load.precision
-    )
+    settings = TrainRequest.of(Vlm, None, {"precision": load.precision}).for_new_run(store).training
     inputs = Inputs.choose(store, Vlm, options, settings)
-    published = published_of(inputs.sets["grid"], None, load.precision)
+    published = pretrained_source(inputs.sets["grid"], None, load.precision)
     model = build_decoder(Vlm, options, inputs.feature_records(), inputs.tokenizer, {}, published=published)
-    corpus, loader = Corpus(store, "train", inputs.tokenizer, None), Loader(store, inputs.sets, inputs.reads, device)
+    corpus, loader = (
+        Corpus(store, store.captioned_rows("train"), inputs.tokenizer, None),
+        Loader(store, inputs.sets, inputs.reads, device),
+    )
     phase = Phase("xe", model.to(device), corpus, settings, Ranks())
 
     def epoch() -> int:

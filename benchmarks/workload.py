@@ -139,7 +139,8 @@ def write_store(
 
     Validation and the test each get `held_out` images.
     """
-    from cap.core.store.index import FeatureSet, Index, shard_folder, write_index
+    from cap.core.store.index import FeatureSet, Index
+    from cap.core.store.index_file import shard_folder, write_index
     from cap.core.store.shards import writing_shard
 
     count, means = len(captions), grids.mean(axis=1, dtype=np.float32).astype(np.float16)
@@ -160,11 +161,9 @@ def write_store(
         _, cells, channels = values[kind].shape
         provenance = Provenance(kind=kind, model=kind, cells=cells, channels=channels)
         sets[kind] = FeatureSet(name=kind, provenance=provenance, compression=compression).over(paths)
-    index = Index(
+    index = Index.plain(
         id="0" * 8,
         folder=shard_folder(path).name,
-        dataset=None,
-        photographs=None,
         karpathy=False,
         ids=range(count),
         files=[f"{row}.jpg" for row in range(count)],

@@ -1,4 +1,4 @@
-"""Limits on input, each well above what real data needs. `docs/formats.md` lists them."""
+"""Limits on input, each well above what real data needs. `docs/limits.md` lists them."""
 
 import shutil
 from pathlib import Path

@@ -22,10 +22,11 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
 
 
 @pytest.fixture(autouse=True)
-def own_feature_cache(tmp_path_factory, monkeypatch):
-    """Otherwise a test would find the features that another one computed."""
-    folder = tmp_path_factory.getbasetemp() / f"cache-{uuid.uuid4().hex}"
+def own_folders(tmp_path_factory, monkeypatch):
+    """A test finds neither the features that another one computed, nor the review files among the user's downloads."""
+    folder = tmp_path_factory.getbasetemp() / f"own-{uuid.uuid4().hex}"
     monkeypatch.setattr("cap.core.store.feature_cache.cache_folder", lambda: folder)
+    monkeypatch.setattr("platformdirs.user_downloads_path", lambda: folder)
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 from cap.cli import main
+from cap.core.store import feature_cache
 from cap.extract import extract
 from cap.vision import backbones, detectors
 from cap.vision.backbones.base import GridShape, LoadedBackbone
@@ -124,6 +125,7 @@ def run_cap(arguments, save_always=False):
 
         loop.SECONDS_BETWEEN_SAVES = 0
     torch.set_num_threads(1)
+    feature_cache.FeatureCache.get = lambda self, checksum: None  # or other tests' features would shorten its work
     main([str(word) for word in arguments])
 
 

@@ -1,6 +1,7 @@
 """Two gloo ranks under the real torchrun. Run as a script, this file is what each rank does."""
 
 import json
+import os
 import subprocess
 import sys
 from contextlib import suppress
@@ -70,7 +71,9 @@ def test_two_ranks_give_the_store_gradients_and_scores_of_one(scenes, tiny_run, 
     one, two = tmp_path / "one", tmp_path / "two"
     capsys.readouterr()
     work(scenes, one, tiny_run)
-    done = subprocess.run([*TORCHRUN, __file__, scenes, two, tiny_run], capture_output=True, text=True, timeout=600)
+    command = [*TORCHRUN, __file__, scenes, two, tiny_run]
+    environment = os.environ | {"CAP_CACHE": str(tmp_path / "cache")}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
     toys.assert_same_store(one / "s.h5", two / "s.h5")
     expected = torch.stack(torch.load(one / "gradients-0"))
