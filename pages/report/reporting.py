@@ -77,7 +77,7 @@ def _gallery_images(comparison: Comparison, split: EvalSplit) -> list[GalleryIma
     pairing = comparison.pairing
     ciders = np.array([scored.scores["CIDEr"].per_image for scored in comparison.runs])  # [runs, scored images]
     best_first = np.argsort(-ciders[0], kind="stable")
-    shown = {rank: best_first[rank - 1] for rank in choose_ranks(comparison.images)}
+    shown = {rank: int(best_first[rank - 1]) for rank in choose_ranks(comparison.images)}
     places = split.places_of(pairing.ids)  # the split may also have images without references
     first = comparison.runs[0].captions
     explanations = _explain(first, sorted(places[image] for image in shown.values()))
