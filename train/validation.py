@@ -75,7 +75,7 @@ class Validation:
         )
 
     def __call__(self) -> dict[str, Any]:
-        """Fields of an `EpochRecord`: the loss, and what `cap eval` would give. None, without validation images."""
+        """Fields of an `EpochRecord`: the loss, and what `cap eval` would give. Empty without validation images."""
         if not len(self.corpus):
             return {}
         self.model.eval()

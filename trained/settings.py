@@ -39,7 +39,7 @@ class TrainSettings(Settings):
         "subword",
         "subword and chars keep case and punctuation. "
         "Default: chars for a script without spaces, words for a benchmark's split, else subword.",
-        choices=list(dict.fromkeys([*TOKENIZERS, "pretrained"])),
+        choices=[*TOKENIZERS, "pretrained"],
     )
     sentences: bool = _tokens(False, "With words, keep the full stops between sentences.")
     min_count: int = _tokens(5, "Rarer tokens stay out of the vocabulary.", low=1)
