@@ -11,6 +11,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
+import toys
 from huggingface_hub import ModelCard
 from PIL import Image
 
@@ -40,9 +41,24 @@ def expected(owners_vlm, images):
     return captions
 
 
+@pytest.fixture(scope="module")
+def greedy_store(owner, owners_vlm, tmp_path_factory):
+    """Its references are cap's greedy captions, so only a program that writes those scores 100."""
+    scenes = shutil.copytree(owner.scenes, tmp_path_factory.mktemp("greedy") / "scenes")
+    captioner = Captioner.load(owners_vlm.run, beam=1, no_loop=0)
+
+    def rewrite(records):
+        for record in records:
+            record["sentences"] = [{"raw": captioner.caption(scenes / "images" / Path(record["filename"]).name)}]
+
+    toys.edit_captions(scenes, rewrite)
+    networks = {"backbone": "vlm:tiny/smol", "weights": owners_vlm.weights, "detector": "none"}
+    return toys.make_store(scenes, scenes.with_suffix(".h5"), **networks).path
+
+
 @pytest.mark.parametrize(("format", "library"), [("peft", "peft"), ("merged", "transformers")])
-def test_transformers_and_the_cards_program(format, library, owners_vlm, images, expected, cap, capsys):
-    cap("export", owners_vlm.run, "--out", "model", "--format", format)
+def test_transformers_and_the_cards_program(format, library, owners_vlm, images, expected, greedy_store, cap, capsys):
+    cap("export", owners_vlm.run, "--out", "model", "--format", format, "--features", greedy_store)
     captioner = with_transformers.Captioner("model", base=owners_vlm.weights)
     assert [captioner.caption(image) for image in images] == expected
 
@@ -56,10 +72,7 @@ def test_transformers_and_the_cards_program(format, library, owners_vlm, images,
     metadata = ModelCard(card).data
     assert (metadata.library_name, metadata.base_model) == (library, "tiny/smol")
     assert metadata.pipeline_tag == "image-text-to-text"
-    greedy = ["--split", "val", "--beam", 1, "--no-loop", 0, "--metrics", "rouge", "--json"]
-    [(name, rouge)] = cap("eval", "--run", owners_vlm.run, *greedy).json["scores"].items()
-    results = {result.metric_type: result.metric_value for result in metadata.eval_results}
-    assert results[name.lower()] == round(100 * rouge, 1)
+    assert {result.metric_type: result.metric_value for result in metadata.eval_results}["rouge_l"] == 100
     assert "|beam:1|" in card
 
 
