@@ -14,7 +14,7 @@ _LONGEST_SAMPLE = 120
 _TRIED_ROWS = 20
 
 
-def summarise_reading(parts: Sequence[Part], images: Sequence[Entry], split_from: Sequence[str] = ()) -> list[str]:
+def summarise_reading(parts: Sequence[Part], images: Sequence[Entry]) -> list[str]:
     files = defaultdict(list)
     for part in parts:
         if not part.is_list:

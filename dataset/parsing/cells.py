@@ -76,7 +76,7 @@ def names_in(value: Any) -> list[Any]:
     if not _SEPARATOR.search(value):
         return [value]
     names = [name for name in _NAME_END.sub("\\1\0", value.strip()).split("\0") if name]
-    return names if all(is_image(without_query(name)) for name in names) else [value]
+    return names if names and all(is_image(without_query(name)) for name in names) else [value]
 
 
 def flatten(row: Row) -> Row:

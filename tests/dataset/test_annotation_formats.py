@@ -86,6 +86,7 @@ TEXTS = {
     "no header, commas": f"a.jpg,{RED}\na.jpg,{CAFE}\nb.jpg,{GREY}\n",
     "no header, tabs": f"a.jpg\t{RED}\na.jpg\t{CAFE}\nb.jpg\t{GREY}\n",
     "lines": f"a.jpg\xa0{RED}\na.jpg: {CAFE}\nb.jpg - {GREY}\n",
+    "a cell of spaces": f"image;note;caption\na.jpg; ;{RED}\na.jpg; ;{CAFE}\nb.jpg; ;{GREY}\n",
     "tokens": f"a.jpg#0\t{RED}\na.jpg#1\t{CAFE}\n\nb.jpg#2\t{GREY}\n",
     "tokens with spaces": f"a.jpg#0 {RED}\na.jpg#1    {CAFE}\nb.jpg#0 {GREY}\n",
     "tokens from a spreadsheet": f'a.jpg#0\t"{RED}"\tok\na.jpg#1\t{CAFE}\tok\n"b.jpg#0"\t"{GREY}"\tok\n',

@@ -18,7 +18,7 @@ from cap.core.errors import CapError
 from cap.dataset import ReadSettings, packed, read_annotations
 from cap.dataset.dataset import find_dataset
 from cap.dataset.folders import list_images
-from cap.vision.images import check_image, load_image
+from cap.vision.images import UnreadableImage, load_image
 
 
 def png(grey):
@@ -71,7 +71,7 @@ def test_each_caption_goes_with_its_own_pixels(make, name):
         assert len(dataset.images) == 12
         for image in dataset.images:
             grey = load_image(dataset.root / image.file).getpixel((0, 0))[0]
-            assert (image.captions, check_image(dataset.root / image.file)) == ((f"Grey number {grey}.",), None)
+            assert image.captions == (f"Grey number {grey}.",)
     assert [path.name for path in folder.rglob("*.*")] == [name]
 
 
@@ -81,7 +81,9 @@ def test_rows_in_any_order_from_any_thread(make, monkeypatch):
     names, order = list_images(path), random.Random(0).choices(range(12), k=60)
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(lambda n: packed.open_image(path / names[n]).read(), order)) == list(map(png, order))
-    assert check_image(path / "image/000012.jpg") == check_image(path / "x.jpg") == "no such file"
+    for absent in ("image/000012.jpg", "x.jpg"):
+        with pytest.raises(UnreadableImage, match="no such file"):
+            load_image(path / absent)
     assert packed.open_image(path / names[11]).read() == png(11)
 
 
@@ -153,7 +155,8 @@ def test_one_broken_file_among_whole_ones_is_named(make, name, content):
 
 def test_a_member_past_the_limit(make, monkeypatch):
     monkeypatch.setattr("cap.core.limits.MAX_PACKED_BYTES", 10)
-    assert "over the limit" in check_image(make({"a.tar": SETS["text.tar"]}) / "a.tar/x/1.png")
+    with pytest.raises(UnreadableImage, match="over the limit"):
+        load_image(make({"a.tar": SETS["text.tar"]}) / "a.tar/x/1.png")
 
 
 @pytest.mark.parametrize("name", ["named.parquet", "text.tar"])
