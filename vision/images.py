@@ -17,8 +17,6 @@ from .pixels import readable_formats, upright_rgb
 
 ImageSource = str | Path | bytes | IO[bytes] | np.ndarray | Image.Image
 
-_END_MARKS = {"JPEG": b"\xff\xd9", "PNG": b"IEND"}
-
 
 class UnreadableImage(CapError):
     def __init__(self, name: str, reason: str) -> None:
@@ -36,35 +34,16 @@ class _Refused(Exception):
 
 def load_image(source: ImageSource) -> Image.Image:
     """The whole first frame at full size, turned upright, with anything transparent laid on white."""
-    with _opened(source) as image:
-        return upright_rgb(image)
-
-
-def check_image(path: str | Path) -> str | None:
-    """Why `load_image` would fail, as far as the file's two ends show; None if it looks sound."""
-    try:
-        with _opened(path) as image, open_image(path) as file:
-            file.seek(max(file.seek(0, io.SEEK_END) - 64, 0))
-            if _END_MARKS.get(image.format or "", b"") not in file.read():
-                image.load()  # phones append videos to whole images, so only decoding can tell
-            return None
-    except UnreadableImage as error:
-        return error.reason
-
-
-@contextmanager
-def _opened(source: ImageSource) -> Generator[Image.Image]:
-    """Yields the image with only its header read; whatever goes wrong in the block becomes `UnreadableImage`."""
-    name = str(source) if isinstance(source, str | os.PathLike) else "The image"
     try:
         with _open(source) as image:
-            width, height = image.size
+            width, height = image.size  # only the header has been read
             if width * height > limits.MAX_PIXELS:
                 raise _Refused(f"{width:,} × {height:,} pixels, over the limit of {limits.MAX_PIXELS:,}")
             if not width * height:
                 raise _Refused("no pixels")
-            yield image
+            return upright_rgb(image)
     except Exception as error:  # Pillow's decoders raise nearly every kind
+        name = str(source) if isinstance(source, str | os.PathLike) else "The image"
         raise UnreadableImage(name, _reason(error)) from error
 
 
