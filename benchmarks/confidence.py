@@ -15,6 +15,14 @@ from cap.evaluate.runs import references_of
 from cap.infer import confidence
 from cap.infer.pipeline import Pipeline
 from cap.text.cider import Cider
+from cap.trained.decoding import Caption
+
+
+def cider_against_samples(caption: Caption, samples: list[Caption], idf: Cider, end: int) -> float:
+    """The agreement that training captions make possible: CIDEr-D, with the samples as references."""
+    scorer = idf.against([[[*sample.tokens, end] for sample in samples]])
+    tokens = np.array([[*caption.tokens, end]])
+    return float(scorer.score(tokens, np.array([tokens.size]), np.zeros(1, int))[0])
 
 
 def main() -> None:
@@ -39,9 +47,10 @@ def main() -> None:
             image = [batch.select(slice(row, row + 1))]
             texts.append(caption.text)
             rankings["--confidence"] += confidence.confidences(ensemble, image, [caption], max_words)
-            rankings["with the training captions' IDF"] += confidence.confidences(
-                ensemble, image, [caption], max_words, training_idf
-            )
+            probability = np.exp(confidence.mean_log_probs(ensemble, image, [caption])[0])
+            samples = confidence.draw_samples(ensemble, image, max_words)
+            agreement = cider_against_samples(caption, samples, training_idf, run.tokenizer.special.end)
+            rankings["with the training captions' IDF"].append(probability**2 * agreement)
             rankings["search score"].append(caption.score)
 
     references = references_of(store, rows)

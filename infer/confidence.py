@@ -1,5 +1,6 @@
 """How far a caption can be trusted, as a number from 0 to 1. It needs nothing but the model."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,16 +9,12 @@ from PIL import Image
 
 from ..core.store.loader import Features
 from ..models.fast.session import precision_scope
-from ..text.cider import Cider
-from ..text.vocabulary import Encoded
+from ..text.tokenizers import Tokenizer
 from ..trained.decoding import Caption, DecodeSettings, Ensemble
 
 SAMPLES = 24
 TEMPERATURE = 0.7
 _FLAT = 2  # of 255 levels: what compression may add to one colour
-
-# In two images without captions, every n-gram is unseen, and so all weigh the same.
-EQUAL_WEIGHTS = Cider([[], []])
 
 
 def is_blank(image: Image.Image) -> bool:
@@ -26,28 +23,40 @@ def is_blank(image: Image.Image) -> bool:
 
 
 def confidences(
-    ensemble: Ensemble,
-    image: Sequence[Features],
-    captions: Sequence[Caption],
-    max_words: int,
-    weights: Cider = EQUAL_WEIGHTS,
+    ensemble: Ensemble, image: Sequence[Features], captions: Sequence[Caption], max_words: int
 ) -> list[float]:
     """A geometric mean of each caption's probability for a token, which counts twice, and its agreement.
 
     Takes each member's features of one image, so that its neighbours in a batch do not change the samples.
-    `weights` holds the n-grams' inverse document frequencies.
     """
     probabilities = np.exp(mean_log_probs(ensemble, image, captions))
-    (samples,) = ensemble.decode(image, DecodeSettings(temperature=TEMPERATURE, captions=SAMPLES, max_words=max_words))
-    agreements = agreement(captions, samples, ensemble.tokenizer.special.end, weights)
+    samples = draw_samples(ensemble, image, max_words)
+    agreements = np.array([agreement(caption, samples, ensemble.tokenizer) for caption in captions])
     return [round(float(value), 4) for value in np.cbrt(probabilities**2 * agreements)]
 
 
-def agreement(captions: Sequence[Caption], samples: Sequence[Caption], end: int, weights: Cider) -> np.ndarray:
-    """Each caption's CIDEr-D over its maximum of 10, with the model's own samples in the place of references."""
-    scorer = weights.against([[[*sample.tokens, end] for sample in samples]])
-    flat = Encoded.of([*caption.tokens, end] for caption in captions)
-    return scorer.score_flat(flat.tokens, np.diff(flat.offsets), np.zeros(len(captions), int)) / 10
+def draw_samples(ensemble: Ensemble, image: Sequence[Features], max_words: int) -> list[Caption]:
+    settings = DecodeSettings(temperature=TEMPERATURE, captions=SAMPLES, max_words=max_words)
+    return ensemble.decode(image, settings)[0]
+
+
+def agreement(caption: Caption, samples: Sequence[Caption], tokenizer: Tokenizer) -> float:
+    """The mean cosine between the caption's weighted tokens and each sample's, clipped as in CIDEr-D."""
+    captions = [caption, *samples]
+    tokens = sorted({token for written in captions for token in written.tokens})
+    counts = np.array([[written.tokens.count(token) for token in tokens] for written in captions])
+    vectors = counts * np.array([_weight(token, tokenizer) for token in tokens])
+    norms = np.linalg.norm(vectors, axis=1)
+    overlaps = (np.minimum(vectors[0], vectors[1:]) * vectors[1:]).sum(axis=1)
+    return float(np.mean(overlaps / (norms[0] * norms[1:])))
+
+
+def _weight(token: int, tokenizer: Tokenizer) -> float:
+    """Stands in for the inverse document frequency. Common tokens are short, and vocabularies list them first."""
+    letters = len(tokenizer.decode([token]).strip())
+    by_length = min(max(letters - 1, 0), 4) + 0.1
+    by_rank = math.log(max((token - 1) / 4, 1)) + 0.1
+    return by_length * by_rank
 
 
 @torch.no_grad()
