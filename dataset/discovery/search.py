@@ -4,7 +4,7 @@ Which file wins:
 
 1. Karpathy's file, which is then used alone.
 2. Otherwise every file that is labelled as captions, by its format or its header, and the text files beside the images.
-3. Only if those hold no caption that a person wrote or checked: every other file that turns out to caption these images.
+3. Only if those hold no caption that a person wrote or checked: any other file that captions these images.
 
 Files of one step are merged, and two that give one image different captions stop the command.
 """
