@@ -9,14 +9,14 @@ from ...core.store.near_duplicates import UNKNOWN, are_copies, as_array
 from ...core.store.records import ImageRecord, Mention, hash_captions
 from ...dataset import Entry
 from ...dataset.packed import image_exists
+from .captions import REMOVED, update_captions
+from .changes import Changes
 from .contents import Contents
 from .fingerprints import Fingerprint, Fingerprints
 from .groups import find_groups
 from .matching import Matcher
 from .sources import Batch
 from .splitting import SplitRule, assign_splits
-
-_REMOVED = hash_captions((), "removed")
 
 
 class BatchUpdate:
@@ -158,7 +158,7 @@ class BatchUpdate:
         record.group = new.group if number == record.source else new.group or record.group
         record.columns = {**record.columns, **new.columns}
         before = record.mentions.get(number)
-        self._update_captions(record, new, before, quietly=returning)
+        update_captions(record, new, self.batch, Changes() if returning else self._changes)
         record.mentions[number] = new.mentions[number]
         if new.stated_split and new.stated_split != (before and before.split):
             self._restated[record] = before
@@ -189,45 +189,6 @@ class BatchUpdate:
         record.signature = new.signature
         if record.present and self.contents.path_of(record) != before:
             self._changes.renamed.append(record)
-
-    def _update_captions(self, record: ImageRecord, new: ImageRecord, before: Mention | None, *, quietly: bool) -> None:
-        batch = self.batch
-        said = new.mentions[batch.number].captions
-        if before:
-            is_news = said != before.captions
-        else:  # a batch that has moved says again what it said in its old place
-            is_news = all(said != mention.captions for mention in record.mentions.values())
-        if (not is_news and not batch.insists) or (new.captions, new.by_model) == (record.captions, record.by_model):
-            if before and sorted(new.captions) == sorted(record.captions) and new.by_model == record.by_model:
-                record.captions = new.captions  # in the file's order
-            return
-        by_person = new.has_references or said == _REMOVED
-        is_own = record.author == batch.number and not batch.adding
-        last = record.mentions.get(record.author)
-        was_decided = record.has_references or bool(last and last.captions == _REMOVED)
-        if by_person:
-            # What the folder says of an image for the first time may be older than what `cap add` said.
-            wins = batch.adding or is_own or not was_decided or bool(before and before.captions)
-        else:
-            wins = is_own or (new.by_model and not was_decided)
-        if not wins:
-            if new.captions:
-                self._changes.kept_captions.append(record)
-            return
-        if not quietly:
-            self._note_new_captions(record, new)
-        record.captions = new.captions
-        record.by_model = new.by_model
-        record.author = batch.number
-
-    def _note_new_captions(self, record: ImageRecord, new: ImageRecord) -> None:
-        shrinks = len(new.captions) < len(record.captions) and not self.batch.adding
-        if not record.captions:
-            self._changes.captioned.append(record)
-        elif not new.captions or shrinks or (record.has_references and new.by_model):
-            self._changes.lost_captions.append(record)
-        else:
-            self._changes.recaptioned.append(record)
 
     def _update_splits(self, *, resplit: bool) -> None:
         contents = self.contents
@@ -291,7 +252,7 @@ class BatchUpdate:
 def _record_of(entry: Entry, fingerprint: Fingerprint, source: int, group_column: str | None) -> ImageRecord:
     by_model = bool(entry.machine_captions) and not entry.captions
     captions = entry.machine_captions if by_model else entry.captions
-    said = _REMOVED if entry.removed else hash_captions(captions, "model" if by_model else "")
+    said = REMOVED if entry.removed else hash_captions(captions, "model" if by_model else "")
     return ImageRecord(
         source=source,
         file=entry.file,
