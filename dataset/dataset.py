@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -10,10 +11,10 @@ from ..core import limits
 from ..core.console import printable
 from ..core.errors import CapError, require, short_list
 from .discovery.search import discover, not_named
-from .entries import Entry, Part, Skipped, counted
+from .entries import Entry, Part, Skipped, cell_text, counted
 from .folders import Folder, below, list_files, with_packed, without_nested_copies
 from .merging import merge
-from .names import is_image
+from .names import is_image, tidy
 from .packed import is_packed
 from .reading import Reader
 from .settings import DEFAULTS, ReadSettings
@@ -30,6 +31,7 @@ class Dataset:
     sources: list[Path] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     split_from: list[str] = field(default_factory=list)  # what states the split, in words
+    unchecked: Mapping[str, Collection[str]] = field(default_factory=dict)  # review files' unchecked rows, by file
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +85,7 @@ def find_dataset(
         parts, passed_over = discover(searched, pictures, reader)
     reader.finish()
 
-    begun = Dataset(root, [], skipped, notices=passed_over)
+    begun = Dataset(root, [], skipped, notices=passed_over, unchecked=_unchecked_rows(parts, settings))
     if parts:
         return _captioned(begun, parts, pictures, selection, stray_lists=not annotations)
     if pictures is None:
@@ -153,7 +155,20 @@ def _captioned(
         sources=[part.path for part in parts],
         notices=summarise_reading(parts, here) + notices,
         split_from=decided.split_from,
+        unchecked=begun.unchecked,
     )
+
+
+def _unchecked_rows(parts: Sequence[Part], settings: ReadSettings) -> dict[str, set[str]]:
+    """From the files' records, since an entry with a checked row leaves its unchecked ones out."""
+    rows = defaultdict(set)
+    for part in parts:
+        if part.is_review:
+            files = {entry.written: entry.file for entry in part.entries}
+            for record in Reader(settings).records(part.path):
+                if record.status == "unchecked" and (file := files.get(tidy(cell_text(record.name)))):
+                    rows[file].update(map(str, record.captions or ()))
+    return dict(rows)
 
 
 def _as_machine_captions(part: Part) -> Part:

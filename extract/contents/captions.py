@@ -1,6 +1,7 @@
 """Whose captions an image has, when several sources speak of it."""
 
 from ...core.store.records import ImageRecord, hash_captions
+from ...dataset.merging import caption_key
 from .changes import Changes
 from .sources import Batch
 
@@ -9,6 +10,7 @@ REMOVED = hash_captions((), "removed")  # what a source says of an image whose c
 
 def update_captions(record: ImageRecord, new: ImageRecord, batch: Batch, changes: Changes) -> None:
     """`new` is the image as the batch has it. `record` still has the batch's earlier mention, if there was one."""
+    _keep_unchecked(record, new, batch)
     if new.by_model == record.by_model and sorted(new.captions) == sorted(record.captions):
         if batch.number == record.author:
             record.captions = new.captions  # in the file's order
@@ -29,6 +31,18 @@ def update_captions(record: ImageRecord, new: ImageRecord, batch: Batch, changes
     record.captions = new.captions
     record.by_model = new.by_model
     record.author = batch.number
+
+
+def _keep_unchecked(record: ImageRecord, new: ImageRecord, batch: Batch) -> None:
+    """A person's caption stays a person's, even if a review showed it and nobody checked it again."""
+    unchecked = batch.dataset.unchecked.get(new.file)
+    if not unchecked or not record.has_references:
+        return
+    shown = set(map(caption_key, unchecked))
+    if kept := [caption for caption in record.captions if caption_key(caption) in shown]:
+        checked = () if new.by_model else new.captions
+        new.captions = (*checked, *(caption for caption in kept if caption not in checked))
+        new.by_model = False
 
 
 def _is_news(record: ImageRecord, new: ImageRecord, source: int) -> bool:

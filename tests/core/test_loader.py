@@ -76,7 +76,7 @@ def test_a_store_that_outgrows_memory_is_buffered_and_resumes_exactly_anywhere(t
             signal.raise_signal(signal.SIGINT)
         return step(phase, number, *arguments)
 
-    for name, value in {"RUN": 2, "_FEWEST": 12, "_MOST": 12}.items():
+    for name, value in {"RUN": 2, "_MIN_BUFFER": 12, "_MAX_BUFFER": 12}.items():
         monkeypatch.setattr(shuffling, name, value)
     with monkeypatch.context() as patch:
         patch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=1000))

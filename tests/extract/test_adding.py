@@ -116,6 +116,16 @@ def test_a_file_overwritten_with_a_held_out_image_does_not_train(store):
     assert facts(extract("photos", out="s.h5"), name)[0] == "test"
 
 
+@pytest.mark.parametrize(("first", "checked"), [((FIXED, "edited"), [FIXED]), (("", "removed"), [])])
+def test_reviewing_one_of_a_persons_captions_keeps_the_others(rows, first, checked):
+    others = ["A second caption.", "A third caption."]
+    write_table("photos/captions.csv", rows + [{"image": "3.png", "caption": text} for text in others])
+    make_store("photos")
+    file = review("r.csv", ("3.png", *first), *[("3.png", text, "unchecked") for text in [*others, GUESSED]])
+    assert facts(add("s.h5", "photos", annotations=[file]), "3.png")[1] == checked + others
+    assert facts(extract("photos", out="s.h5"), "3.png")[1] == checked + others
+
+
 def test_renaming_moving_and_removing_compute_nothing(rows, store, computed):
     Path("photos/sub").mkdir()
     for place, row in enumerate(rows):
