@@ -17,6 +17,7 @@ from ..models.derived import DERIVED, DerivedInput
 from ..text.tokenizers import SPECIAL, TOKENIZERS, Tokenizer
 from ..trained.config import FeatureRecord
 from ..trained.settings import TrainSettings
+from ..vision.backbones.vlm.checkpoint import PREFIX
 
 
 @dataclass(frozen=True)
@@ -143,7 +144,9 @@ def _candidates(store: FeatureStore, kind: str, wanted: str | None, decoder: typ
     usable = [features for features in store.sets_of(kind) if features.provenance.model.startswith(prefix)]
     if not wanted:
         preferred = [features for features in usable if features.provenance.model == decoder.preferred_backbone]
-        return preferred or usable
+        # A language model's image tokens are there for that model, so another decoder takes them last.
+        general = [features for features in usable if not features.provenance.model.startswith(PREFIX)]
+        return preferred or general or usable
     by_model = [features for features in usable if features.provenance.model == wanted]
     return by_model or [features for features in usable if features.name == wanted]
 

@@ -62,6 +62,7 @@ class TrainRequest:
         choices.set(default_settings(self.decoder, store), Origin.DEFAULT)
         if parent:
             inherited = {name: getattr(parent.config.training, name) for name in _INHERITED}
+            inherited |= _features_of(parent, store)
             choices.set(asdict(parent.options(self.decoder)) | inherited, Origin.PARENT)
         chosen = self._recipe_over(choices.values) | self.asked
         if chosen.get("sentences") and not self.decoder.pretrained:
@@ -133,6 +134,16 @@ class TrainRequest:
             return self.decoder.for_features(kinds)
         needed = set(parent.config.features)
         return {} if needed <= kinds else self.decoder.for_features((needed & kinds) or kinds)
+
+
+def _features_of(parent: Run, store: FeatureStore) -> dict[str, str]:
+    """The settings that choose the parent's own feature sets, where the store has them beside others."""
+    return {
+        name: features.name
+        for name, kind in (("backbone", "grid"), ("detector", "objects"))
+        for features in store.sets_of(kind)
+        if len(store.sets_of(kind)) > 1 and features.provenance == parent.config.networks.get(kind)
+    }
 
 
 def _as_recorded(values: dict[str, Any]) -> dict[str, Any]:

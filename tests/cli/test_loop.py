@@ -92,7 +92,7 @@ def go_round_three_times(cap, flickr8k, model, extract_flags, train_flags, first
         }
         assert len(found) == first_batch + version * (later_batches + 1)
         splits = {path: found[path][0] for path in human}
-        assert {system["images"] for system in compared["runs"]} == {list(splits.values()).count("val")}
+        assert compared["images"] == list(splits.values()).count("val")
 
     cap("extract", "photos", "--out", STORE)
     assert contents(FeatureStore(STORE)) == found

@@ -174,3 +174,9 @@ def store_with_one_caption(scenes, tmp_path, text, *, karpathy):
         rows = [f'images/{path.name},"{text}"' for path in sorted((scenes / "images").iterdir())]
         (scenes / "captions.csv").write_text("\n".join(["image,caption", *rows]), "utf-8")
     return toys.make_store(scenes, tmp_path / "s.h5", detector="none")
+
+
+def test_a_child_reads_its_parents_features_in_a_store_that_has_gained_others(tiny_run, tiny_scenes, store_copy):
+    toys.make_store(tiny_scenes, store_copy, backbone="toy:b")
+    child = train("han", store_copy, out=store_copy.parent / "child", start_from=tiny_run, epochs=1, scst_epochs=0)
+    assert Run(child).config.networks == Run(tiny_run).config.networks
