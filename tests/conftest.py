@@ -21,12 +21,24 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
-@pytest.fixture(autouse=True)
-def own_folders(tmp_path_factory, monkeypatch):
-    """A test finds neither the features that another one computed, nor the review files among the user's downloads."""
+def use_own_folder(patch, tmp_path_factory):
     folder = tmp_path_factory.getbasetemp() / f"own-{uuid.uuid4().hex}"
-    monkeypatch.setattr("cap.core.store.feature_cache.cache_folder", lambda: folder)
-    monkeypatch.setattr("platformdirs.user_downloads_path", lambda: folder)
+    patch.setattr("cap.core.store.feature_cache.cache_folder", lambda: folder)
+    patch.setattr("platformdirs.user_downloads_path", lambda: folder)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def session_folder(tmp_path_factory):
+    """Fixtures use neither the user's feature cache nor the review files among the user's downloads."""
+    with pytest.MonkeyPatch.context() as patch:
+        use_own_folder(patch, tmp_path_factory)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path_factory, monkeypatch):
+    """Nor does a test find the features that another one computed."""
+    use_own_folder(monkeypatch, tmp_path_factory)
 
 
 @pytest.fixture(scope="session")

@@ -30,7 +30,7 @@ def flags(options):
 
 
 def measure(name, size):
-    return (6, True) if name == "toy" else GridShape((size or 48) // 16, 24)
+    return (6, True) if name in ("toy", "detr") else GridShape((size or 48) // 16, 24)
 
 
 def load(name, source=None, size=None):

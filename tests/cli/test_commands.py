@@ -55,7 +55,7 @@ def test_a_models_flags_are_its_own(cap):
     [
         ("extract", "data/coco: no such folder"),
         ("train han", "--features"),
-        ("train", "Name the model"),
+        ("train --features x.h5", "Name the model"),
         ("train hann --features x.h5", "no such model"),
         ("train han --features x.h5", "no feature store"),
         ("train han --features x.h5 --device tpu", "--device tpu"),
@@ -63,7 +63,7 @@ def test_a_models_flags_are_its_own(cap):
         ("eval --split test", "no trained run"),
         ("eval --split test --run .", "not a run"),
         ("info nothing", "no such store or run"),
-        ("caption nothing.jpg", "no photographs"),
+        ("caption nothing.jpg", "no images"),
         ("caption . --out captions.docx", ".jsonl"),
         ("score nothing.json --references nothing.json", "nothing.json"),
         ("ablate han-heads --features x.h5", "han-levels"),

@@ -13,6 +13,8 @@ import toys
 import typer
 from advice import command_of, flags_of_other_commands
 from PIL import Image
+from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer
 from vlm.conftest import save_tiny_model
 
 from cap.extract import extract
@@ -25,9 +27,10 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md
 FENCE = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # A block that needs a download, another program or other processes is parsed, but not run.
 NEEDS_MORE = re.compile(
-    r"cap (download|demo|import|serve)|coco|val2014|paragraphs|ucm|few\.csv|500M|micromamba|torchrun|\$"
+    r"cap (download|demo|import|serve)|hf:USER|coco|val2014|paragraphs|ucm|few\.csv|karpathy|"
+    r"micromamba|torchrun|curl|openai|\$"
 )
-QUICK_TRAINING = {"epochs": 1, "scst_epochs": 0, "min_count": 1, "max_words": 6, "batch_size": 16}
+QUICK_TRAINING = {"epochs": 1, "scst_epochs": 1, "min_count": 1, "max_words": 6, "batch_size": 16}
 
 
 def read(page):
@@ -37,13 +40,22 @@ def read(page):
 def use_stand_ins(patch, tiny_vlm):
     for family in ("resnet101", "vgg16", "timm:NAME", "hf:REPO"):
         patch.setitem(backbones.FAMILIES, family, "toys")
-    for family in ("fasterrcnn", "detr", "detectron2:CONFIG"):
-        patch.setitem(detectors.FAMILIES, family, "toys")
+    patch.setitem(detectors.FAMILIES, "detr", "toys")
     for name in ("laptop", "best"):
-        patch.setitem(PRESETS, name, {"backbone": "toy:a", "detector": "toy", "objects": 4, "concepts": 3})
+        patch.setitem(PRESETS, name, {"backbone": "toy:a", "detector": "none", "concepts": 3})
     patch.setitem(PRESETS, "vlm", PRESETS["vlm"] | {"weights": tiny_vlm})
     usual = defaults.defaults_for_size
     patch.setattr(defaults, "defaults_for_size", lambda *arguments: usual(*arguments) | QUICK_TRAINING)
+
+
+def save_legible_model(folder):
+    """A tiny SmolVLM that prefers letters, where a random one would write bytes that are no text."""
+    weights = load_file(save_tiny_model(folder) / "model.safetensors")
+    for token, number in Tokenizer.from_file(str(folder / "tokenizer.json")).get_vocab().items():
+        if not re.fullmatch("Ġ?[a-z]+", token):
+            weights["lm_head.weight"][number] = 0
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    return folder
 
 
 def write_table(path, rows):
@@ -61,7 +73,8 @@ def draw_folder(folder, count, seed):
 
 def make_data(folder):
     rows = draw_folder(folder / "my-photos", 20, seed=1)
-    write_table(folder / "my-photos/captions.csv", [("image", "caption"), *rows])
+    write_table(folder / "my-photos/captions.csv", [("image", "caption", "place"), *[(*row, "Oslo") for row in rows]])
+    write_table(folder / "new-facts.csv", [("image", "place"), ("00000.png", "Lima")])
     rows = [(name, caption, "edited") for name, caption in draw_folder(folder / "new-photos", 4, seed=2)]
     write_table(folder / "new-reviewed.csv", [("image", "caption", "status"), *rows])
     for name, source in (("cat.jpg", "00000.png"), ("dog.jpg", "00001.png")):
@@ -76,12 +89,12 @@ def manual(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
     make_data(folder / "work")
     with pytest.MonkeyPatch.context() as patch:
-        use_stand_ins(patch, save_tiny_model(folder / "smolvlm"))
+        use_stand_ins(patch, save_legible_model(folder / "smolvlm"))
         patch.chdir(folder / "work")
-        extract("data/flickr8k", preset="best")
+        extract("data/flickr8k", preset="best", detector="toy", objects=4)
         extract("my-photos", preset="best")
         extract("my-photos", preset="vlm")
-        train("vlm", "data/my-photos.h5")
+        train("vlm", "data/my-photos.h5", scst_epochs=0)
         train("han", "data/my-photos.h5", width=16)
         patch.chdir(folder)
         shutil.copytree("work", "pristine")
