@@ -1,6 +1,7 @@
 """`cap extract`, `cap add`, `cap import` and `cap drop`."""
 
 import itertools
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +15,7 @@ from ..extract.extraction import update_store
 from ..extract.importers.importing import ImportSettings
 from ..extract.request import ExtractRequest
 from ..extract.settings import DEFAULT_NETWORKS, PRESETS, ExtractSettings, FolderSettings
+from ..trained.newest import newest_run_folder, newest_store
 from .flags import Json, flags_of, given, show, show_json
 from .stores import contents_text, skipped_lines, store_text
 
@@ -108,7 +110,7 @@ def _carry_out(request: ExtractRequest, *, dry_run: bool, json: bool) -> None:
         show(_survey_text(request.survey()))
     elif store := update_store(request):
         _show_store(store, json)
-        _suggest_training(store)
+        _suggest_training(store, adding=request.adding)
     else:
         notice("This part is done. The last one to end writes the index.")
 
@@ -122,9 +124,14 @@ def _show_store(store: FeatureStore, json: bool) -> None:
         show(f"{store.path}: {store_text(store.describe(), details=False)}")
 
 
-def _suggest_training(store: FeatureStore) -> None:
+def _suggest_training(store: FeatureStore, *, adding: bool) -> None:
     grids = store.sets_of("grid")
     if not grids or not len(store.captioned_rows("train")) or not len(store.captioned_rows("val")):
+        return
+    if adding and (trained_on := newest_store()) and trained_on.samefile(store.path):
+        parent = newest_run_folder()
+        words = ["cap", "train", "--from", parent, "--features", store.path, "--out", _next_folder(parent)]
+        notice(f"Next: {shell_command(*words)}")
         return
     pretrained = [grid for grid in grids if grid.provenance.model.startswith("vlm:")]
     model = "vlm" if pretrained else "han"
@@ -133,9 +140,16 @@ def _suggest_training(store: FeatureStore) -> None:
         words += ["--backbone", (pretrained or grids)[0].name]
     if not pretrained and len(detectors := store.sets_of("objects")) > 1:
         words += ["--detector", detectors[0].name]
-    names = itertools.chain([model], (f"{model}-{number}" for number in itertools.count(2)))
-    out = next(folder for name in names if not (folder := Path("runs") / name).exists())
-    notice(f"Next: {shell_command(*words, '--out', out)}")
+    out = Path("runs", model)
+    notice(f"Next: {shell_command(*words, '--out', _next_folder(out) if out.exists() else out)}")
+
+
+def _next_folder(run: Path) -> Path:
+    """The first free name after a run's: `v2` after `v1`, and `han-2` after `han`."""
+    numbered = re.fullmatch(r"(.*?)(\d+)", run.name)
+    stem = numbered[1] if numbered else f"{run.name}-"
+    first = int(numbered[2]) + 1 if numbered else 2
+    return next(out for number in itertools.count(first) if not (out := run.with_name(f"{stem}{number}")).exists())
 
 
 def _survey_text(found: dict[str, Any]) -> str:

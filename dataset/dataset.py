@@ -31,7 +31,7 @@ class Dataset:
     sources: list[Path] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     split_from: list[str] = field(default_factory=list)  # what states the split, in words
-    unchecked: Mapping[str, Collection[str]] = field(default_factory=dict)  # review files' unchecked rows, by file
+    unchecked: Mapping[str, Collection[str]] = field(default_factory=dict)  # captions that nobody checked, by file
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +43,7 @@ class Selection:
     also: Collection[str] = ()  # take these files even without a caption
     machine_captions: bool = False  # a model wrote the captions, except those that a person is known to have checked
     ignored: Collection[Path] = ()  # annotation files that a search must not find
+    stored: Collection[Path] = ()  # images that the store has from elsewhere, so that none is said to be left out
 
     def takes_uncaptioned(self, file: str) -> bool:
         return self.uncaptioned or file in self.also
@@ -125,6 +126,7 @@ def _captioned(
     notices = begun.notices + decided.notices
     entries = decided.entries if selection.machine_captions else _without_machine_captions(decided.entries, notices)
     entries, uncaptioned = _sort_out_uncaptioned(entries, selection)
+    uncaptioned = [image for image in uncaptioned if begun.root / image.file not in selection.stored]
 
     here = [entry for entry in entries if entry.file in present]
     absent = [entry for entry in entries if entry.file not in present]
@@ -143,7 +145,8 @@ def _captioned(
         notices.append("No image is in train. A split named in a file's or folder's name holds for all in it.")
 
     unnamed = [file for file in pictures.images if file not in annotated] if pictures else []
-    if left_out := [file for file in unnamed if not selection.takes_uncaptioned(file)]:
+    untaken = (file for file in unnamed if not selection.takes_uncaptioned(file))
+    if left_out := [file for file in untaken if begun.root / file not in selection.stored]:
         count = counted(len(left_out), "image")
         notices.append(f"Left out {count} without captions: {short_list(left_out, 3)}. --uncaptioned keeps them.")
     taken = [Entry(file) for file in unnamed if selection.takes_uncaptioned(file)]
@@ -160,9 +163,12 @@ def _captioned(
 
 
 def _unchecked_rows(parts: Sequence[Part], settings: ReadSettings) -> dict[str, set[str]]:
-    """From the files' records, since an entry with a checked row leaves its unchecked ones out."""
+    """A review's come from its records, since an entry with a checked row leaves its unchecked ones out."""
     rows = defaultdict(set)
     for part in parts:
+        for entry in part.entries:
+            if entry.machine_captions:
+                rows[entry.file].update(entry.machine_captions)
         if part.is_review:
             files = {entry.written: entry.file for entry in part.entries}
             for record in Reader(settings).records(part.path):

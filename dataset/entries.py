@@ -63,6 +63,7 @@ class Review(NamedTuple):
 
     checked_at: float  # of the newest, in seconds since 1970; 0 if the file does not say
     shown: tuple[str, ...]  # the captions that the reviewer was given
+    checksum: str = ""  # of the image that the reviewer saw, if the file says
 
 
 @dataclass(frozen=True, slots=True)

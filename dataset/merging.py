@@ -46,7 +46,7 @@ def _join(part: Part, known: Entry, entry: Entry, earlier: Entry | None) -> Entr
         newer, older = (entry, known) if entry.review.checked_at > known.review.checked_at else (known, entry)
         captions = newer.captions
         shown = (*known.review.shown, *entry.review.shown, *older.captions)
-        review = known.review._replace(checked_at=max(known.review.checked_at, entry.review.checked_at), shown=shown)
+        review = max(known.review, entry.review, key=lambda review: review.checked_at)._replace(shown=shown)
     else:
         # A file may repeat a caption. One that an earlier file gave, or that a reviewer has corrected, is not added.
         seen = earlier.captions if earlier else ()

@@ -71,6 +71,8 @@ def update_store(request: ExtractRequest) -> FeatureStore | None:
             proposal = request.propose(old)
         for text in proposal.notices:
             notice(text)
+        if proposal.warning:
+            warn(proposal.warning)
         if proposal.loss:
             raise CapError(proposal.loss)
         with index_lock(path):

@@ -14,7 +14,7 @@ from ..core.store.index_file import read_index, shard_folder
 from . import estimate
 from .contents.contents import Contents
 from .contents.fingerprints import Fingerprints
-from .contents.losses import describe_loss, refuse_unreadable
+from .contents.losses import describe_loss, describe_misplaced, refuse_unreadable
 from .contents.moves import recognise_move
 from .contents.sources import Batch, given_flags, read_source
 from .contents.splitting import SplitRule
@@ -35,6 +35,7 @@ class Proposal:
     source: int = 0  # the one that was read
     notices: Sequence[str] = ()
     loss: str | None = None  # why it needs --prune
+    warning: str | None = None
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,9 @@ class ExtractRequest:
         update = BatchUpdate(contents, batch, fingerprints)
         update.apply(resplit=self.settings.resplit)
         refuse_unreadable(dataset.root, update.unreadable, len(dataset.images))
+        misplaced = describe_misplaced(update)
+        if self.annotations and update.fits_no_review:
+            raise CapError(misplaced)
         SplitRule.of(batch.number, contents.sources, contents.records).check(self.settings)
         notices = [*dataset.notices, contents.describe_split(dataset.split_from)]
         if torn := contents.describe_torn_groups():
@@ -106,7 +110,7 @@ class ExtractRequest:
             command = shell_command("cap", "extract", "--out", self.store, "--resplit")
             notices.append(f"The new shares apply to new images only. To draw the split again: {command}")
         loss = None if self.settings.prune else describe_loss(self.store, update, limited=bool(self.settings.limit))
-        return Proposal(contents, fingerprints, batch.number, notices, loss)
+        return Proposal(contents, fingerprints, batch.number, notices, loss, misplaced)
 
     def survey(self) -> dict[str, Any]:
         """What `--dry-run` reports. It loads no network."""
@@ -138,7 +142,7 @@ class ExtractRequest:
             "notices": [
                 *proposal.notices,
                 *(contents.changes.describe(done=False) if old else []),
-                *([proposal.loss] if proposal.loss else []),
+                *filter(None, [proposal.warning, proposal.loss]),
             ],
         }
 

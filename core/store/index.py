@@ -1,7 +1,7 @@
 """What a store's index holds: images, captions, where they came from, and the feature sets."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -71,6 +71,15 @@ class Source:
     annotations: list[str] = field(default_factory=list)  # the files that `--annotations` named
     found: list[str] = field(default_factory=list)  # the files that were read, named or not
     flags: dict[str, Any] | None = None  # the reading flags; None if they are not known
+
+    def with_paths(self, change: Callable[[str], str]) -> Self:
+        return replace(
+            self,
+            folder=self.folder and change(self.folder),
+            root=self.root and change(self.root),
+            annotations=list(map(change, self.annotations)),
+            found=list(map(change, self.found)),
+        )
 
 
 @dataclass(frozen=True)

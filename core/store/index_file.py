@@ -2,9 +2,10 @@
 
 import io
 import json
+import os
 from collections.abc import Generator, Iterable
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from ..outputs import write_output
 from . import migration
 from .index import FeatureSet, Index, SkippedImage, Source, StoreFile
 from .provenance import Provenance
+from .relocation import relocate_sources
 
 FORMAT_VERSION = 2
 _DAMAGE = (OSError, KeyError, ValueError, TypeError, RuntimeError)
@@ -95,12 +97,20 @@ def read_index(path: Path) -> Index:
             return migration.from_version_1(fields)
         fields["sources"] = [Source(**source) for source in fields["sources"]]
         fields["skipped"] = [SkippedImage(**image) for image in fields["skipped"]]
-        return Index(**fields)
+        old_place = fields.pop("place", None)
+        index = Index(**fields)
+        if old_place in (None, _place_of(path)):
+            return index
+        return replace(index, sources=relocate_sources(index, old_place, _place_of(path)))
     except PermissionError as error:
         raise CapError(f"{path}: cannot be read ({error.strerror}). Check its permissions.") from error
     except _DAMAGE as error:
         remedy = "If it is a store's index, `cap extract --overwrite` makes it again from the shards."
         raise CapError(f"{path}: cannot be read as HDF5 ({error}). {remedy}") from error
+
+
+def _place_of(path: Path) -> str:
+    return os.path.dirname(os.path.abspath(path))
 
 
 @contextmanager
@@ -138,19 +148,19 @@ def _read_sets(file: Any) -> dict[str, FeatureSet]:
 
 def write_index(path: Path, index: Index) -> None:
     """Replaces the index in one step, and leaves an equal one untouched."""
-    content = index_bytes(index)
+    content = _index_bytes(index, _place_of(path))
     if not (path.exists() and path.read_bytes() == content):
         write_output(path, content, overwrite=True)  # whoever locked the store has checked what is there
 
 
-def index_bytes(index: Index) -> bytes:
+def _index_bytes(index: Index, place: str) -> bytes:
     buffer = io.BytesIO()
     with h5py.File(buffer, "w") as file:
         file.attrs["format"] = "cap-store"
         file.attrs["format_version"] = FORMAT_VERSION
         sources = [asdict(source) for source in index.sources]
         about = {"id": index.id, "folder": index.folder, "karpathy": index.karpathy, "sources": sources}
-        file.attrs["about"] = json.dumps(about, sort_keys=True)
+        file.attrs["about"] = json.dumps(about | {"place": place}, sort_keys=True)
         numbered = all(isinstance(value, int) for value in index.ids)
         file["images/id"] = np.array(index.ids, np.int64) if numbered else _encode(map(str, index.ids))
         for field, name in _TEXTS.items():

@@ -32,6 +32,7 @@ class ImageRecord:
     captions: tuple[str, ...] = ()
     by_model: bool = False  # whether a model wrote the captions
     author: int = 0  # the source that last changed the captions
+    checked_at: float = 0  # when they were last reviewed, in seconds since 1970; 0 if that is not known
     columns: Mapping[str, str] = field(default_factory=dict)
     mentions: dict[int, Mention] = field(default_factory=dict)  # by source
     shard: int | None = None  # None until it has a row
@@ -49,7 +50,7 @@ class ImageRecord:
         return self.split if self.split in stated else next(iter(stated), None)
 
     def history(self) -> str:
-        return encode_history(self.split, self.group, self.author, self.mentions)
+        return encode_history(self.split, self.group, self.author, self.mentions, self.checked_at)
 
     def as_former(self) -> str:
         """What is kept of an image that has left: enough to give it its split and corrections if it comes back."""
@@ -63,7 +64,8 @@ class ImageRecord:
             "captions": self.captions if corrected else (),
             "by_model": self.by_model and corrected,
         }
-        return json.dumps(kept | json.loads(encode_history(self.split, self.group, self.author, mentions)))
+        history = encode_history(self.split, self.group, self.author, mentions, self.checked_at if corrected else 0)
+        return json.dumps(kept | json.loads(history))
 
 
 def hash_captions(captions: Sequence[str], kind: str = "") -> str:
@@ -73,8 +75,11 @@ def hash_captions(captions: Sequence[str], kind: str = "") -> str:
     return hashlib.sha256("\n".join([kind, *sorted(captions)]).encode(errors="replace")).hexdigest()[:12]
 
 
-def encode_history(split: str | None, group: str | None, author: int, mentions: Mapping[int, Mention]) -> str:
-    return json.dumps({"split": split, "group": group, "author": author, "mentions": mentions})
+def encode_history(
+    split: str | None, group: str | None, author: int, mentions: Mapping[int, Mention], checked_at: float = 0
+) -> str:
+    history = {"split": split, "group": group, "author": author, "mentions": mentions}
+    return json.dumps(history | {"checked_at": checked_at} if checked_at else history)
 
 
 def read_records(index: Index) -> list[ImageRecord]:

@@ -17,7 +17,7 @@ from ...text.markers import MarkerRemover
 from ..entries import Columns, Entry, Item, Note, Part, Record, Review, cell_text, counted
 from ..names import LONGEST_NAME, coco_id, id_key, split_named, tidy, whole_number
 from .cells import JoinedWords
-from .reviews import checked_at, shown_caption
+from .reviews import changed_since_saving, checked_at, reviewed_checksum, shown_caption
 
 _WORD = re.compile(r"[^\W_]")
 _BROKEN = re.compile(r"[\x00\ud800-\udfff]")  # JSON can spell these, but neither UTF-8 nor HDF5 can hold them
@@ -94,7 +94,7 @@ class _Collector:
         self._alias_numbers_rows |= image.alias != record.alias
         self.is_list &= record.captions is None
         if record.status not in ("", "unchecked"):
-            image.review = _with_checked_row(image.review, record)
+            image.review = _with_checked_row(image.review, record, self.path)
         if record.status != "removed":
             for caption in record.captions or ():
                 self._add_caption(image, record, checked_caption(caption, self.path, record.where))
@@ -190,13 +190,16 @@ def _author_lookup(path: Path) -> Callable[[Any, str], str]:
     return lambda name, caption: ""
 
 
-def _with_checked_row(review: Review | None, record: Record) -> Review:
+def _with_checked_row(review: Review | None, record: Record, path: Path) -> Review:
     review = review or Review(0, ())
     columns = record.chosen and record.chosen.review
     if not columns or not record.row:
         return review
-    newest = max(review.checked_at, checked_at(columns, record.row))
-    return Review(newest, (*review.shown, shown_caption(columns, record.row)))
+    time = checked_at(columns, record.row)
+    if changed_since_saving(columns, record.row, record.status, record.captions or ()):
+        time = max(path.stat().st_mtime, time + 0.001)
+    shown = (*review.shown, shown_caption(columns, record.row))
+    return Review(max(review.checked_at, time), shown, reviewed_checksum(columns, record.row) or review.checksum)
 
 
 def _join_galleries(entries: list[Entry]) -> list[Entry]:

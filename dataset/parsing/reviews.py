@@ -1,5 +1,8 @@
 """The file that the review page saves: a table whose `status` says whether a person has checked each caption."""
 
+import re
+import unicodedata
+import zlib
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
@@ -10,6 +13,7 @@ from .cells import Row, plain
 
 STATUSES = ("accepted", "edited", "unchecked", "removed")
 _BOOKKEEPING = ("status", "confidence", "checksum", "fingerprint", "checkedat", "modelcaption")
+_CHECKSUM = re.compile(r"[0-9a-f]{20}")
 
 
 def review_columns(header: Sequence[str], rows: Sequence[Row]) -> dict[str, str] | None:
@@ -51,3 +55,20 @@ def checked_at(columns: Mapping[str, str], row: Row) -> float:
         return datetime.fromisoformat(cell_text(row.get(columns.get("checkedat", "")))).timestamp()
     except (ValueError, OverflowError, OSError):
         return 0
+
+
+def reviewed_checksum(columns: Mapping[str, str], row: Row) -> str:
+    """The checksum of the image that was reviewed. A spreadsheet may have made a number of it, which says nothing."""
+    checksum = cell_text(row.get(columns.get("checksum", "")))
+    return checksum if _CHECKSUM.fullmatch(checksum) else ""
+
+
+def fingerprint(status: str, caption: str) -> str:
+    """Shows whether a row has changed since the page saved it. `review_file.js` computes the same."""
+    text = unicodedata.normalize("NFC", f"{status} {caption}")
+    return f"f{zlib.adler32(text.encode(errors='replace')):x}"  # with a letter, no spreadsheet takes it for a number
+
+
+def changed_since_saving(columns: Mapping[str, str], row: Row, status: str, captions: Sequence[Any]) -> bool:
+    as_saved = cell_text(row.get(columns.get("fingerprint", "")))
+    return bool(as_saved) and as_saved != fingerprint(status, " ".join(" ".join(map(cell_text, captions)).split()))

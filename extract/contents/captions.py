@@ -14,8 +14,12 @@ def update_captions(record: ImageRecord, new: ImageRecord, batch: Batch, changes
     if new.by_model == record.by_model and sorted(new.captions) == sorted(record.captions):
         if batch.number == record.author:
             record.captions = new.captions  # in the file's order
+        record.checked_at = max(record.checked_at, new.checked_at)
         return
     if not batch.insists and not _is_news(record, new, batch.number):
+        return
+    if 0 < new.checked_at < record.checked_at and (batch.adding or record.author != batch.number):
+        changes.kept_reviews.append(record)
         return
     if not _prevails(record, new, batch):
         if new.captions:
@@ -31,6 +35,7 @@ def update_captions(record: ImageRecord, new: ImageRecord, batch: Batch, changes
     record.captions = new.captions
     record.by_model = new.by_model
     record.author = batch.number
+    record.checked_at = new.checked_at or record.checked_at
 
 
 def _keep_unchecked(record: ImageRecord, new: ImageRecord, batch: Batch) -> None:
@@ -41,7 +46,10 @@ def _keep_unchecked(record: ImageRecord, new: ImageRecord, batch: Batch) -> None
     shown = set(map(caption_key, unchecked))
     if kept := [caption for caption in record.captions if caption_key(caption) in shown]:
         checked = () if new.by_model else new.captions
-        new.captions = (*checked, *(caption for caption in kept if caption not in checked))
+        if checked or new.mentions[batch.number].captions == REMOVED:
+            new.captions = (*checked, *(caption for caption in kept if caption not in checked))
+        else:  # nothing was decided, and a model may have learnt one of the captions by heart
+            new.captions = record.captions
         new.by_model = False
 
 

@@ -19,6 +19,7 @@ class Changes:
     recaptioned: list[ImageRecord] = field(default_factory=list)
     lost_captions: list[ImageRecord] = field(default_factory=list)  # they have fewer than before
     kept_captions: list[ImageRecord] = field(default_factory=list)  # against other ones that the batch has
+    kept_reviews: list[ImageRecord] = field(default_factory=list)  # against an older review
     kept_splits: list[ImageRecord] = field(default_factory=list)  # against another one that the batch states
     unused_captions: list[ImageRecord] = field(default_factory=list)  # a model's, for an image that is held out
 
@@ -37,6 +38,7 @@ class Changes:
             "recaptioned": ("Replaced", "replace", "the captions of {}"),
             "lost_captions": ("Removed", "remove", "captions of {}"),
             "kept_captions": ("Kept", "keep", "the captions that a person gave {}"),
+            "kept_reviews": ("Kept", "keep", "the newer corrections of {}"),
             "kept_splits": ("Kept", "keep", "the split of {}, although this batch states another"),
             "unused_captions": (
                 "Left out",

@@ -7,6 +7,7 @@ from ...core.errors import require, short_list
 from ...core.limits import too_many_failures
 from ...core.store.index import SkippedImage
 from ...core.store.records import ImageRecord
+from ...dataset.entries import counted
 from .sources import add_command
 from .update import BatchUpdate
 
@@ -54,4 +55,17 @@ def refuse_unreadable(root: Path, unreadable: Sequence[SkippedImage], total: int
         f"{root}: {len(unreadable):,} of {total:,} images cannot be read, such as "
         f"{short_list((f'{image.file} ({image.reason})' for image in unreadable), 3)}. "
         "Is it the right folder, and did the download finish?",
+    )
+
+
+def describe_misplaced(update: BatchUpdate) -> str | None:
+    """Tells of a review's rows whose images have changed since."""
+    if not update.misplaced:
+        return None
+    files = short_list((record.file for record in update.misplaced), 3)
+    return (
+        f"{short_list(path.name for path in update.batch.dataset.sources)}: the review of "
+        f"{counted(len(update.misplaced), 'image')} cannot be used, because the files have changed since ({files}). "
+        "If they are new images, name their own review with --annotations. If they were only saved again, "
+        "delete the review's checksum column."
     )

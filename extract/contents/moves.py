@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from ...core.store.index import Source
@@ -54,10 +53,4 @@ def follow_move(other: Source, old: Source, folder: str) -> Source:
     def follow(path: str) -> str:
         return path if os.path.exists(path) else moved_path(path, old, folder)
 
-    return replace(
-        other,
-        folder=other.folder and follow(other.folder),
-        root=other.root and follow(other.root),
-        annotations=[follow(file) for file in other.annotations],
-        found=[follow(file) for file in other.found],
-    )
+    return other.with_paths(follow)

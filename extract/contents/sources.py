@@ -88,6 +88,7 @@ def _read(
         also=_kept_without_captions(records, number, settings),
         machine_captions=bool(flags.get("machine_captions")),
         ignored=[Path(file) for other in others for file in other.annotations if file not in old.found],
+        stored=() if adding else _files_of_other_sources(others, records, number),
     )
     try:
         dataset = find_dataset(
@@ -164,6 +165,11 @@ def _kept_without_captions(records: Sequence[ImageRecord], number: int, settings
     if settings.uncaptioned is False:
         mentioned = [record for record in mentioned if record.captions]
     return {record.mentions[number].file for record in mentioned if not record.captions or record.author != number}
+
+
+def _files_of_other_sources(sources: Sequence[Source], records: Sequence[ImageRecord], number: int) -> set[Path]:
+    others = (record for record in records if record.present and record.source != number)
+    return {Path(sources[record.source].root or "", record.file) for record in others}
 
 
 def _recorded_advice(store: Path, source: Source, named: list[str], settings: FolderSettings) -> list[str]:

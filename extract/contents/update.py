@@ -28,6 +28,8 @@ class BatchUpdate:
         self.unreadable: list[SkippedImage] = []
         self.unlisted: list[ImageRecord] = []  # the source's images that it no longer has
         self.overwritten: list[ImageRecord] = []  # those whose files now show something else
+        self.misplaced: list[ImageRecord] = []  # files that show something else than their reviewer saw
+        self._reviewed: dict[ImageRecord, str] = {}  # the checksum of what the reviewer saw
         self._changes = contents.changes
         self._fingerprints = fingerprints
         self._inherited: dict[ImageRecord, str | None] = {}
@@ -40,6 +42,7 @@ class BatchUpdate:
         self._sign_older_images()
         found = self._read_files()
         pairs = self._match(found)
+        self._drop_reviews_of_other_images(pairs)
         self._handle_unmatched(found, set(pairs.values()))
         for new in found:
             self._take(new, pairs.get(new))
@@ -75,7 +78,27 @@ class BatchUpdate:
                 self.unreadable.append(SkippedImage(entry.file, fingerprint.fault, entry.split, self.batch.number))
             else:
                 found.append(_record_of(entry, fingerprint, self.batch.number, group_column))
+                if entry.review and entry.review.checksum and fingerprint.checksum:
+                    self._reviewed[found[-1]] = entry.review.checksum
         return found
+
+    def _drop_reviews_of_other_images(self, pairs: Mapping[ImageRecord, ImageRecord]) -> None:
+        """A folder may hold new images under the names that an earlier review gives."""
+        number = self.batch.number
+        for new, seen in self._reviewed.items():
+            record = pairs.get(new)
+            if seen == new.checksum or (record and _was_saved_again(record, new, seen)):
+                continue
+            self.misplaced.append(new)
+            new.captions = ()
+            new.checked_at = 0
+            new.columns = {}
+            new.group = None
+            new.mentions = {number: Mention(new.file, "")}
+
+    @property
+    def fits_no_review(self) -> bool:
+        return 0 < len(self.misplaced) == len(self._reviewed)
 
     def _match(self, found: Sequence[ImageRecord]) -> Mapping[ImageRecord, ImageRecord]:
         files = {record.file for record in found}
@@ -263,9 +286,18 @@ def _record_of(entry: Entry, fingerprint: Fingerprint, source: int, group_column
         captions=captions,
         by_model=by_model,
         author=source,
+        checked_at=entry.review.checked_at if entry.review else 0,
         columns=entry.columns,
         mentions={source: Mention(entry.file, said, entry.split)},
     )
+
+
+def _was_saved_again(record: ImageRecord, new: ImageRecord, seen: str) -> bool:
+    """Whether `new` is a copy of the image `seen` in a review, now or when the store last took that review."""
+    if record.checksum != new.checksum and not are_copies(*as_array([record.signature, new.signature])):
+        return False
+    said = new.mentions[new.source].captions
+    return record.checksum == seen or any(mention.captions == said for mention in record.mentions.values())
 
 
 def _keeps_benchmark(record: ImageRecord) -> bool:

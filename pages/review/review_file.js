@@ -2,7 +2,7 @@
 
 const FORMULA = /^\s*[=+\-@]|^[\t\r]/;
 
-/** Shows whether a row has changed since it was saved: Adler-32, as in rows.py. */
+/** Shows whether a row has changed since it was saved: Adler-32, as in dataset/parsing/reviews.py. */
 function fingerprint(status, caption) {
   let low = 1;
   let high = 0;

@@ -1,9 +1,6 @@
 """Reads a file of captions, or one that the review page saved, into a row for each caption."""
 
 import math
-import re
-import unicodedata
-import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +10,11 @@ from ...dataset import Reader
 from ...dataset.entries import Record, cell_text
 from ...dataset.parsing.cells import plain
 from ...dataset.parsing.checks import checked_caption
-from ...dataset.parsing.reviews import checked_at
+from ...dataset.parsing.reviews import checked_at, fingerprint, reviewed_checksum
 
 # The saved file's own columns, without punctuation. An input column of such a name is kept under another.
 _OWN_COLUMNS = ("image", "caption", "split", "status", "checksum", "checkedat", "modelcaption", "fingerprint")
 _NOT_COPIED = ("confidence", "captions")  # `cap caption` lists its runners-up under `captions`
-_CHECKSUM = re.compile(r"[0-9a-f]{20}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,12 +53,6 @@ def read_caption_file(path: Path, reader: Reader) -> CaptionFile:
     return CaptionFile(path, rows, any(map(_bookkeeping, records)), modified)
 
 
-def fingerprint(status: str, caption: str) -> str:
-    """Shows whether a row has changed since the page saved it. `review_file.js` computes the same."""
-    text = unicodedata.normalize("NFC", f"{status} {caption}")
-    return f"f{zlib.adler32(text.encode()):x}"  # the letter keeps a spreadsheet from reading it as a number
-
-
 def _bookkeeping(record: Record) -> dict[str, str]:
     """The cells that the page wrote beside the caption, by their plain names. Only a review file has any."""
     columns = record.chosen.review if record.chosen else None
@@ -75,14 +65,13 @@ def _rows_of(record: Record, path: Path, modified: int) -> Iterator[CaptionRow]:
 
     cells = {plain(str(name)): value for name, value in (record.row or {}).items()}
     bookkeeping = _bookkeeping(record)
-    checksum = bookkeeping.get("checksum", "")
     for caption in map(one_line, record.captions or [""]):
         yield CaptionRow(
             name=str(record.name),
             shown=one_line(bookkeeping.get("modelcaption", caption)),
             confidence=_parse_confidence(cell_text(cells.get("confidence")), f"{path}, {record.where}"),
             columns=_other_columns(record),
-            checksum=checksum if _CHECKSUM.fullmatch(checksum) else "",
+            checksum=reviewed_checksum({"checksum": "checksum"}, bookkeeping),
             decision=_read_decision(record.status, caption, bookkeeping, modified),
         )
 

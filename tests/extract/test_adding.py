@@ -14,6 +14,7 @@ from cap.core.errors import CapError
 from cap.core.store import FeatureStore, feature_cache
 from cap.core.store.image_set import ImageSet
 from cap.core.store.index import image_checksum
+from cap.dataset.parsing.reviews import fingerprint
 from cap.extract import add, extract
 from cap.vision.backbones import Backbone
 
@@ -348,3 +349,91 @@ def test_the_advice_for_a_missing_shard_writes_it_again(store, cap):
     store.located(store.sets["toy-a"].shards[0]).unlink()
     paste(cap, cap("info", "s.h5", fails=True).err, "cap extract")
     assert FeatureStore("s.h5").sets == store.sets
+
+
+def saved_review(path, folder, text, hour, edited_later=None):
+    """As the page saves a correction of `folder/0.png`. `edited_later` is what a spreadsheet then made of it."""
+    row = {
+        "image": f"{folder}/0.png",
+        "caption": edited_later or text,
+        "status": "edited",
+        "model_caption": GUESSED,
+        "checked_at": f"2025-01-05T{hour:02}:00:00.000Z",
+        "checksum": image_checksum(Path(folder, "0.png").read_bytes()),
+        "fingerprint": fingerprint("edited", text),
+    }
+    return write_table(path, [row])
+
+
+def test_a_review_is_not_applied_to_new_images_under_its_names(store, cap):
+    make_batch("new", [100], captioned=False)
+    saved_review("new/r.csv", "new", FIXED, 9)
+    add("s.h5", "new")
+    picture(200).save("new/0.png")
+    assert "the files have changed" in cap("add", "s.h5", "new", "--annotations", "new/r.csv", fails=True).err
+    assert len(FeatureStore("s.h5")) == 21
+    for _ in range(2):
+        assert "the files have changed" in cap("add", "s.h5", "new").err
+        assert [FeatureStore("s.h5").captions(row) for row in (20, 21)] == [[FIXED], []]
+
+
+def test_a_review_outlasts_saving_its_image_again(store):
+    make_batch("new", [100], captioned=False)
+    add("s.h5", "new", annotations=[saved_review("r.csv", "new", FIXED, 9)])
+    for side in (80, 96):
+        picture(100).resize((side, side)).save("new/0.png")
+        assert extract("new", out="s.h5", annotations=["r.csv"]).index.caption_texts[20:] == [FIXED]
+
+
+def test_an_older_review_does_not_undo_a_newer_one(store, cap):
+    add("s.h5", "photos", annotations=[saved_review("new.csv", "photos", FIXED, 10)])
+    older = saved_review("old.csv", "photos", "The first try.", 9)
+    assert "Kept the newer corrections of 1 image" in cap("add", "s.h5", "photos", "--annotations", older).err
+    assert FeatureStore("s.h5").captions(0) == [FIXED]
+    saved_review(older, "photos", "The first try.", 9, edited_later="Typed into a spreadsheet.")
+    assert add("s.h5", "photos", annotations=[older]).captions(0) == ["Typed into a spreadsheet."]
+
+
+def test_an_unchecked_caption_learnt_by_heart_takes_none_away(rows):
+    write_table("photos/captions.csv", [*rows, {"image": "3.png", "caption": FIXED}])
+    make_store("photos")
+    grown = add("s.h5", "photos", annotations=[review("r.csv", ("3.png", FIXED, "unchecked"))])
+    assert facts(grown, "3.png")[1] == [caption(3), FIXED]
+
+
+def test_a_batch_inside_the_first_folder_is_not_said_to_be_left_out(store, cap):
+    make_batch("photos/more", [100], captioned=False)
+    add("s.h5", "photos/more", annotations=[saved_review("r.csv", "photos/more", FIXED, 9)])
+    assert "Left out" not in cap("extract", "photos", "--out", "s.h5").err
+    assert FeatureStore("s.h5").captions(20) == [FIXED]
+
+
+@pytest.mark.parametrize("carry", [shutil.move, shutil.copytree])
+def test_sources_follow_their_project_folder(tmp_path, carry):
+    old = tmp_path / "old"
+    rows = make_batch(old / "photos", range(5), captioned=False)
+    make_store(old / "photos", old / "data/s.h5", annotations=[write_table(old / "labels.csv", rows)])
+    for number, folder in enumerate([old / "new", tmp_path / "outside"]):
+        make_batch(folder, [100 + number])
+        add(old / "data/s.h5", folder)
+    (tmp_path / "deeper").mkdir()
+    new = Path(carry(old, tmp_path / "deeper/my project"))
+    expected = [new / "photos/0.png", new / "new/0.png", tmp_path / "outside/0.png"]
+    assert [FeatureStore(new / "data/s.h5").image_path(row) for row in (0, 5, 6)] == expected
+    write_table(new / "labels.csv", [rows[0] | {"caption": FIXED}, *rows[1:]])
+    assert extract(new / "photos", out=new / "data/s.h5").captions(0) == [FIXED]
+
+
+def test_a_store_does_not_take_another_projects_folder_for_its_own(store, tmp_path):
+    make_batch("other/photos", range(100, 120))
+    shutil.copy("s.h5", "other")
+    assert FeatureStore("other/s.h5").index.sources == store.index.sources
+
+
+def test_the_hint_after_adding_goes_on_from_the_last_run(store, cap):
+    quick = ["--epochs", "1", "--scst-epochs", "0", "--min-count", "1"]
+    cap("train", "han", "--features", "s.h5", "--out", "runs/my v9", "--width", 8, *quick)
+    make_batch("new", [100])
+    said = cap("add", "s.h5", "new").err.rstrip()
+    assert "Starting from runs/my v9" in paste(cap, f"{said} {shlex.join(quick)}", "cap train").err
+    assert Path("runs/my v10/config.json").exists()
