@@ -10,6 +10,7 @@ from ..core.errors import require, shell_command, short_list
 from ..core.settings import flag
 from ..core.store import FeatureStore
 from ..text.tables import render
+from ..trained.hub import locate_run
 from .flags import Json, show, show_json
 
 
@@ -42,6 +43,7 @@ def info_command(
     Example:
       cap info data/coco.h5 --verify
     """
+    path = locate_run(path)
     require(path.exists() or path.suffix == ".h5", f"{path}: no such store or run. Check the path.")
     if path.is_dir():
         from ..trained.run import Run

@@ -40,7 +40,8 @@ class MissingColumn(CapError):
         self.setting = setting
         self.name = name  # as the flag gave it; None where the flag is needed
         self.rows = rows  # the file's first, from which a search tells whether it is about its images
-        names = short_list([shell_command(column[:60]) for column in header if column != OWN_IMAGE], 20) or "none"
+        self.header = [column for column in header if column != OWN_IMAGE]
+        names = short_list([shell_command(column[:60]) for column in self.header], 20) or "none"
         if name:
             problem = f"no column {name!r} for {flag(setting)}. The columns are"
         else:
