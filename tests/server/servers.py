@@ -1,0 +1,92 @@
+"""A server in a thread of the test's own process, on a free port of 127.0.0.1."""
+
+import base64
+import threading
+import time
+from contextlib import contextmanager
+
+import requests
+
+from cap.infer.server.access import Access
+from cap.infer.server.listening import address_of, build_server, listen
+
+
+class Client:
+    def __init__(self, url, pipeline=None):
+        self.url = url
+        self.port = int(url.rpartition(":")[2])
+        self.pipeline = pipeline
+
+    def request(self, method, route, **options):
+        with requests.Session() as session:
+            session.trust_env = False  # no proxy
+            return session.request(method, self.url + route, timeout=60, **options)
+
+    def get(self, route, **options):
+        return self.request("GET", route, **options)
+
+    def post(self, route, **options):
+        return self.request("POST", route, **options)
+
+    def caption(self, image, **parameters):
+        response = self.post("/caption", data=image.read_bytes(), params=parameters)
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    def wait_until_it_holds(self, count):
+        wait_for(lambda: self.get("/health").json()["requests"] == count)
+
+
+@contextmanager
+def serving(pipeline, api_key=None):
+    server = build_server(pipeline, Access("127.0.0.1", api_key))
+    with listen("127.0.0.1", 0) as listener:
+        client = Client(address_of(listener), pipeline)
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            wait_for(lambda: server.started)
+            yield client
+        finally:
+            server.should_exit = True
+            thread.join(30)
+
+
+class Gate:
+    """Holds the pipeline at the start of each batch until it is `open`, and notes what it then decodes."""
+
+    def __init__(self, pipeline, monkeypatch):
+        self.reached = threading.Event()
+        self.open = threading.Event()
+        self.batch_sizes = []
+        extract = pipeline.extractor.extract
+        caption_batch = pipeline.caption_batch
+
+        def held_extract(*arguments):
+            self.reached.set()
+            assert self.open.wait(30)
+            return extract(*arguments)
+
+        def counted_caption_batch(images, *arguments, **options):
+            self.batch_sizes.append(len(images))
+            return caption_batch(images, *arguments, **options)
+
+        monkeypatch.setattr(pipeline.extractor, "extract", held_extract)
+        monkeypatch.setattr(pipeline, "caption_batch", counted_caption_batch)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 30
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the server never got there"
+        time.sleep(0.01)
+    return result
+
+
+def data_url(image):
+    return "data:image/png;base64," + base64.b64encode(image.read_bytes()).decode()
+
+
+def messages(*urls, text="Describe this."):
+    parts = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+    return [{"role": "user", "content": [{"type": "text", "text": text}, *parts]}]
