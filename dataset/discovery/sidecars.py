@@ -92,9 +92,9 @@ class SidecarReader:
             if needs_json and "json" in files:
                 value = parse_json(self._text(files["json"], settings) or "{}", self._root / files["json"])
                 row |= value if isinstance(value, dict) else {"caption": value} if _is_text(value) else {}
-            yield image, row | self._texts(files, settings)
+            yield image, row | self._texts(image, files, settings)
 
-    def _texts(self, files: Mapping[str, str], settings: ReadSettings) -> dict[str, tuple[str, ...]]:
+    def _texts(self, image: str, files: Mapping[str, str], settings: ReadSettings) -> dict[str, tuple[str, ...]]:
         named = settings.caption_column.split(",") if settings.caption_column else TEXT_KINDS
         texts = {
             f".{kind}": text_captions(self._root / file, self._text(file, settings), settings)
@@ -103,8 +103,8 @@ class SidecarReader:
         }
         # What `cap caption` wrote into `photo.txt` is no rival to a person's `photo.caption`.
         if texts.get(".caption") and "txt" in files and not settings.caption_column:
-            path = self._root / files["txt"]
-            texts[".txt"] = tuple(text for text in texts[".txt"] if not self._recorded.wrote(path, text))
+            statuses = {text: self._status(image, files["txt"], text) for text in texts[".txt"]}
+            texts[".txt"] = tuple(text for text in texts[".txt"] if statuses[text] != "unchecked")
         return texts
 
     def _text(self, name: str, settings: ReadSettings) -> str:
@@ -122,8 +122,13 @@ class SidecarReader:
             yield record
             return
         for caption in record.captions:
-            status = self._recorded.status(self._root / file, caption) if isinstance(caption, str) else ""
+            status = self._status(record.where, file, caption) if isinstance(caption, str) else ""
             yield record._replace(where=file, captions=[caption], status=status)
+
+    def _status(self, image: str, file: str, caption: str) -> str:
+        if self._recorded.wrote_beside(self._root / image, self._root / file, caption):
+            return "unchecked"
+        return self._recorded.status(self._root / file, caption)
 
 
 def _is_text(value: Any) -> bool:

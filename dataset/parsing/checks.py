@@ -1,5 +1,6 @@
 """Checks the records of every format in the same way, and gathers each image's into an entry."""
 
+import itertools
 import posixpath
 import re
 import unicodedata
@@ -7,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -19,6 +21,7 @@ from ..names import LONGEST_NAME, coco_id, id_key, split_named, tidy, whole_numb
 from .cells import JoinedWords
 from .reviews import changed_since_saving, checked_at, reviewed_checksum, shown_caption
 
+_SAMPLED_IMAGES = 1000
 _WORD = re.compile(r"[^\W_]")
 _BROKEN = re.compile(r"[\x00\ud800-\udfff]")  # JSON can spell these, but neither UTF-8 nor HDF5 can hold them
 
@@ -33,6 +36,7 @@ def collect(path: Path, format: str, items: Iterable[Item], home: str = "") -> P
             collector.first_columns = collector.first_columns or item
         else:
             collector.add(item)
+    collector.recognise_copy()
     entries = collector.entries(home)
     notices = tuple(f"{path.name}: {note}" for note in collector.all_notes())
     is_list = collector.is_list and bool(entries)
@@ -112,6 +116,27 @@ class _Collector:
             image.captions.append(caption)
             if status and not image.review:
                 image.review = Review(0, ())
+
+    def recognise_copy(self) -> None:
+        """Finds the unchanged captions in a model's table that was edited, and saved under another name."""
+        images = self._images
+        is_known = any(image.machine_captions or image.review for image in images.values())
+        if is_known or not self.path.is_file():
+            return
+        wrote = partial(ModelCaptions().wrote_elsewhere, self.path.stat().st_mtime_ns)
+        sample = itertools.islice(images.items(), 0, None, len(images) // _SAMPLED_IMAGES + 1)
+        matches = [wrote(key[0], caption) for key, image in sample for caption in image.captions]
+        # A person may write some of the same sentences as a model, but hardly most, and gives no confidence.
+        if not any(matches):
+            return
+        has_confidence = "confidence" in map(str.lower, next(iter(images.values())).columns)
+        if not has_confidence and sum(matches) <= len(matches) / 2:
+            return
+        for (name, *_), image in images.items():
+            unchanged = [caption for caption in image.captions if wrote(name, caption)]
+            image.machine_captions = tuple(unchanged)
+            image.captions = [caption for caption in image.captions if caption not in unchanged]
+            image.review = Review(0, ()) if image.captions else None
 
     def entries(self, home: str) -> tuple[Entry, ...]:
         # Hugging Face's names start from the metadata's own folder: `train/` and `test/` may each have a `1.jpg`.

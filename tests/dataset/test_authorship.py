@@ -3,12 +3,13 @@
 import csv
 import io
 import json
+import os
 import shutil
 
 import pytest
 
 from cap.core.errors import CapError
-from cap.core.model_captions import record_model_captions, record_model_table
+from cap.core.model_captions import record_model_sidecar, record_model_table
 from cap.dataset import read_annotations
 from cap.dataset.dataset import Selection, find_dataset
 from cap.evaluate import score
@@ -110,7 +111,9 @@ def test_a_review_corrects_the_table_beside_it(make):
 
 def test_sidecars_that_a_model_wrote_are_known_after_a_move(make, tmp_path):
     folder = make({"a.txt": DOG, "b.txt": DOG + "\r\n", "c.txt": FIXED}, "a.jpg", "b.jpg", "c.jpg")
-    record_model_captions({folder / "b.txt": [DOG], folder / "c.txt": [DOG]})
+    for name in "bc":
+        (folder / f"{name}.jpg").write_text(name)
+        record_model_sidecar(folder / f"{name}.txt", folder / f"{name}.jpg", [DOG])
     moved = shutil.move(folder, tmp_path / "moved")
     images = find_dataset(moved, selection=Selection(machine_captions=True)).images
     assert authors(images) == {
@@ -148,3 +151,28 @@ def test_a_models_table_is_no_rival_to_the_owners(written):
 def test_what_was_shown_never_stands_in_for_a_deleted_caption_column(make):
     with pytest.raises(CapError, match="--caption-column"):
         read(make({"r.csv": csv_of([[cells[0], *cells[2:]] for cells in REVIEW])}) / "r.csv")
+
+
+def test_a_models_sidecar_is_known_under_another_name_without_the_hidden_file(make):
+    first = make({"a.jpg": "one image"}, folder="first")
+    record_model_sidecar(first / "a.txt", first / "a.jpg", [DOG])
+    folder = make({"x.jpg": "one image", "x.txt": DOG, "a.jpg": "another image", "a.txt": DOG})
+    assert found(folder) == {"a.jpg": ((DOG,), (), False), "x.jpg": ((), (), False)}
+    os.utime(folder / "x.txt", (0, 0))  # a person wrote it first, and the model has learnt it by heart
+    assert found(folder)["x.jpg"] == ((DOG,), (), False)
+
+
+@pytest.mark.parametrize(
+    ("edited", "header", "is_older", "unchecked"),
+    [(1, "note", False, 4), (4, "confidence", False, 1), (4, "note", False, 0), (0, "note", True, 0)],
+)
+def test_a_models_table_saved_under_another_name(make, edited, header, is_older, unchecked):
+    rows = [(f"set/{number}.jpg", DOG) for number in range(5)]
+    record_model_table(make({"new.csv": csv_of([["image", "caption"], *rows])}) / "new.csv", rows)
+    changed = [[name, FIXED if place < edited else text, "0,5"] for place, (name, text) in enumerate(rows)]
+    copy = make({"fixed.csv": csv_of([["image", "caption", header], *changed], ";")}, folder="other") / "fixed.csv"
+    if is_older:
+        os.utime(copy, (0, 0))
+    entries = read_annotations([copy]).entries
+    assert [bool(entry.captions) for entry in entries] == [True] * (5 - unchecked) + [False] * unchecked
+    assert sum(len(entry.machine_captions) for entry in entries) == unchecked
