@@ -16,12 +16,14 @@ from ..evaluate.metrics import choose_metrics
 from ..evaluate.runs import EvalSettings, evaluate
 from ..evaluate.score_tables import comparison_text
 from ..text.tables import FORMATS
+from ..trained.hub import locate_run
 from ..trained.run import Run
 from .flags import Json, Overwrite, flags_of, given, show, show_json
 from .scoring import METRICS_HELP, NOT_FOR_SCORING, Metrics, PerImage, Tokenizer, show_notes, show_scores
 
 Runs = Annotated[
-    list[Path] | None, typer.Option("--run", help="Default: the newest in runs/. Several make an ensemble.")
+    list[Path] | None,
+    typer.Option("--run", help="A folder or hf:USER/NAME. Default: the newest in runs/. Several make an ensemble."),
 ]
 Format = Annotated[str, typer.Option(metavar="|".join(FORMATS), help="Of the table.")]
 SPLIT_HELP = "train, val or test; karpathy-test and the like where the split is Karpathy's."
@@ -86,6 +88,7 @@ def compare_command(
     """
     require_choice("--format", format, FORMATS)
     require(format == "text" or not json, f"--format {format}: is for a table, not for --json. Give one.")
+    runs = [locate_run(path) for path in runs]
     for path in runs:
         require(path.exists(), f"{path}: no such run or file of predictions. Check the path.")
     flags = given(options)

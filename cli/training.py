@@ -114,6 +114,8 @@ def _model_command(name: str | None) -> Any:
     if decoder and decoder.recipes:
         summary += f"\n\nRecipes: {', '.join(decoder.recipes)}. A default that names a number of images depends on the "
         summary += "size of the training split."
+    if name:
+        summary += f"\n\n\b\nExample:\n  cap train {name} --features data/my-photos.h5"
     command = build_command(name or "train", _train_function(name, decoder), summary)
     command.allow_extra_args = True  # the model's name is among them
     if decoder and decoder.pretrained:
@@ -126,7 +128,7 @@ def _model_command(name: str | None) -> Any:
 def _train_function(name: str | None, decoder: type[Decoder] | None) -> Callable[..., None]:
     @model_flags(decoder)
     def command(
-        context: typer.Context,
+        invocation: typer.Context,
         features: Annotated[Path | None, typer.Option(help="The store to train from.")] = None,
         out: Annotated[Path | None, typer.Option(help="The run's folder. Default: runs/MODEL.")] = None,
         start_from: Annotated[Path | None, typer.Option("--from", help="Start from this run's weights.")] = None,
@@ -144,7 +146,7 @@ def _train_function(name: str | None, decoder: type[Decoder] | None) -> Callable
         **options: Any,
     ) -> None:
         assert name and decoder
-        stray = [word for word in context.args if word != name]
+        stray = [word for word in invocation.args if word != name]
         require(not stray, f"{short_list(stray)}: no such model or flag here. A store is named with --features.")
         try:
             folder = train(
@@ -194,10 +196,10 @@ def _suggest_next(run: Run, parent: Path | None, flags: dict[str, Any]) -> None:
     """Suggests scoring the run, beside its parent if that can read the same features. Else, captioning an image."""
     store = run.open_store(flags["--features"])
     words = [word for flag, value in flags.items() if value for word in (flag, value)]
-    for split in ("test", "val"):
+    comparable = parent and Run(parent).config.networks == run.config.networks
+    for split in ("val", "test") if comparable else ("test", "val"):  # a choice between runs is made on val
         with suppress(CapError):  # if the run has trained on all of them
             if any(store.captions(row) for row in unseen_rows([run], store, split).rows):
-                comparable = parent and Run(parent).config.networks == run.config.networks
                 start = ["compare", parent, run.folder] if comparable else ["eval", "--run", run.folder]
                 notice(f"Next: {shell_command('cap', *start, '--split', split, *words)}")
                 return

@@ -31,6 +31,7 @@ def settings_of(run: Run) -> dict[str, SettingValue]:
     settings["from"] = SettingValue(config.parent, config.parent_name)
     settings |= {name: _plain(value) for name, value in config.options.items()}
     settings |= {name: _plain(value) for name, value in asdict(config.training).items() if name not in _NOT_COMPARED}
+    settings["context"] = _plain(",".join(config.training.context) or None)
     return settings
 
 

@@ -13,6 +13,7 @@ from ..core.model_captions import record_model_table
 from ..core.outputs import check_output, write_output
 from ..core.settings import refuse_unknown
 from ..core.store import FeatureStore
+from ..trained.context import refuse_copies
 from ..trained.run import open_runs
 from .baselines import baseline_captions, measure_baselines, verdict
 from .corpus import ImageId, MetricSettings, ReferenceSet
@@ -147,6 +148,8 @@ def _check_extras(split: EvalSplit, baselines: bool, by: str | None) -> None:
         columns = short_list(store.column_names, 20)
         remedy = f"Choose from {columns}." if columns else "Its annotations had no other columns. Leave out --by."
         require(by in store.column_names, f"--by {by}: {store.path} has no such column. {remedy}")
+        if baselines:  # the column would choose each image's caption
+            refuse_copies(store, split.rows, [by])
 
 
 def _score_groups(scores: dict[str, Score], values: Sequence[str], order: Sequence[int]) -> dict[str, dict[str, Any]]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from ..models.context_text import column_key
 from ..trained.loading import RunSettings
 from ..trained.run import Run
 from .public_names import public_value
@@ -21,6 +22,8 @@ def run_signature(runs: Sequence[Run], split: EvalSplit, settings: RunSettings) 
     rewards = sorted({_reward_of(run, settings.phase) for run in runs})
     split_name = f"karpathy-{split.name}" if split.store.index.karpathy else split.name
     fields = [settings.signature(), f"split:{split_name}", f"reward:{'/'.join(rewards)}"]
+    if columns := dict.fromkeys(name for run in runs for name in run.config.training.context):
+        fields.append(f"context:{','.join(map(column_key, columns))}")
     if detector_saw_images(runs, split):
         fields.append("detector:saw-coco")
     if settings.precision == "int8":

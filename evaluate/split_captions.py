@@ -10,6 +10,7 @@ from ..core.device import choose_device, device_name
 from ..core.errors import CapError, require, short_list
 from ..core.ranks import Ranks, join
 from ..core.settings import setting
+from ..trained.context import refuse_copies
 from ..trained.decoding import Caption
 from ..trained.loading import RunSettings, ensemble_of, load_for_store
 from ..trained.run import Run
@@ -99,6 +100,8 @@ def caption_split(runs: Sequence[Run], split: str | EvalSplit, settings: EvalSet
     """Several runs make an ensemble. A split's name stands for its images that none of them trained on."""
     if isinstance(split, str):
         split = select_split(runs, runs[0].open_store(settings.features), split)
+    for run in runs:
+        refuse_copies(split.store, split.rows, run.config.training.context)
     device = choose_device(settings.device)
     ranks = join(device)
     loaded = [load_for_store(run, split.store, settings, device, settings.images) for run in runs]
@@ -107,5 +110,8 @@ def caption_split(runs: Sequence[Run], split: str | EvalSplit, settings: EvalSet
         f"Captioning {len(split.rows):,} {split.name} images of {split.store.path} "
         f"with {short_list(run.folder for run in runs)}, on {device_name(device)}."
     )
+    for member in members:
+        if member.context:
+            member.context.warn_of_losses(split.store, split.rows)
     ensemble = ensemble_of(runs, members, settings, device)
     return SplitCaptions(runs, split, settings, ensemble.decode_rows(loaders, split.rows, settings, ranks), ranks)

@@ -32,6 +32,7 @@ class TunedVlm:
         require(not run.config.training.finetune, f"{run.folder}: its backbone was tuned too. {remedy}")
         self.export = export
         self.options: VlmOptions = run.options(Vlm)
+        self.columns = list(run.config.training.context)
         self.max_tokens = export.captioning.max_words
         weights = export.settings.weights or run.origin("grid")
         self.checkpoint = VlmCheckpoint(WeightsSource(run.config.networks["grid"].model, weights))
@@ -86,7 +87,8 @@ class TunedVlm:
         """Writes `caption.py` with its settings, and scores it."""
         self.write_prompt(folder)
         one_view = dict(self.checkpoint.family.one_view)
-        write_json(folder / "captioner.json", {"max_tokens": self.max_tokens, "one_view": one_view, **settings})
+        own = {"max_tokens": self.max_tokens, "context": self.columns, "one_view": one_view}
+        write_json(folder / "captioner.json", own | settings)
         ship_program("with_transformers", folder, requirements)
 
         def load() -> Any:

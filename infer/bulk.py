@@ -1,7 +1,7 @@
 """`cap caption`: any number of images, in flat memory, resuming after a kill."""
 
 from collections import Counter
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from ..core.files import checksum, digest
 from ..core.outputs import check_output, remove_drafts, write_output
 from ..dataset.packed import container_of
 from ..evaluate.split_captions import caption_record
+from ..models.context_text import Context, saved_name
 from ..vision.images import UnreadableImage, load_image
 from .caption_files import Record, Records, record_as_model_captions, write_records
 from .journal import journal_of
@@ -27,12 +28,17 @@ class Bulk:
         pipeline: Pipeline,
         targets: Sequence[Target],
         *,
+        contexts: Mapping[Target, Context] | None = None,
         explain: Path | None = None,
         confidence: bool = False,
         overwrite: bool = False,
     ) -> None:
         self.pipeline = pipeline
         self.targets = targets
+        self.contexts = contexts or {}
+        # An empty column would later erase what a store knows of these images.
+        filled = {name for context in self.contexts.values() for name, value in context.items() if value}
+        self._columns = [name for name in pipeline.context_columns if name in filled]
         self.explain = explain
         self.confidence = confidence
         self.overwrite = overwrite
@@ -50,7 +56,7 @@ class Bulk:
         settings = self.pipeline.settings
         weights = [checksum(run.weights_path(settings.phase)) for run in self.pipeline.runs]
         job = digest([weights, repr(settings), str(self.explain), self.confidence])
-        keys = {target: digest([job, target.stamp()], 24) for target in self.targets}
+        keys = {target: digest([job, target.stamp(), self.contexts.get(target)], 24) for target in self.targets}
         with journal_of(out) as journal:
             remove_drafts(out)
             results = self._caption([target for target, key in keys.items() if journal.get(key) is None])
@@ -78,7 +84,7 @@ class Bulk:
                 self.written -= 1
                 self._skip(target, f"{sidecar.name} has just been written, perhaps for another image of that name")
             else:
-                write_sidecar(sidecar, record, self.overwrite)
+                write_sidecar(target, record, self.overwrite)
                 taken.add(sidecar)
 
     def _caption(self, targets: Sequence[Target]) -> Generator[tuple[Target, Record]]:
@@ -86,6 +92,7 @@ class Bulk:
         with Progress("captioning", len(self.targets), done=len(self.targets) - len(targets)) as progress:
             results = self.pipeline.stream(
                 (target.path for target in targets),
+                contexts=(self.contexts.get(target, {}) for target in targets),
                 explain=bool(self.explain),
                 confidence=self.confidence,
                 advance=progress.advance,
@@ -95,7 +102,11 @@ class Bulk:
                     yield target, {"skipped": result.reason}
                 else:
                     self._draw(target, result)
-                    yield target, _record_of(result)
+                    yield target, record_of(result) | self._context_cells(target)
+
+    def _context_cells(self, target: Target) -> Record:
+        """From the file of captions, the context goes on through a review and into a store."""
+        return {saved_name(name): self.contexts[target][name] for name in self._columns}
 
     def _draw(self, target: Target, result: CaptionResult) -> None:
         if result.explanation:
@@ -118,7 +129,7 @@ class Bulk:
         self.skipped += 1
 
 
-def _record_of(result: CaptionResult) -> Record:
+def record_of(result: CaptionResult) -> Record:
     record = caption_record(result.captions)
     if result.confidences:
         record["confidence"] = result.confidences[0]

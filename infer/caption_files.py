@@ -13,10 +13,11 @@ from ..core.outputs import check_output, output_file
 from ..text.tables import spreadsheet_text
 from .targets import Target
 
-Record = dict[str, Any]  # `caption`, and perhaps `confidence`, and `captions` with a `score` each
+Record = dict[str, Any]  # `caption`, and perhaps `confidence`, `captions` with a `score` each, and context
 Records = Iterable[tuple[Target, Record]]
 
 NUMBERS = ("score", "confidence")
+_OWN_KEYS = ("caption", "captions", *NUMBERS)
 
 
 def captions_in(record: Record) -> list[Record]:
@@ -44,8 +45,9 @@ def _write_csv(file: TextIO, records: Records) -> None:
         for caption in captions_in(record):
             row = {"image": spreadsheet_text(target.path), "caption": spreadsheet_text(caption["caption"])}
             row |= {name: caption[name] for name in NUMBERS if name in caption}
+            row |= {name: spreadsheet_text(value) for name, value in record.items() if name not in _OWN_KEYS}
             if file.tell() == 0:
-                writer.writerow(row)
+                writer.writerow(map(spreadsheet_text, row))
             writer.writerow(row.values())
 
 

@@ -16,6 +16,7 @@ from ..core.prefetch import prefetched
 from ..core.store.index import image_checksum
 from ..core.store.loader import SOURCES, Features
 from ..dataset.packed import open_image
+from ..models.context_text import Context
 from ..native.int8 import choose_inference_precision
 from ..trained.run import Run
 from ..vision.batching import Batcher, PreparedImage, decoding_threads
@@ -38,6 +39,7 @@ class ImageInput:
     arrays: dict[str, Arrays] = field(default_factory=dict)  # by network
     waiting: dict[str, PreparedImage] = field(default_factory=dict)  # for the networks that have yet to see it
     blank: bool = False
+    context: Context = field(default_factory=dict)  # as `Pipeline.check_context` gives it
 
 
 class FeatureExtractor:

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, repeat
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,12 +13,15 @@ import torch
 from ..core.device import choose_device, seeded
 from ..core.errors import require
 from ..core.settings import refuse_unknown
+from ..core.store.loader import Features
+from ..models.context_text import Context
 from ..trained.decoding import Caption, DecodeSettings
 from ..trained.loading import ensemble_of, load_trained
 from ..trained.run import Run, open_runs
 from ..vision.backbones import Backbone
 from ..vision.images import ImageSource, UnreadableImage
 from .confidence import confidences
+from .context import check_context, context_columns
 from .explain.attention_trace import trace
 from .explain.explanation import Explanation
 from .features import FeatureExtractor, ImageInput, collate, stack_array
@@ -40,6 +43,7 @@ class Pipeline:
         _check_runs(runs, settings)
         self.runs = runs
         self.settings = settings
+        self.context_columns = context_columns(runs)
         self.device = choose_device(settings.device)
         with seeded(torch.device("cpu"), 0):  # building layers draws random numbers, which are the caller's
             self.extractor = FeatureExtractor(runs, settings, self.device, reuse=reuse_features)
@@ -61,24 +65,39 @@ class Pipeline:
         settings = CaptionSettings.for_run(opened[0].config.training, options)
         return cls(opened, settings, reuse_features=reuse_features)
 
+    def check_context(self, given: Mapping[Any, object]) -> dict[str, str]:
+        """One image's values under the runs' own names. Refuses a name that no run reads."""
+        return check_context(self.runs, given)
+
+    def context_notes(self, contexts: Sequence[Context]) -> list[str]:
+        """What the decoders will not read of these values, such as the end of an overlong one."""
+        encoders = [member.context for member in self.ensemble.members if member.context]
+        return list(dict.fromkeys(note for encoder in encoders for note in encoder.notes(contexts)))
+
     def stream(
         self,
         images: Iterable[ImageSource],
         settings: DecodeSettings | None = None,
         *,
+        contexts: Iterable[Context] | None = None,
         explain: bool = False,
         confidence: bool = False,
         advance: Callable[[float], object] = lambda share: None,
     ) -> Generator[CaptionResult | UnreadableImage]:
         """A result for each image, in order. They are decoded in batches of `ensemble.batch_size(settings)`.
 
+        `contexts` has one for each image, as `check_context` gives them.
         `advance` is told of each half of an image's work: its features, and its caption.
         """
         settings = settings or self.settings
         self.ensemble.check(settings)
         batch_size = self.ensemble.batch_size(settings)
+        contexts = repeat({}) if contexts is None else iter(contexts)
         with closing(self.extractor.read(images, find_blank=confidence)) as inputs:
             while batch := self.extractor.extract(islice(inputs, batch_size), lambda: advance(0.5)):
+                for image, context in zip(batch, islice(contexts, len(batch)), strict=True):
+                    if isinstance(image, ImageInput):
+                        image.context = context
                 readable = [image for image in batch if isinstance(image, ImageInput)]
                 results = iter(self.caption_batch(readable, settings, explain=explain) if readable else [])
                 for image in batch:
@@ -92,7 +111,7 @@ class Pipeline:
         self, images: Sequence[ImageInput], settings: DecodeSettings, *, explain: bool = False
     ) -> list[CaptionResult]:
         """Decodes images whose features `extractor` has completed."""
-        features = [collate(run, images).to(self.device) for run in self.runs]
+        features = self._features(images)
         with self._lock:
             found = self.ensemble.decode(features, settings)
             if not explain:
@@ -103,10 +122,18 @@ class Pipeline:
             objects = {name: stack_array(run, "objects", name, images) for name in names}
             return list(map(CaptionResult, found, trace(self.ensemble, run, features[0], best, objects)))
 
+    def _features(self, images: Sequence[ImageInput]) -> list[Features]:
+        """What each run's decoder reads."""
+        features = []
+        for run, member in zip(self.runs, self.ensemble.members, strict=True):
+            context = member.context and member.context(image.context for image in images)
+            features.append(replace(collate(run, images), context=context).to(self.device))
+        return features
+
     def _confidences(self, image: ImageInput, captions: Sequence[Caption], settings: DecodeSettings) -> list[float]:
         if image.blank:
             return [0.0] * len(captions)
-        features = [collate(run, [image]).to(self.device) for run in self.runs]
+        features = self._features([image])
         with self._lock:
             return confidences(self.ensemble, features, captions, settings.max_words)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..core.errors import require
 from ..core.files import replacing, writing
-from ..core.model_captions import record_model_captions
+from ..core.model_captions import record_model_sidecar
 from .caption_files import Record, captions_in
 from .targets import Target
 
@@ -18,7 +18,8 @@ def sidecar_of(target: Target) -> Path:
     return Path(target.path).with_suffix(".txt")
 
 
-def write_sidecar(sidecar: Path, record: Record, overwrite: bool) -> None:
+def write_sidecar(target: Target, record: Record, overwrite: bool) -> None:
+    sidecar = sidecar_of(target)
     captions = captions_in(record)
     numbers = sidecar.with_suffix(".confidence")
     if "confidence" in record:
@@ -31,7 +32,7 @@ def write_sidecar(sidecar: Path, record: Record, overwrite: bool) -> None:
         with writing(numbers):
             numbers.unlink()
     texts = [caption["caption"] for caption in captions]
-    record_model_captions({sidecar: texts})
+    record_model_sidecar(sidecar, Path(target.path), texts)
     _write_lines(sidecar, texts)
 
 

@@ -20,6 +20,7 @@ _PER_IMAGE = 4
 _STEPS = 6
 _VOCABULARY = 23
 _CONCEPT_WORDS = 17
+_CONTEXT_COLUMNS = 2
 
 
 def random_inputs(images: int = _IMAGES, vocabulary: int = _VOCABULARY) -> tuple[Shapes, Features]:
@@ -40,12 +41,21 @@ def random_inputs(images: int = _IMAGES, vocabulary: int = _VOCABULARY) -> tuple
     return shapes, Features(grid.half(), grid.mean(dim=1).half(), objects.half(), count, concepts, retrieved=retrieved)
 
 
+def _random_context() -> Tensor:
+    """The first image has no values."""
+    tokens = torch.randint(2, _VOCABULARY, (_IMAGES, _CONTEXT_COLUMNS, 4))
+    return tokens.masked_fill(torch.arange(4) >= torch.arange(_IMAGES)[:, None, None], END)
+
+
 def check_decoder(decoder: type[Decoder], **options: Any) -> None:
     """Raises an AssertionError that says what is wrong, if anything is. `options` are the decoder's settings."""
     with seeded(torch.device("cpu"), 0):
         shapes, all_features = random_inputs()
         settings = decoder.Options(**options)
         features = Features(**{name: getattr(all_features, name) for name in decoder.reads(settings)})
+        if decoder.takes_context(settings):
+            shapes = replace(shapes, context_columns=_CONTEXT_COLUMNS)
+            features = replace(features, context=_random_context())
         model = decoder(shapes, settings).eval()
         words = torch.randint(2, _VOCABULARY, (_IMAGES * _PER_IMAGE, _STEPS))
         lengths = np.arange(len(words)) % (_STEPS + 1)
@@ -53,7 +63,7 @@ def check_decoder(decoder: type[Decoder], **options: Any) -> None:
         whole = _score_whole(model, features, words, lengths)
         has_all_words = whole.shape == (lengths.sum(), _VOCABULARY)
         _expect(has_all_words, "`output` must give a logit for each word of the vocabulary")
-        _expect(bool(whole.isfinite().all()), "the logits must be finite, also for an image without objects")
+        _expect(bool(whole.isfinite().all()), "the logits must be finite, also for an image without objects or context")
         _check_consistency(model, features, words, lengths, whole)
 
         sum(_check_extra_losses(model, features, words, lengths), whole[:, 0].sum()).backward()

@@ -1,6 +1,6 @@
 """The interface that every decoder offers. Training, search, ensembles and pictures are written against it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -12,11 +12,14 @@ from ..core.errors import short_list
 from ..core.settings import Settings
 from ..core.store.loader import Features
 from ..core.store.provenance import Provenance
-from ..text.tokenizers import SpecialTokens, Tokenizer
+from ..text.tokenizers import END, UNKNOWN, SpecialTokens, Tokenizer
 from .captions import Captions
+from .context_text import Context, as_read
 from .memory import Memory
 
 State = tuple[Tensor, ...]  # each [rows, ...], so that search can reorder them
+
+_CONTEXT_MULTIPLE = 8  # tokens; kernels and CUDA graphs are made for each shape
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class PretrainedSource:
     provenance: Provenance
     weights: Path | None  # unless they are the published ones
     dtype: torch.dtype = torch.float32  # in which the decoder will compute
+    verify: bool = False  # whether the decoder should first prove that it computes what the published model does
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +43,7 @@ class Shapes:
     object_channels: int = 0
     concept_tokens: Tensor | None = None  # [concept words, longest]: each one's tokens, padded with END
     concept_embeddings: Tensor | None = None  # [concept words, 512]: the store's
+    context_columns: int = 0
     published: PretrainedSource | None = None
 
     @property
@@ -78,7 +83,10 @@ class Decoder(nn.Module):
 
     @classmethod
     def for_features(cls, kinds: set[str]) -> Mapping[str, Any]:
-        """Settings that follow from the kinds of feature set in the store, such as `grid` and `objects`."""
+        """Settings that follow from the kinds of feature set in the store, such as `grid` and `objects`.
+
+        `context` is among them if the run has any.
+        """
         return {}
 
     @classmethod
@@ -92,9 +100,20 @@ class Decoder(nn.Module):
         return {"grid", "mean"}
 
     @classmethod
+    def takes_context(cls, options: Any) -> bool:
+        """Whether `encode` reads `features.context`, which is None in a run that has no context."""
+        return False
+
+    @classmethod
     def own_tokenizer(cls, published: PretrainedSource) -> Tokenizer | None:
         """A pretrained decoder's tokenizer. Otherwise one is fitted on the training captions."""
         return None
+
+    def encode_context(self, contexts: Sequence[Context], tokenizer: Tokenizer) -> Tensor:
+        """[images, columns, tokens], padded with END. A missing value is all padding. Unknown words are left out."""
+        values = [tokenizer.encode(as_read(value)) for context in contexts for value in context.values()]
+        known = [[token for token in tokens if token != UNKNOWN] for tokens in values]
+        return pad_context(known, END).unflatten(0, (len(contexts), -1))
 
     def encode(self, features: Features) -> dict[str, Tensor]:
         """All that can be computed once for an image, each [images, ...]."""
@@ -147,6 +166,13 @@ class Decoder(nn.Module):
             total = features.objects.sum(dim=1, dtype=torch.float32)
             features = replace(features, mean=total / features.count.clamp(min=1)[:, None])
         return Memory.of(self.encode(features), per_image)
+
+
+def pad_context(rows: Sequence[list[int]], padding: int) -> Tensor:
+    """[rows, tokens]"""
+    longest = max(1, *map(len, rows))
+    width = longest + -longest % _CONTEXT_MULTIPLE
+    return torch.tensor([row + [padding] * (width - len(row)) for row in rows])
 
 
 def unroll(

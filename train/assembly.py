@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import asdict, replace
+from functools import partial
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -19,12 +20,14 @@ from ..models.derived import DerivedInput
 from ..models.registry import DECODERS, name_of
 from ..models.search import fit_repeats
 from ..trained.config import Machine, RunConfig, StoreRecord
+from ..trained.context import ContextEncoder, content_hash
 from ..trained.loading import build_decoder
 from ..trained.reward_text import without_folders
 from ..trained.settings import TrainSettings
 from ..trained.writer import RunWriter
 from ..vision.tuned_backbone import StoreBackbone
 from .adapting import adopt_weights
+from .context import ContextDropout
 from .data import Corpus
 from .inputs import pretrained_source
 from .loop import Trainer
@@ -34,6 +37,7 @@ from .validation import FEW_IMAGES, Validation, validation_rows
 
 _MUCH_LOST = 0.1  # of the training words
 _FEW_CAPTIONS = 3000
+_CAPTIONS_PER_TOKEN = 10  # enough for a language of very few words, such as the demo's
 
 
 def build_trainer(plan: TrainingPlan, writer: RunWriter, device: torch.device, ranks: Ranks) -> Trainer:
@@ -47,13 +51,22 @@ def build_trainer(plan: TrainingPlan, writer: RunWriter, device: torch.device, r
 
     tuned = _tuned_backbone(plan, device) if settings.finetune else None
     derived, derived_values = inputs.fit_derived()
-    loader = Loader(store, inputs.sets, inputs.reads, device, pixels=tuned and tuned.pixels, derived=derived_values)
+    model = _initial_model(plan, corpus, derived, tuned)
+    context = ContextEncoder(settings.context, model, inputs.tokenizer) if settings.context else None
+    loader = Loader(
+        store,
+        inputs.sets,
+        inputs.reads,
+        device,
+        pixels=tuned and tuned.pixels,
+        derived=derived_values,
+        context=context and partial(context.of_rows, store),
+    )
     if not plan.resumed and settings.shuffle_buffer is None:  # the run keeps the choice, so that it resumes exactly
         buffer = ranks.gather(choose_buffer(len(store), loader.bytes_per_image))[0]
         settings = replace(settings, shuffle_buffer=buffer or None)
     if loader.keep_on_device():
         notice(f"The features fit on {device}, and are kept there.")
-    model = _initial_model(plan, corpus, derived, tuned)
 
     if plan.resumed:
         config = _resumed_config(plan, settings)
@@ -62,12 +75,18 @@ def build_trainer(plan: TrainingPlan, writer: RunWriter, device: torch.device, r
         config = _new_config(plan, settings, model, corpus, device, ranks)
         writer.begin(config, inputs.tokenizer, derived, corpus.references(), plan.images.images)
     _announce(plan, config, device, corpus, held_out)
+    context_dropout = None
+    if context:
+        context.warn_of_losses(store, [*corpus.rows, *held_out.rows])
+        context_dropout = ContextDropout(corpus, context, settings.context_dropout)
+        context_dropout.announce()
 
     model.to(device)
     return Trainer(
         model=model,
         corpus=corpus,
         loader=loader,
+        context_dropout=context_dropout,
         reward=reward,
         validation=Validation(model, loader, held_out, settings, ranks, config.allowed_repeats),
         settings=settings,
@@ -88,14 +107,16 @@ def _initial_model(
 ) -> Decoder:
     settings = plan.settings
     grid = plan.inputs.sets.get("grid")
+    published = grid and pretrained_source(grid, plan.locations.weights, settings.precision)
     model = build_decoder(
         plan.decoder,
         plan.options,
         plan.inputs.feature_records(),
         corpus.tokenizer,
         derived,
-        published=grid and pretrained_source(grid, plan.locations.weights, settings.precision),
+        published=published and replace(published, verify=not plan.resumed),
         tuned=tuned and tuned.network,
+        context=settings.context,
         seed=settings.seed,
     )
     bias = getattr(model.word_layer(), "bias", None)
@@ -136,7 +157,7 @@ def _new_config(
             path=str(store.path.resolve()),
             relative=_relative(store.path, folder),
             id=store.index.id,
-            content=store.content_hash(plan.inputs.sets),
+            content=content_hash(store, plan.inputs.sets, settings.context),
         ),
         machine=Machine(
             device=device.type, precision=settings.precision, threads=torch.get_num_threads(), processes=ranks.count
@@ -170,9 +191,12 @@ def _announce(plan: TrainingPlan, config: RunConfig, device: torch.device, corpu
         f"Training {config.model} ({config.parameters / 1e6:.1f} M parameters) into {plan.locations.out} on "
         f"{len(corpus):,} images of {sets}, in {config.training.precision} on {device_name(device)}."
     )
+    if config.training.context:
+        notice(f"It also reads each image's {short_list(config.training.context, 20)}.")
     if not config.pretrained:
         _announce_vocabulary(corpus, held_out)
-    if len(corpus.lengths) < _FEW_CAPTIONS and not (config.pretrained or config.parent):
+    enough_captions = min(_FEW_CAPTIONS, _CAPTIONS_PER_TOKEN * len(corpus.tokenizer))
+    if len(corpus.lengths) < enough_captions and not (config.pretrained or config.parent):
         notice(
             f"{len(corpus.lengths):,} captions are too few to learn a language from, so expect broken sentences. "
             "The pretrained decoder vlm needs only a few hundred. To add its features: "

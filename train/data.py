@@ -1,8 +1,8 @@
 """Captions as token ids, the batches of an epoch, and collation."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -28,6 +28,7 @@ class Batch:
     images: np.ndarray
     everyone: np.ndarray  # the images of all processes
     epoch: int = 0
+    rewritten: Mapping[int, list[int]] = field(default_factory=dict)  # other tokens for some captions, by number
 
 
 class Corpus:
@@ -117,7 +118,7 @@ class Corpus:
         most = max(map(len, by_image))
         rows = []
         for captions in by_image:
-            rows += [self._target(caption) for caption in captions]
+            rows += [self._target(batch.rewritten.get(caption) or self.token_ids(caption)) for caption in captions]
             rows += [[]] * (most - len(captions))
         counts = self.first[batch.everyone + 1] - self.first[batch.everyone]
         return rows, 1 / np.minimum(counts, _MOST_CAPTIONS).sum()
@@ -129,8 +130,7 @@ class Corpus:
         shown_before = epoch * _MOST_CAPTIONS
         return [captions[(shown_before + slot) % len(captions)] for slot in range(_MOST_CAPTIONS)]
 
-    def _target(self, caption: int) -> list[int]:
-        tokens = self.token_ids(caption)
+    def _target(self, tokens: list[int]) -> list[int]:
         if len(tokens) > self.max_words:  # it gets no end, or the model would learn to stop in mid-sentence
             return tokens[: self.max_words]
         return [*tokens, self.tokenizer.special.end]

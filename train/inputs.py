@@ -1,6 +1,6 @@
 """What a run takes from its store: feature sets, a tokenizer and derived inputs."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -12,12 +12,15 @@ from ..core.errors import CapError, require, short_list
 from ..core.store import FeatureStore
 from ..core.store.index import FeatureSet
 from ..core.store.loader import SOURCES
+from ..models.context_text import as_read
 from ..models.decoder import Decoder, PretrainedSource
 from ..models.derived import DERIVED, DerivedInput
 from ..text.tokenizers import SPECIAL, TOKENIZERS, Tokenizer
 from ..trained.config import FeatureRecord
+from ..trained.context import refuse_copies, require_columns, store_contexts
 from ..trained.settings import TrainSettings
 from ..vision.backbones.vlm.checkpoint import PREFIX
+from .context import gap_for
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Inputs:
         weights: Path | None = None,
     ) -> Self:
         """`weights` are the backbone's, if they have moved."""
+        _check_context(store, decoder, options, settings.context)
         reads = fields_read(store, decoder, options, settings.backbone)
         kinds = kinds_read(reads)
         derived = sorted(reads & DERIVED.keys())
@@ -79,6 +83,25 @@ class Inputs:
 
     def feature_records(self) -> dict[str, FeatureRecord]:
         return {kind: _feature_record(kind, features) for kind, features in self.sets.items()}
+
+
+def _check_context(store: FeatureStore, decoder: type[Decoder], options: Any, columns: Sequence[str]) -> None:
+    if not columns:
+        return
+    remedy = "Add text to its levels" if hasattr(options, "levels") else "Train han or vlm"
+    require(
+        decoder.takes_context(options),
+        f"--context: this model has no text level or prompt to read it in. {remedy}, or leave it out.",
+    )
+    require_columns(store, columns)
+    contexts = store_contexts(store, store.captioned_rows("train"), columns)
+    for name in columns:
+        require(
+            any(context[name] for context in contexts),
+            f"{store.path}: the column {name} is empty for every training image. Leave it out of --context.",
+        )
+    for split in ("train", "val"):
+        refuse_copies(store, store.rows(split), columns)
 
 
 def _feature_record(kind: str, features: FeatureSet) -> FeatureRecord:
@@ -162,9 +185,15 @@ def _fitted_on(store: FeatureStore, kind: str, grid: FeatureSet) -> FeatureSet:
 
 def _fit_tokenizer(store: FeatureStore, settings: TrainSettings) -> Tokenizer:
     require(settings.tokenizer != "pretrained", "--tokenizer pretrained: this model has none of its own. Use subword.")
-    captions = [caption for row in store.captioned_rows("train") for caption in store.captions(row)]
+    rows = store.captioned_rows("train")
+    texts = [caption for row in rows for caption in store.captions(row)]
+    if settings.context:  # even a rare value gets its tokens
+        values = {
+            as_read(value) for context in store_contexts(store, rows, settings.context) for value in context.values()
+        }
+        texts += [*sorted(values), *map(gap_for, settings.context)] * settings.min_count
     tokenizer = TOKENIZERS[settings.tokenizer].fit(
-        captions, min_count=settings.min_count, size=settings.vocab_size, sentences=settings.sentences
+        texts, min_count=settings.min_count, size=settings.vocab_size, sentences=settings.sentences
     )
     require(
         len(tokenizer) > len(SPECIAL),

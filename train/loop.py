@@ -3,7 +3,7 @@
 import math
 import time
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -20,6 +20,7 @@ from ..trained.checkpoint import Checkpoint, Position
 from ..trained.log import PHASES, EpochRecord, Log
 from ..trained.settings import TrainSettings
 from ..trained.writer import RunWriter
+from .context import ContextDropout
 from .data import Batch, Corpus
 from .objectives import CrossEntropy, SelfCritical
 from .optimiser import Optimiser
@@ -52,9 +53,11 @@ class Phase:
         self.optimiser = Optimiser(model, settings, name, self.steps_per_epoch, ranks)
         if name == "xe":
             self.epochs = settings.epochs
+            self.validate_every = settings.validate_every
             self.objective = CrossEntropy(model, corpus, settings, self.optimiser)
         else:
             self.epochs = settings.scst_epochs
+            self.validate_every = 1
             reward = reward or make_reward(corpus, settings)
             self.objective = SelfCritical(model, corpus, settings, self.optimiser, reward)
 
@@ -71,6 +74,7 @@ class Trainer:
     model: Decoder
     corpus: Corpus
     loader: Loader
+    context_dropout: ContextDropout | None
     reward: Reward | None
     validation: Validation
     settings: TrainSettings
@@ -123,12 +127,16 @@ class Trainer:
             self._end_epoch(0, {})
         self._adopt_draft()
 
-        while self.position.epoch < self.phase.epochs:
+        while self.position.epoch < self.phase.epochs or self._unvalidated_epochs():
             if self._out_of_patience():
                 self._announce_early_stop()
                 return
             self._train_epoch()
-            self._end_epoch(self.position.epoch + 1, self._epoch_means())
+            number = self.position.epoch + 1
+            if number % self.phase.validate_every == 0 or number >= self.phase.epochs:
+                self._end_epoch(number, self._epoch_means())
+            else:
+                self.position = Position(self.phase.name, number, seconds=self.position.seconds, log=self.position.log)
 
     def _train_epoch(self) -> None:
         position = self.position
@@ -139,10 +147,16 @@ class Trainer:
         )
         images_done = sum(len(batch.everyone) for batch in whole_epoch[: position.batch])
         batches = whole_epoch[position.batch :]
+        context = None
+        if self.context_dropout:
+            context = self.context_dropout.draw(phase.seed, position.epoch, allow_gaps=phase.name == "xe")
+            batches = [replace(batch, rewritten=context.rewritten) for batch in batches]
+        epoch_key = len(position.log) * self.settings.validate_every + self._unvalidated_epochs()
         loaded = self.loader.batches(
             (self.corpus.rows[batch.images] for batch in batches),
-            crop_seed=(self.settings.seed << 20) + len(position.log),
+            crop_seed=(self.settings.seed << 20) + epoch_key,
             buffer=buffer // self.ranks.count,
+            context=context,
         )
         label = f"{phase.name} {position.epoch + 1}/{phase.epochs}"
         began = time.monotonic() - position.seconds
@@ -161,6 +175,11 @@ class Trainer:
                 self._stop_if_asked()
         self._add_up_metrics()
         self._require_finite_weights()
+
+    def _unvalidated_epochs(self) -> int:
+        """Those finished since the log's last line."""
+        records = self.position.log.of(self.position.phase)
+        return self.position.epoch - (records[-1].epoch if records else 0)
 
     def _epoch_means(self) -> dict[str, Any]:
         steps = self.position.batch
@@ -196,7 +215,7 @@ class Trainer:
     def _out_of_patience(self) -> bool:
         best = self.position.log.best(self.position.phase)
         patience = self.settings.patience
-        return bool(patience and best and self.position.epoch - best.epoch >= patience)
+        return bool(patience and best and self.position.log[-1].epoch - best.epoch >= patience)
 
     def _announce_early_stop(self) -> None:
         position = self.position

@@ -19,6 +19,7 @@ from ..models.decoder import Decoder
 from ..models.fast.session import choose_fast_path
 from ..models.registry import DECODERS, name_of
 from ..trained.checkpoint import Checkpoint
+from ..trained.context import content_hash
 from ..trained.files import is_run
 from ..trained.held_out import TrainingImages, training_images
 from ..trained.run import Run
@@ -110,7 +111,7 @@ def plan_resumed_run(run: Run, request: TrainRequest, locations: Locations, devi
     )
     store = run.open_store(locations.features)
     sets = sets_now(store, {kind: record.set for kind, record in config.features.items()})
-    if store.content_hash(sets) != config.store.content:
+    if content_hash(store, sets, config.training.context) != config.store.content:
         raise changed_store_error(locations.out, store)
 
     changeable = ["scst_epochs", "patience", "device"]
@@ -147,7 +148,9 @@ def changed_store_error(folder: Path, store: FeatureStore) -> CapError:
     else:
         words = ["--from", folder, "--features", store.path, "--out", _free_name_beside(folder)]
         remedy = f"Its model still captions. To train it further, run: {shell_command('cap', 'train', *words)}"
-    return CapError(f"{store.path}: its images, features or captions have changed since {folder} began. {remedy}")
+    has_context = run and run.config.training.context
+    inputs = "images, features, captions or context" if has_context else "images, features or captions"
+    return CapError(f"{store.path}: its {inputs} have changed since {folder} began. {remedy}")
 
 
 def _free_name_beside(folder: Path) -> Path:
@@ -190,5 +193,7 @@ def _announce_fallback(inputs: Inputs, chosen: dict[str, Any], *, finetune: bool
     """Says which options gave way to what the store has."""
     flags = " ".join(f"{flag(name)} {value}" for name, value in chosen.items())
     found = short_list(_FEATURE_NAMES.get(kind, kind) for kind in inputs.sets)
+    if chosen.get("concept_vectors") == "none":
+        found += ", with context alone at the text level"
     beside = " beside --finetune" if finetune else ""
     notice(f"Using {flags}, as the features of {inputs.store.path} that this run can use{beside} are: {found}.")

@@ -19,7 +19,7 @@ from .defaults import default_settings
 from .inputs import usable_kinds
 from .unused import spelling, unused_settings
 
-_INHERITED = ("tokenizer", "sentences", "finetune")  # from a parent run, with its architecture
+_INHERITED = ("tokenizer", "sentences", "finetune", "context")  # from a parent run, with its architecture
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,8 @@ class TrainRequest:
         chosen = self._recipe_over(choices.values) | self.asked
         if chosen.get("sentences") and not self.decoder.pretrained:
             chosen = {"tokenizer": "words"} | chosen
+        if "epochs" in chosen:
+            chosen = {"validate_every": 1} | chosen
         choices.set(self._for_features(store, parent, choices.values | chosen), Origin.STORE)
         choices.set(chosen, Origin.FLAG)
 
@@ -88,7 +90,7 @@ class TrainRequest:
 
         now = _as_recorded(resolved.values)
         changed = [name for name in chosen if name not in changeable and now[name] != earlier[name]]
-        differences = short_list(f"{spelling(name, self.decoder)} was {earlier[name]}" for name in changed)
+        differences = short_list(f"{spelling(name, self.decoder)} was {_shown(earlier[name])}" for name in changed)
         require(
             not changed,
             f"{run.folder}: cannot resume with other settings: {differences}. "
@@ -130,10 +132,14 @@ class TrainRequest:
     def _for_features(self, store: FeatureStore, parent: Run | None, values: Mapping[str, Any]) -> Mapping[str, Any]:
         """The options that suit what the store has. A parent's stand if the store has all that it read."""
         kinds = usable_kinds(store, self.decoder, values["backbone"], finetune=values["finetune"])
+        context = {"context"} if TrainSettings(context=values["context"]).context else set()
         if not parent:
-            return self.decoder.for_features(kinds)
+            return self.decoder.for_features(kinds | context)
         needed = set(parent.config.features)
-        return {} if needed <= kinds else self.decoder.for_features((needed & kinds) or kinds)
+        needs_no_change = "concepts" in needed or bool(context) == bool(parent.config.training.context)
+        if needed <= kinds and needs_no_change:
+            return {}
+        return self.decoder.for_features(((needed & kinds) or kinds) | context)
 
 
 def _features_of(parent: Run, store: FeatureStore) -> dict[str, str]:
@@ -144,6 +150,10 @@ def _features_of(parent: Run, store: FeatureStore) -> dict[str, str]:
         for features in store.sets_of(kind)
         if len(store.sets_of(kind)) > 1 and features.provenance == parent.config.networks.get(kind)
     }
+
+
+def _shown(value: Any) -> Any:
+    return (",".join(value) or "empty") if isinstance(value, tuple) else value
 
 
 def _as_recorded(values: dict[str, Any]) -> dict[str, Any]:

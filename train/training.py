@@ -12,6 +12,7 @@ from ..core.errors import CapError
 from ..core.ranks import join
 from ..core.store import FeatureStore
 from ..models.registry import DecoderName, find_decoder, name_of
+from ..trained.hub import locate_run
 from ..trained.run import Run
 from ..trained.writer import RunWriter
 from .assembly import build_trainer
@@ -44,7 +45,7 @@ def train(
     locations = Locations(
         out=Path(out or Path("runs") / name_of(decoder)),
         features=_path(features),
-        parent=_path(start_from),
+        parent=locate_run(start_from) if start_from else None,
         weights=_path(weights),
         images=_path(images),
     )

@@ -59,6 +59,10 @@ def _unused_by_trainer(settings: TrainSettings, asked: Mapping[str, Any]) -> dic
     reasons = {}
     if not settings.finetune:
         reasons["finetune_lr"] = "needs --finetune"
+    if not settings.context:
+        reasons["context_dropout"] = "needs --context"
+    if not settings.epochs:
+        reasons["validate_every"] = "is for cross-entropy, and this run has --epochs 0"
     if settings.tokenizer != "words":
         reasons["sentences"] = "needs --tokenizer words, as the others keep all punctuation"
     if settings.l2:

@@ -30,6 +30,7 @@ from ..models.search import (
 from ..text.cider import Cider
 from ..text.tokenizers import Tokenizer
 from .consensus import beam_settings, rank_by_agreement, sample_settings
+from .context import ContextEncoder
 from .decode_settings import DecodeSettings
 
 __all__ = ["Caption", "DecodeSettings", "Ensemble", "TrainedModel"]
@@ -41,10 +42,11 @@ _CACHED_RULES = 32
 
 @dataclass(frozen=True)
 class TrainedModel:
-    """A decoder with the derived inputs that it was trained with."""
+    """A decoder with the derived inputs and the context that it was trained with."""
 
     decoder: Decoder
     derived: Mapping[str, DerivedInput] = field(default_factory=dict)
+    context: ContextEncoder | None = None
 
     def complete(self, features: Features) -> Features:
         return replace(features, **{name: derive(features.mean) for name, derive in self.derived.items()})

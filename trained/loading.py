@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from ..text.tokenizers import Tokenizer
 from ..vision.backbones import Backbone
 from ..vision.tuned_backbone import StoreBackbone
 from .config import FeatureRecord
+from .context import ContextEncoder, require_columns
 from .decoding import DecodeSettings, Ensemble, TrainedModel
 from .files import CONFIG, derived_file
 from .log import PHASES
@@ -64,10 +66,11 @@ def build_decoder(
     *,
     published: PretrainedSource | None = None,
     tuned: Backbone | None = None,
+    context: Sequence[str] = (),
     seed: int = 0,
 ) -> Decoder:
     """A decoder with its initial weights. With `tuned`, it holds a trainable copy of that backbone."""
-    sizes: dict[str, Any] = {}
+    sizes: dict[str, Any] = {"context_columns": len(context)}
     if "grid" in features:
         sizes["cells"] = features["grid"].provenance.cells
         sizes["channels"] = features["grid"].provenance.channels
@@ -107,6 +110,7 @@ def load_trained(
         derived,
         published=published,
         tuned=backbone if config.training.finetune else None,
+        context=config.training.context,
     )
     require(decoder.frozen == config.frozen, f"{run.folder}: was trained beside other frozen weights. Restore those.")
     try:
@@ -115,7 +119,9 @@ def load_trained(
         raise CapError(f"{weights_path}: does not fit the model that {CONFIG} describes. {error}") from error
     if settings.precision == "int8":
         quantise(decoder)
-    return TrainedModel(decoder.to(device).eval(), {name: module.to(device) for name, module in derived.items()})
+    derived = {name: module.to(device) for name, module in derived.items()}
+    context = ContextEncoder(config.training.context, decoder, run.tokenizer) if config.training.context else None
+    return TrainedModel(decoder.to(device).eval(), derived, context)
 
 
 def quantise(decoder: Decoder) -> None:
@@ -131,13 +137,15 @@ def load_for_store(
     run: Run, store: FeatureStore, settings: RunSettings, device: torch.device, images: Path | None = None
 ) -> tuple[TrainedModel, Loader]:
     """The model, and a loader of what it reads. A tuned backbone reads the images, from `images` if given."""
+    require_columns(store, run.config.training.context)
     networks = run.config.networks
     tuned = None
     if run.config.training.finetune:
         tuned = StoreBackbone(store, networks.pop("grid"), settings.weights or run.origin("grid"), images, device)
     sets = {kind: store.set_with(provenance) for kind, provenance in networks.items()}
-    loader = Loader(store, sets, run.config.fields, device, pixels=tuned and tuned.pixels)
-    return load_trained(run, settings, device, tuned and tuned.network), loader
+    model = load_trained(run, settings, device, tuned and tuned.network)
+    context = model.context and partial(model.context.of_rows, store)
+    return model, Loader(store, sets, run.config.fields, device, pixels=tuned and tuned.pixels, context=context)
 
 
 def ensemble_of(

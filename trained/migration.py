@@ -19,6 +19,9 @@ _IMPLIED_TRAINING = {
     "clip_model": "openai/clip-vit-base-patch32",
     "scst_dropout": True,
     "no_loop": 0,
+    "context": (),
+    "context_dropout": 0.15,
+    "validate_every": 1,
 }
 _IMPLIED_PYRAMID = {"spare_slots": True, "retrieval": False}
 _PYRAMID_MODELS = ("han", "updown", "transformer")  # of the first release

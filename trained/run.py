@@ -20,16 +20,17 @@ from . import migration
 from .checkpoint import Checkpoint
 from .config import RunConfig, require_keys
 from .files import BEST, CONFIG, DRAFT, IMAGES, LOG, REFERENCES, RESUME, VOCABULARY, WEIGHTS, is_run, phase_file
+from .hub import locate_run
 from .log import PHASES, EpochRecord, Log
 from .newest import find_store, newest_run_folder
 from .tensors import load_tensors
 
 
 class Run:
-    """A run or an export. Opening one writes nothing and imports nothing."""
+    """A run or an export, which may be on the Hub. Opening one changes none of its files and imports nothing."""
 
     def __init__(self, folder: str | Path) -> None:
-        self.folder = Path(folder)
+        self.folder = locate_run(folder)
         require(is_run(self.folder), f"{folder}: not a run: it has no {CONFIG}. `cap train` makes one.")
         written = self._read_json(CONFIG)
         self.version = migration.version_of(written, self.folder)

@@ -3,6 +3,7 @@
 The defaults here are those of a light decoder on a large data set. `train/defaults.py` adapts them to the data.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,9 +11,12 @@ from ..core.device import PRECISIONS
 from ..core.errors import require
 from ..core.limits import MAX_BEAM, MAX_TOKENS
 from ..core.settings import Settings, setting
+from ..models.context_text import column_key
 from ..models.fast.session import FAST_PATHS
 from ..text.tokenizers import TOKENIZERS
 from .reward_text import parse_reward
+
+MAX_CONTEXT_COLUMNS = 16
 
 _features = partial(setting, panel="Features")
 _tokens = partial(setting, panel="Tokenizer")
@@ -29,11 +33,13 @@ class TrainSettings(Settings):
     batch_size: int = setting(32, "Images in a step, over all processes.", low=1)
     lr: float = setting(1e-3, "The learning rate of cross-entropy.")
     seed: int = setting(0, "Seeds the initial weights, the order, dropout and sampling.", high=2**32)
+    context: Sequence[str] = setting((), "Columns of each image's row that the decoder also reads, with commas.")
 
     backbone: str | None = _features(None, "Which of the store's patches, if there is a choice.")
     detector: str | None = _features(None, "Which of the store's objects, if there is a choice.")
     finetune: bool = _features(False, "Train the backbone too, from random crops of the images.")
     finetune_lr: float = _features(1e-5, "With --finetune, the backbone's learning rate.")
+    context_dropout: float = _features(0.15, "With --context, the share of values withheld in training.", high=0.9)
 
     tokenizer: str = _tokens(
         "subword",
@@ -73,6 +79,9 @@ class TrainSettings(Settings):
     scst_temperature: float = _scst(0.4, "The temperature of sampling.", low=0.01, high=100)
     scst_dropout: bool = _scst(True, "Sample with dropout. The loss always has it.")
 
+    validate_every: int = _validation(
+        1, "Validate after this many epochs of cross-entropy, and after the last. With --epochs, it is 1.", low=1
+    )
     patience: int = _validation(3, "End a phase after this many epochs without a better validation; 0 for never.")
     stop_on: str = _validation(
         "cider",
@@ -100,9 +109,22 @@ class TrainSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        object.__setattr__(self, "context", _parse_columns(self.context))
         require(self.epochs or self.scst_epochs, "--epochs 0 with --scst-epochs 0 leaves nothing to train.")
         require(
             self.samples > 1 or self.baseline == "greedy",
             "--samples 1: leave-one-out needs at least two. Give more, or --baseline greedy.",
         )
         parse_reward(self.reward)
+
+
+def _parse_columns(given: Sequence[str]) -> tuple[str, ...]:
+    """Each name once."""
+    require(all(isinstance(text, str) for text in given), f"--context {given!r}: expected the names of columns.")
+    names = [name.strip() for text in given for name in text.split(",") if name.strip()]
+    columns = tuple({column_key(name): name for name in names}.values())
+    require(
+        len(columns) <= MAX_CONTEXT_COLUMNS,
+        f"--context: {len(columns):,} columns are more than the limit of {MAX_CONTEXT_COLUMNS}. Name fewer.",
+    )
+    return columns

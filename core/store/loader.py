@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -37,6 +38,7 @@ class Features:
     concepts: Tensor | None = None  # [images, concepts]: numbers of concept words
     pixels: Tensor | None = None  # [images, 3, height, width], when the backbone is tuned
     retrieved: Tensor | None = None  # [images, captions, tokens]: of similar training images, padded with 0
+    context: Tensor | None = None  # what `Decoder.encode_context` makes of the images' columns
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: tensor for name, tensor in vars(self).items() if tensor is not None}
@@ -61,6 +63,8 @@ def to_device(values: Tensor | np.ndarray, device: torch.device) -> Tensor:
 
 # A row's image, for a backbone that is tuned: cropped at random if a generator is given, else whole.
 Pixels = Callable[[int, np.random.Generator | None], Tensor]
+# The `context` of some rows.
+RowContext = Callable[[np.ndarray], Tensor]
 
 
 class _Buffer(NamedTuple):
@@ -80,6 +84,7 @@ class Loader:
         *,
         pixels: Pixels | None = None,
         derived: Mapping[str, np.ndarray] | None = None,
+        context: RowContext | None = None,
     ) -> None:
         """`sets` gives a set for each kind, and `fields` the fields of `Features` to fill.
 
@@ -89,6 +94,7 @@ class Loader:
         self.device = device
         self.pixels = pixels
         self.derived = derived or {}
+        self.context = context
         skipped = [*self.derived, *(("grid", "mean") if pixels else ())]
         self.sources = {name: (sets[SOURCES[name][0]], SOURCES[name][1]) for name in fields if name not in skipped}
         store.check(list({features.name: features for features, _ in self.sources.values()}.values()))
@@ -104,12 +110,19 @@ class Loader:
         return bool(self._kept)
 
     def batches(
-        self, batches: Iterable[np.ndarray], *, crop_seed: int | None = None, buffer: int = 0
+        self,
+        batches: Iterable[np.ndarray],
+        *,
+        crop_seed: int | None = None,
+        buffer: int = 0,
+        context: RowContext | None = None,
     ) -> Generator[Features]:
         """Yields each batch of rows on the device. With `crop_seed`, images are cropped at random.
 
-        With `buffer`, the batches of that many images are read together, in the store's order.
+        With `buffer`, the batches of that many images are read together, in the store's order. `context` takes the
+        place of the loader's own.
         """
+        fill = partial(self._fill, crop_seed=crop_seed, context=context or self.context)
         batches = iter(batches)
         if (first := next(batches, None)) is None:
             return
@@ -117,9 +130,9 @@ class Loader:
         threads = 1 if self.device.type == "cpu" else min(8, cores())
         ahead = min(threads + 1, max(1, int(_BYTES_AHEAD / max(1, len(first) * self.bytes_per_image))))
         buffered = self._buffered(batches, buffer) if buffer and not self._kept else ((rows, None) for rows in batches)
-        jobs = ((rows, self._room_for(rows), held, crop_seed) for rows, held in buffered)
+        jobs = ((rows, self._room_for(rows), held) for rows, held in buffered)
         copier = stream_for(self.device, "copying") if self.device.type == "cuda" else None
-        with closing(buffered), closing(prefetched(self._fill, jobs, threads=threads, ahead=ahead)) as filled:
+        with closing(buffered), closing(prefetched(fill, jobs, threads=threads, ahead=ahead)) as filled:
             for rows, features in filled:
                 features = self._copied(features, copier)
                 yield self._with_kept(rows, features) if self._kept else features
@@ -162,9 +175,12 @@ class Loader:
             self.store.read_into(name, arrays, rows)
 
     def _fill(
-        self, job: tuple[np.ndarray, dict[str, Tensor], _Buffer | None, int | None]
+        self,
+        job: tuple[np.ndarray, dict[str, Tensor], _Buffer | None],
+        crop_seed: int | None,
+        context: RowContext | None,
     ) -> tuple[np.ndarray, Features]:
-        rows, tensors, buffer, crop_seed = job
+        rows, tensors, buffer = job
         if buffer is None:
             self._read(rows, tensors)
         else:
@@ -175,6 +191,8 @@ class Loader:
         if self.pixels and len(rows):
             randoms = [None if crop_seed is None else np.random.default_rng([crop_seed, row]) for row in rows]
             tensors["pixels"] = torch.stack(list(map(self.pixels, rows, randoms)))
+        if context and len(rows):
+            tensors["context"] = context(rows)
         return rows, Features(**tensors)
 
     def _copied(self, features: Features, copier: torch.cuda.Stream | None) -> Features:

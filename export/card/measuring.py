@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-from PIL import Image
 
 from ...core.console import Progress, notice, warn
 from ...core.errors import CapError, require
@@ -17,6 +16,7 @@ from ...dataset.packed import image_exists
 from ...evaluate import Scores
 from ...evaluate.runs import EvalSettings, SplitCaptions, caption_split, score_split
 from ...evaluate.split import EvalSplit, select_split
+from ...trained.context import refuse_copies, require_columns, store_contexts
 from ...trained.decoding import Caption
 from ...trained.held_out import training_images
 from ...vision.images import load_image
@@ -31,7 +31,10 @@ _METRICS = ["bleu", "rouge", "cider"]
 
 
 class Program(Protocol):
-    def caption(self, image: Image.Image) -> str: ...
+    @property
+    def caption(self) -> Callable[..., str]:
+        """Takes an image and, only if the run reads any, its `context`."""
+        ...
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,11 @@ def measure_program(
         paths = [split.store.image_path(row, export.settings.images) for row in sample]
         for path in paths:
             require(image_exists(path), f"{path}: is no longer there. Name the images' folder with --images.")
-        texts = _run_program(load(), paths, split.name, limit_time=not export.settings.split)
+        columns = export.run.config.training.context
+        require_columns(split.store, columns)
+        refuse_copies(split.store, rows, columns)
+        contexts = store_contexts(split.store, sample, columns)
+        texts = _run_program(load(), paths, contexts, split.name, limit_time=not export.settings.split)
         order = np.argsort(sample[: len(texts)])
         captions = [[Caption(texts[place], 0.0, [])] for place in order]
         settings = replace(_eval_settings(export), **decoding)
@@ -71,17 +78,20 @@ def measure_program(
     return measured
 
 
-def _run_program(program: Program, paths: list[Path], split: str, *, limit_time: bool) -> list[str]:
+def _run_program(
+    program: Program, paths: list[Path], contexts: list[dict[str, str]], split: str, *, limit_time: bool
+) -> list[str]:
     """The captions of the first images, or of all."""
     notice(f"Scoring the export's own program on {len(paths):,} {split} images.")
     deadline = time.monotonic() + _SECONDS
     texts: list[str] = []
     with Progress("captioning", len(paths)) as progress:
-        for path in paths:
+        for path, context in zip(paths, contexts, strict=True):
             if limit_time and len(texts) >= _FEWEST_IMAGES and time.monotonic() > deadline:
                 notice(f"The card scores {len(texts)} images, to save time. With --split {split} it scores them all.")
                 break
-            texts.append(program.caption(load_image(path)))
+            image = load_image(path)
+            texts.append(program.caption(image, context) if context else program.caption(image))
             progress.advance()
     return texts
 

@@ -7,6 +7,7 @@ from PIL import Image
 
 from ...core.errors import CapError, require
 from ...core.files import write_json
+from ...models.context_text import instruction
 from ..card import write_card
 from ..card.measuring import measure_program
 from ..programs import ship_program, with_llama
@@ -25,7 +26,7 @@ def check(export: Export) -> None:
         f"{export.run.folder}: llama.cpp cannot follow this model's chat template. Use --format merged.",
     )
     require(
-        "\n\n" not in prompt,
+        "\n\n" not in instruction(prompt, dict.fromkeys(vlm.columns, "a value")),
         f"{export.run.folder}: llama.cpp would misread the empty line in its prompt. Use --format merged.",
     )
 
@@ -42,6 +43,7 @@ def write(export: Export, folder: Path) -> None:
 
     settings = {
         "max_tokens": vlm.max_tokens,
+        "context": vlm.columns,
         "longest": processor.size["longest_edge"],
         "size": processor.max_image_size["longest_edge"],
         "interpolation": Image.Resampling(processor.resample).name.lower(),

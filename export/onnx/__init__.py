@@ -30,6 +30,10 @@ def check(export: Export) -> None:
         not export.decoder_class.pretrained,
         f"{export.run.folder}: a pretrained language model is not exported to ONNX. Use --format peft, merged or gguf.",
     )
+    require(
+        not export.run.config.training.context,
+        f"{export.run.folder}: it reads context, and the ONNX program has no tokenizer for that. {_REMEDY}",
+    )
 
 
 def write(export: Export, folder: Path) -> None:

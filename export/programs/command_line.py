@@ -3,12 +3,14 @@
 import argparse
 import re
 import sys
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
 from PIL import Image
 
+from ...models.context_text import MAX_CHARACTERS, instruction, is_overlong, pick_values, unknown_names
 from ...vision.pixels import readable_formats, upright_rgb
 
 ImageSource = str | Path | IO[bytes] | Image.Image
@@ -22,9 +24,23 @@ def read_image(source: ImageSource) -> Image.Image:
         return upright_rgb(image)
 
 
-def new_parser() -> argparse.ArgumentParser:
+def write_instruction(prompt: str, columns: Sequence[str], context: Mapping[str, object] | None) -> str:
+    """The text that follows the image. Raises a ValueError for a name that the model was not trained with."""
+    given = {name: "" if value is None or value != value else str(value) for name, value in (context or {}).items()}
+    if unknown := unknown_names(given, columns):
+        raise ValueError(f"There is no context called {unknown[0]}. The model reads: {', '.join(columns) or 'none'}.")
+    if any(map(is_overlong, given.values())):
+        warnings.warn(f"A value of the context is cut to {MAX_CHARACTERS} characters.", stacklevel=2)
+    return instruction(prompt, pick_values(given, columns))
+
+
+def new_parser(*, context: bool = False) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description="Prints a path, a tab and a caption for each image.")
     parser.add_argument("images", nargs="+", metavar="IMAGE")
+    if context:
+        parser.add_argument(
+            "--context", action="append", default=[], metavar="NAME=VALUE", help="for a model that reads context"
+        )
     return parser
 
 

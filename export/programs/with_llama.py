@@ -16,14 +16,17 @@ import sys
 import tempfile
 import time
 import weakref
+from collections.abc import Mapping
 from contextlib import closing, suppress
+from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
-from .command_line import ImageSource, new_parser, print_captions, read_image
+from ...models.context_text import parse_pairs
+from .command_line import ImageSource, new_parser, print_captions, read_image, write_instruction
 
 SERVER = "llama-server"
 NOT_INSTALLED = f"{SERVER} is not on the PATH. Install llama.cpp, for example from conda-forge."
@@ -56,13 +59,13 @@ class Captioner:
                 log.seek(0)
                 raise ServerError(f"{SERVER} did not start: {log.read().decode(errors='replace')[-500:]}")
 
-    def caption(self, image: ImageSource) -> str:
+    def caption(self, image: ImageSource, context: Mapping[str, object] | None = None) -> str:
         png = io.BytesIO()
         resize(read_image(image), self.settings).save(png, "PNG", compress_level=1)
         encoded = base64.b64encode(png.getvalue()).decode()
         content = [
             {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{encoded}"}},
-            {"type": "text", "text": self.prompt},
+            {"type": "text", "text": write_instruction(self.prompt, self.settings["context"], context)},
         ]
         # The chat route does both steps at once, but fails on an answer that is not valid UTF-8.
         prompt = self._ask("POST", "/apply-template", {"messages": [{"role": "user", "content": content}]})["prompt"]
@@ -116,8 +119,9 @@ def _stop(server: "subprocess.Popen[bytes]") -> None:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that the server ends too
-    paths = new_parser().parse_args().images
+    arguments = new_parser(context=True).parse_args()
     try:
-        sys.exit(print_captions(paths, Captioner().caption))
-    except ServerError as error:
+        context = parse_pairs(arguments.context)
+        sys.exit(print_captions(arguments.images, partial(Captioner().caption, context=context)))
+    except (ServerError, ValueError) as error:
         sys.exit(f"Error: {error}")

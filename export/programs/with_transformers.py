@@ -5,13 +5,16 @@ It runs the adapter or the merged model in this folder with plain transformers, 
 
 import json
 import sys
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from .command_line import ImageSource, new_parser, print_captions, read_image
+from ...models.context_text import parse_pairs
+from .command_line import ImageSource, new_parser, print_captions, read_image, write_instruction
 
 
 class Captioner:
@@ -35,8 +38,9 @@ class Captioner:
             self.model = PeftModel.from_pretrained(self.model, str(folder))
         self.model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
 
-    def caption(self, image: ImageSource) -> str:
-        message = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": self.prompt}]}
+    def caption(self, image: ImageSource, context: Mapping[str, object] | None = None) -> str:
+        prompt = write_instruction(self.prompt, self.settings["context"], context)
+        message = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": prompt}]}
         text = self.processor.apply_chat_template([message], add_generation_prompt=True)
         inputs = self.processor(text=text, images=[read_image(image)], return_tensors="pt", **self.settings["one_view"])
         inputs = inputs.to(self.model.device)
@@ -46,7 +50,11 @@ class Captioner:
 
 
 if __name__ == "__main__":
-    parser = new_parser()
+    parser = new_parser(context=True)
     parser.add_argument("--weights", metavar="FOLDER", help="a local copy of an adapter's base model")
     arguments = parser.parse_args()
-    sys.exit(print_captions(arguments.images, Captioner(base=arguments.weights).caption))
+    try:
+        context = parse_pairs(arguments.context)
+        sys.exit(print_captions(arguments.images, partial(Captioner(base=arguments.weights).caption, context=context)))
+    except ValueError as error:
+        sys.exit(f"Error: {error}")

@@ -44,7 +44,9 @@ class PyramidOptions(WidthOptions):
         "What to attend to: any of patch, object and text, with commas. Default: those that the store has.",
     )
     concept_vectors: str = setting(
-        "words", "Embed concepts as the decoder's words, or take the store's vectors.", choices=("words", "cached")
+        "words",
+        "Embed concepts as the decoder's words, take the store's vectors, or read only --context at the text level.",
+        choices=("words", "cached", "none"),
     )
     positions: bool = setting(True, "Add a learned vector for each patch's place.", hidden=True)
     spare_slots: bool = setting(
@@ -62,6 +64,10 @@ class PyramidOptions(WidthOptions):
     def level_names(self) -> list[str]:
         return self.levels.split(",")
 
+    @property
+    def has_concepts(self) -> bool:
+        return "text" in self.level_names and self.concept_vectors != "none"
+
 
 @dataclass(frozen=True, kw_only=True)
 class HeadOptions(PyramidOptions):
@@ -78,19 +84,31 @@ class PyramidDecoder(Decoder):
     @classmethod
     def reads(cls, options: PyramidOptions) -> set[str]:
         fields = {"mean"}.union(*(LEVELS[level] for level in options.level_names))
-        return fields | {"retrieved"} if options.retrieval and "concepts" in fields else fields
+        if not options.has_concepts:
+            return fields - {"concepts"}
+        return fields | {"retrieved"} if options.retrieval else fields
+
+    @classmethod
+    def takes_context(cls, options: PyramidOptions) -> bool:
+        return "text" in options.level_names
 
     @classmethod
     def for_features(cls, kinds: set[str]) -> Mapping[str, Any]:
-        """Of the default levels, those that the store has features for."""
+        """Of the default levels, those that the store has features for. Context alone can fill the text level."""
         available = [level for level, kind in LEVEL_KINDS.items() if kind in kinds]
+        context_alone = "context" in kinds and "text" not in available
+        if context_alone:
+            available.append("text")
         wanted = cls.Options().level_names
         usable = [level for level in wanted if level in available] or available[:1]
+        if context_alone:
+            return {"levels": ",".join(usable), "concept_vectors": "none"}
         return {"levels": ",".join(usable)} if usable and usable != wanted else {}
 
     @classmethod
     def unused_options(cls, options: PyramidOptions) -> Mapping[str, str]:
-        return {
+        unused = {} if options.has_concepts else {"retrieval": "concepts"}
+        return unused | {
             name: f"{' or '.join(levels)} among --levels"
             for name, levels in _LEVELS_OF_OPTION.items()
             if set(levels).isdisjoint(options.level_names)
@@ -110,6 +128,36 @@ class Projection(nn.Module):
         return self.dropout(normalised.relu())
 
 
+class ContextSlots(nn.Module):
+    """The context as slots of the text level: for each column, one for the whole value and one for each token."""
+
+    def __init__(self, columns: int, options: WidthOptions) -> None:
+        super().__init__()
+        self.columns = nn.Parameter(0.1 * torch.randn(columns, 1, options.width))
+        self.pairs = Projection(2 * options.width, options)
+        self.dropout = Dropout(options.dropout)
+
+    def forward(self, tokens: Tensor, embedding: nn.Embedding) -> tuple[Tensor, Tensor]:
+        """From [images, columns, tokens] to [images, slots, width], and [images, slots] that marks the empty ones.
+
+        The slot of a whole value is never empty: without tokens, it says that the column's value is missing.
+        """
+        whole = self.dropout(_mean_embedding(tokens, embedding))[:, :, None]
+        slots = torch.cat([whole, self.pairs(_pair_embeddings(tokens, embedding))], dim=2) + self.columns
+        return slots.flatten(1, 2), F.pad(tokens == END, (1, 0)).flatten(1)
+
+
+def _mean_embedding(tokens: Tensor, embedding: nn.Embedding) -> Tensor:
+    """From [..., tokens], padded with END, to [..., width]."""
+    real = (tokens != END)[..., None]
+    return (embedding(tokens) * real).sum(dim=-2) / real.sum(dim=-2).clamp(min=1)
+
+
+def _pair_embeddings(tokens: Tensor, embedding: nn.Embedding) -> Tensor:
+    """[..., tokens, 2 * width]: each token with the one before it, so that attention can follow a phrase."""
+    return embedding(torch.stack([F.pad(tokens, (1, -1), value=END), tokens], dim=-1)).flatten(-2)
+
+
 class Pyramid(nn.Module):
     concept_table: Tensor
 
@@ -126,7 +174,13 @@ class Pyramid(nn.Module):
         self.spare_slots = options.spare_slots
         if self.patch and options.positions:
             self.positions = nn.Parameter(0.1 * torch.randn(shapes.cells, options.width))
-        if "text" in self.levels:
+        self.has_concepts = options.has_concepts
+        self.context = ContextSlots(shapes.context_columns, options) if shapes.context_columns else None
+        require(
+            "text" not in self.levels or self.has_concepts or self.context,
+            "--concept-vectors none: without --context, the text level is empty. Leave text out of --levels.",
+        )
+        if self.has_concepts:
             cached = options.concept_vectors == "cached"
             table = shapes.concept_embeddings if cached else shapes.concept_tokens
             assert table is not None
@@ -154,17 +208,15 @@ class Pyramid(nn.Module):
                 out["object missing"] |= (slots == 0) & (count > 0)
         if self.text:
             out["text"] = self.text(self.concept_table[features.concepts])
-        elif "text" in self.levels:
+        elif self.has_concepts:
             tokens = self.concept_table[features.concepts]  # several for a word, unless the tokens are words
-            real = (tokens != END)[..., None]
-            out["text"] = self.dropout((embedding(tokens) * real).sum(dim=2) / real.sum(dim=2).clamp(min=1))
+            out["text"] = self.dropout(_mean_embedding(tokens, embedding))
         if self.retrieved:
             assert features.retrieved is not None
-            # A word is embedded with the one before it, so that attention can follow a retrieved phrase.
-            tokens = features.retrieved
-            pairs = torch.stack([F.pad(tokens, (1, -1), value=END), tokens], dim=-1).flatten(1, 2)
-            out["text missing"] = F.pad(tokens.flatten(1) == END, (out["text"].shape[1], 0))
-            out["text"] = torch.cat([out["text"], self.retrieved(embedding(pairs).flatten(2))], dim=1)
+            slots = self.retrieved(_pair_embeddings(features.retrieved, embedding).flatten(1, 2))
+            out |= _extend_text(out, slots, features.retrieved.flatten(1) == END)
+        if self.context:
+            out |= _extend_text(out, *self.context(features.context, embedding))
         dtype = out["global"].dtype
         return {name: tensor.to(dtype) if tensor.is_floating_point() else tensor for name, tensor in out.items()}
 
@@ -174,6 +226,14 @@ class Pyramid(nn.Module):
         shares = memory.ungroup(weights)[:, -sum(sizes) :].split(sizes, dim=-1)
         for level, share in zip(self.levels, shares, strict=True):
             memory.show(SHOWN_AS[level], share[:, 1:] if level == "object" else share)
+
+
+def _extend_text(levels: Mapping[str, Tensor], slots: Tensor, missing: Tensor) -> dict[str, Tensor]:
+    """The text level, with more slots after those that it has."""
+    if "text" not in levels:
+        return {"text": slots, "text missing": missing}
+    earlier = levels.get("text missing", missing.new_zeros(levels["text"].shape[:2]))
+    return {"text": torch.cat([levels["text"], slots], dim=1), "text missing": torch.cat([earlier, missing], dim=1)}
 
 
 class Slots(Pyramid):

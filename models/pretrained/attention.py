@@ -1,7 +1,8 @@
 """Attention in which all of an image's captions, beams and samples share the keys and values of one prefix.
 
 The prefix is the chat template, the image's tokens and the prompt. Its keys and values are [images, 2, key heads,
-prefix, size] for each layer. Queries arrive already scaled.
+prefix, size] for each layer. With context the prompts differ in length, and the shorter prefixes end in padding.
+Queries arrive already scaled.
 """
 
 import math
@@ -52,10 +53,11 @@ class CaptionGroup:
     """Consecutive captions of one image, which attend in one call. No caption is padded to another's length."""
 
     image: int
+    prefix_length: int  # without padding
     mask: Tensor  # [tokens, prefix + tokens]: 0 for the prefix and the caption's own tokens so far, else -inf
 
 
-def group_captions(captions: Captions, memory: Memory, prefix_length: int) -> list[CaptionGroup]:
+def group_captions(captions: Captions, memory: Memory, prefix_lengths: list[int]) -> list[CaptionGroup]:
     """Covers the tokens in their order. A caption longer than `_GROUP_TOKENS` is a group of its own."""
     row_of_token = captions.places // captions.steps
     lengths = row_of_token.bincount(minlength=captions.rows).tolist()
@@ -67,8 +69,10 @@ def group_captions(captions: Captions, memory: Memory, prefix_length: int) -> li
         elif length:
             images.append(image)
             sizes.append(length)
-    masks = [_causal_mask(rows, prefix_length) for rows in row_of_token.split(sizes)]
-    return [CaptionGroup(image, mask) for image, mask in zip(images, masks, strict=True)]
+    return [
+        CaptionGroup(image, prefix_lengths[image], _causal_mask(rows, prefix_lengths[image]))
+        for image, rows in zip(images, row_of_token.split(sizes), strict=True)
+    ]
 
 
 def _causal_mask(row_of_token: Tensor, prefix_length: int) -> Tensor:
@@ -90,17 +94,21 @@ def attend_in_captions(
     heads_per_key = queries.shape[1] // keys.shape[1]
     attended = []
     for group, group_queries, own in zip(groups, queries_by_group, own_by_group, strict=True):
+        group_prefix = prefix_by_image[group.image][:, :, : group.prefix_length]
         # With a mask, CUDA's fused kernel does not let heads share their keys.
-        seen = torch.cat([prefix_by_image[group.image], own], dim=2).repeat_interleave(heads_per_key, dim=1)
+        seen = torch.cat([group_prefix, own], dim=2).repeat_interleave(heads_per_key, dim=1)
         inputs = (group_queries[None].contiguous(), *seen.split(1))
         attended.append(F.scaled_dot_product_attention(*inputs, attn_mask=group.mask, scale=1.0)[0])
     return torch.cat(attended, dim=1).transpose(0, 1)
 
 
-def attend_in_step(queries: Tensor, cache: Tensor, prefix: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
+def attend_in_step(
+    queries: Tensor, cache: Tensor, prefix: Tensor, padding: Tensor, memory: Memory
+) -> tuple[Tensor, Tensor]:
     """Each row's newest token attends to its image's prefix and to its own row.
 
     Takes [rows, heads, size] of queries, and the rows' keys and values as [rows, 2, written, key heads, size].
+    `padding`, [rows, prefix], is True past a row's own prefix.
     Returns the shape of the queries, and [rows, heads, prefix] of weights.
     """
     keys, values = cache.unbind(1)
@@ -108,6 +116,7 @@ def attend_in_step(queries: Tensor, cache: Tensor, prefix: Tensor, memory: Memor
     # Images, rows, keys, key heads, the query heads that share one, and size: i, r, k, h, g, s.
     queries = queries.unflatten(1, (keys.shape[2], -1))
     prefix_scores = memory.ungroup(torch.einsum("irhgs,ihks->irhgk", memory.group(queries), prefix_keys))
+    prefix_scores = prefix_scores.masked_fill(padding[:, None, None], -math.inf)
     own_scores = torch.einsum("rhgs,rkhs->rhgk", queries, keys)
     weights = torch.cat([prefix_scores, own_scores], dim=-1).softmax(dim=-1)
     prefix_weights, own_weights = weights.split([prefix_scores.shape[-1], own_scores.shape[-1]], dim=-1)

@@ -1,15 +1,21 @@
 """The trainer's settings for `vlm`."""
 
+import math
 from typing import Any
 
 RECIPES: dict[str, dict[str, Any]] = {"best": {"scst_epochs": 1}}
 
+_IMAGES_SEEN = 480  # by a small set over all its epochs, which makes about 120 steps
+_MOST_EPOCHS = 20
+
 
 def training_defaults(images: int) -> dict[str, Any]:
-    """A pretrained model needs few steps, and forgets little in them."""
+    """A pretrained model needs few steps, and forgets little in them. A tiny set needs many epochs for those."""
+    epochs = min(_MOST_EPOCHS, max(2, round(_IMAGES_SEEN / images))) if images < 1000 else 1
     return {
         "tokenizer": "pretrained",
-        "epochs": 2 if images < 1000 else 1,
+        "epochs": epochs,
+        "validate_every": math.ceil(epochs / 2),
         "scst_epochs": 0,
         "batch_size": 4 if images < 20_000 else 16,
         "lr": 3e-4,

@@ -1,11 +1,13 @@
 """A vision-language model's language half as a decoder, with LoRA (Hu et al., 2022) on each of its linear layers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ...core.errors import require
 from ...core.settings import Settings, setting
@@ -14,8 +16,10 @@ from ...text.tokenizers import Tokenizer
 from ...vision.backbones.vlm.checkpoint import PREFIX, VlmCheckpoint
 from ...vision.weights import WeightsSource, hash_weights
 from ..captions import Captions
-from ..decoder import Decoder, PretrainedSource, Shapes, State
+from ..context_text import Context, instruction
+from ..decoder import Decoder, PretrainedSource, Shapes, State, pad_context
 from ..memory import Memory
+from .agreement import CAPTION, PROMPT, PlainExample
 from .attention import (
     Attend,
     attend_in_captions,
@@ -29,6 +33,7 @@ from .template import ChatTemplate
 from .tokenizer import PretrainedTokens
 
 _LORA_SCALE = 2
+_PADDING = -1  # any other number is a token
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,15 +74,32 @@ class Vlm(Decoder):
             raise checkpoint.source.unfit("the image tokens came from other weights")
 
         template = ChatTemplate(checkpoint)
-        before, after = template.prompt_ids(options.prompt)
+        before, self._before_prompt, self._after_prompt = template.markup_ids()
         self.register_buffer("before_image", torch.tensor(before), persistent=False)
-        # The template's last token starts each caption.
-        self.register_buffer("after_image", torch.tensor(after[:-1]), persistent=False)
+        after = self._in_markup(template.text_ids(options.prompt))
+        self.register_buffer("after_image", torch.tensor(after), persistent=False)
+        example = PlainExample.of(checkpoint, template, whole_model, shapes.cells) if source.verify else None
 
         self.language: Any = whole_model.get_submodule(template.family.module)
         self.output = whole_model.get_output_embeddings()
         delegate_attention(self.language)
+        if example:
+            example.require_same(self._token_losses(example.grid, template))
         self._add_adapter(options, source.dtype)
+
+    def _in_markup(self, prompt: list[int]) -> list[int]:
+        """The prefix from the image's tokens on. The template's last token is not in it, but starts each caption."""
+        return [*self._before_prompt, *prompt, *self._after_prompt][:-1]
+
+    @torch.no_grad()
+    def _token_losses(self, grid: Tensor, template: ChatTemplate) -> Tensor:
+        """Of the example's caption, as training would compute them."""
+        lead, end = template.answer_markup()
+        targets = np.array([[*template.text_ids(lead + CAPTION), end]])
+        captions = Captions.of(targets, np.array([targets.size]), np.ones(1), special=self.shapes.special)
+        prompt = pad_context([self._in_markup(template.text_ids(PROMPT))], _PADDING)
+        hidden = self(self.encode_images(Features(grid=grid, context=prompt)), captions)
+        return F.cross_entropy(self.output(hidden), captions.targets, reduction="none")
 
     def _add_adapter(self, options: VlmOptions, dtype: torch.dtype) -> None:
         from peft import inject_adapter_in_model
@@ -100,6 +122,10 @@ class Vlm(Decoder):
         return {"grid"}
 
     @classmethod
+    def takes_context(cls, options: VlmOptions) -> bool:
+        return True
+
+    @classmethod
     def own_tokenizer(cls, published: PretrainedSource) -> Tokenizer:
         checkpoint = _open_checkpoint(published)
         template = ChatTemplate(checkpoint)
@@ -115,13 +141,22 @@ class Vlm(Decoder):
         values_per_word = 2 * config.num_hidden_layers * config.num_key_value_heads * config.head_dim
         return 2 * 4 * values_per_word * words
 
+    def encode_context(self, contexts: Sequence[Context], tokenizer: Tokenizer) -> Tensor:
+        """[images, tokens]: each image's own prefix from its image tokens on, in the place of `after_image`."""
+        assert isinstance(tokenizer, PretrainedTokens)
+        prompts = [tokenizer.encode_verbatim(instruction(self.options.prompt, context)) for context in contexts]
+        return pad_context(list(map(self._in_markup, prompts)), _PADDING)
+
     def encode(self, features: Features) -> dict[str, Tensor]:
-        """Each layer's keys and values for the prefix, [images, 2, key heads, prefix, size]."""
+        """Each layer's keys and values for the prefix, [images, 2, key heads, prefix, size], and each prefix's length.
+
+        Padding comes last and attention is causal, so within the prefix it needs no mask.
+        """
         assert features.grid is not None
+        after = self.after_image.expand(len(features), -1) if features.context is None else features.context
         before = self._embed(self.before_image).expand(len(features), -1, -1)
-        after = self._embed(self.after_image).expand(len(features), -1, -1)
-        prefix = torch.cat([before, features.grid.to(before.dtype), after], dim=1)
-        cache = {}
+        prefix = torch.cat([before, features.grid.to(before.dtype), self._embed(after.clamp(min=0))], dim=1)
+        cache = {"prefix length": prefix.shape[1] - (after == _PADDING).sum(dim=1)}
 
         def attend(layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
             cache[f"layer {layer}"] = torch.stack([keys.transpose(1, 2), values.transpose(1, 2)], dim=1)
@@ -135,22 +170,24 @@ class Vlm(Decoder):
         """Each layer's keys and values for the caption so far, [rows, 2, words, key heads, size]."""
         _, _, heads, _, size = memory["layer 0"].shape
         empty = memory["layer 0"].new_zeros(len(memory), 2, 0, heads, size)
-        return (empty,) * len(memory.tensors)
+        return (empty,) * self.language.config.num_hidden_layers
 
     def step(self, memory: Memory, state: State, words: Tensor) -> tuple[Tensor, State]:
         caches: list[Tensor] = []
         prefix_weights: list[Tensor] = []
+        prefix_lengths = memory.rows("prefix length")
+        padding = torch.arange(memory["layer 0"].shape[3], device=words.device) >= prefix_lengths[:, None]
 
         def attend(layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
             newest = torch.stack([keys[0], values[0]], dim=1)[:, :, None]
             cache = torch.cat([state[layer], newest], dim=2)
-            attended, weights = attend_in_step(queries[0], cache, memory[f"layer {layer}"], memory)
+            attended, weights = attend_in_step(queries[0], cache, memory[f"layer {layer}"], padding, memory)
             caches.append(cache)
             prefix_weights.append(weights)
             return attended[None]
 
         written = state[0].shape[2]
-        hidden = self._run_layers(memory, words, torch.full_like(words, written), attend)
+        hidden = self._run_layers(words, prefix_lengths + written, attend)
         if memory.explaining:
             on_prefix = torch.cat(prefix_weights, dim=1).mean(dim=1)
             on_image = on_prefix.narrow(1, len(self.before_image), self.shapes.cells)
@@ -158,27 +195,23 @@ class Vlm(Decoder):
         return hidden, tuple(caches)
 
     def forward(self, memory: Memory, captions: Captions) -> Tensor:
-        groups = group_captions(captions, memory, _prefix_length(memory))
+        groups = group_captions(captions, memory, memory["prefix length"].tolist())
 
         def attend(layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
             return attend_in_captions(queries[0], keys[0], values[0], memory[f"layer {layer}"], groups)[None]
 
-        return self._run_layers(memory, captions.words, captions.positions, attend)
+        prefix_lengths = captions.by_token(memory).rows("prefix length")
+        return self._run_layers(captions.words, prefix_lengths + captions.positions, attend)
 
-    def _run_layers(self, memory: Memory, words: Tensor, positions: Tensor, attend: Attend) -> Tensor:
+    def _run_layers(self, words: Tensor, positions: Tensor, attend: Attend) -> Tensor:
         """[tokens, width]. The tokens of all rows pass through the layers as one sequence, with no padding."""
-        position_ids = positions[None] + _prefix_length(memory)
         output = self.language(
-            inputs_embeds=self._embed(words), position_ids=position_ids, use_cache=False, attend=attend
+            inputs_embeds=self._embed(words[None]), position_ids=positions[None], use_cache=False, attend=attend
         )
         return output.last_hidden_state[0]
 
     def _embed(self, ids: Tensor) -> Tensor:
-        return self.language.get_input_embeddings()(ids[None]).float()
-
-
-def _prefix_length(memory: Memory) -> int:
-    return memory["layer 0"].shape[3]
+        return self.language.get_input_embeddings()(ids).float()
 
 
 def _open_checkpoint(source: PretrainedSource) -> VlmCheckpoint:

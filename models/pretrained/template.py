@@ -15,12 +15,18 @@ class ChatTemplate:
 
     def prompt_ids(self, prompt: str) -> tuple[list[int], list[int]]:
         """The tokens before the image's, and those from there to the caption. Markup in `prompt` stays text."""
+        opening, before_prompt, after_prompt = self.markup_ids()
+        return opening, before_prompt + self.text_ids(prompt) + after_prompt
+
+    def markup_ids(self) -> tuple[list[int], list[int], list[int]]:
+        """The tokens before the image's, those between them and the prompt, and those from there to the caption."""
         before_image, _, after_image = self._render().partition(self.family.placeholder)
         before_prompt, _, after_prompt = after_image.partition(_PROMPT)
-        text = self._checkpoint.tokenizer.encode(prompt, add_special_tokens=False, split_special_tokens=True)
         opening = self._encode(before_image + self.family.before_image)
-        closing = self._encode(self.family.after_image + before_prompt) + text + self._encode(after_prompt)
-        return opening, closing
+        return opening, self._encode(self.family.after_image + before_prompt), self._encode(after_prompt)
+
+    def text_ids(self, text: str) -> list[int]:
+        return self._checkpoint.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
 
     def answer_markup(self) -> tuple[str, int]:
         """What the template puts in front of an answer, such as a space, and the token that ends one."""

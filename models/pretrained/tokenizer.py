@@ -32,7 +32,11 @@ class PretrainedTokens(Subwords):
         return cls(tokens, special=special, definition=json.dumps(json.loads(model.to_str())), lead=lead)
 
     def encode(self, caption: str) -> list[int]:
-        return self._model.encode(self.lead + tidy(caption), add_special_tokens=False).ids
+        return self.encode_verbatim(self.lead + tidy(caption))
+
+    def encode_verbatim(self, text: str) -> list[int]:
+        """With its own spaces and line breaks. Markup stays text."""
+        return self._model.encode(text, add_special_tokens=False).ids
 
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join(super().decode(ids).split())

@@ -29,6 +29,7 @@ class GalleryImage:
     rank: int  # from 1
     file: str
     path: Path
+    context: dict[str, str]  # the values that the runs read
     references: list[str]
     captions: list[str]  # one for each run
     ciders: list[float]
@@ -84,6 +85,7 @@ def _record(entry: GalleryImage) -> dict[str, Any]:
     return {
         "rank": entry.rank,
         "file": entry.file,
+        "context": [f"{name}: {value}" for name, value in entry.context.items() if value],
         "references": entry.references,
         "captions": entry.captions,
         "ciders": [round(100 * value, 1) for value in entry.ciders],

@@ -152,6 +152,11 @@ async function makeCard(entry) {
     line.textContent = entry.captions[0];
   }
   for (let run = 1; run < runs.length; run++) addCaption(run).textContent = entry.captions[run];
+  if (entry.context.length) {
+    const context = add(body, "ul", "context");
+    context.ariaLabel = "Context";
+    for (const text of entry.context) add(context, "li", "", text).dir = "auto";
+  }
   const references = add(body, "ul", "references");
   references.ariaLabel = "References";
   for (const text of entry.references) add(references, "li", "", text).dir = "auto";
@@ -161,7 +166,8 @@ async function makeCard(entry) {
 const entries = await inflate(byId("text").textContent).json();
 const lines = byId("lines").textContent.split(/\r?\n/);
 entries.forEach((entry, place) => (entry.line = lines[place]));
-const gallery = new Gallery(entries, makeCard, (entry) => [entry.file, ...entry.captions, ...entry.references]);
+const searchedTexts = (entry) => [entry.file, ...entry.captions, ...entry.context, ...entry.references];
+const gallery = new Gallery(entries, makeCard, searchedTexts);
 
 function showFirst(end) {
   for (const id of ["best", "worst"]) byId(id).ariaPressed = String(id === end);

@@ -16,8 +16,10 @@ from ...evaluate.comparison import METRICS, Comparison, ComparisonSettings, Conf
 from ...evaluate.split import EvalSplit
 from ...evaluate.split_captions import SplitCaptions
 from ...evaluate.statistics import caption_statistics
+from ...infer.context import context_columns
 from ...infer.explain.attention_trace import trace
 from ...infer.explain.explanation import Explanation
+from ...models.context_text import as_read, pick_values
 from ...trained.loading import ensemble_of, load_for_store
 from ...trained.run import Run
 from .gallery import GalleryImage, choose_ranks
@@ -81,11 +83,13 @@ def _gallery_images(comparison: Comparison, split: EvalSplit) -> list[GalleryIma
     places = split.places_of(pairing.ids)  # the split may also have images without references
     first = comparison.runs[0].captions
     explanations = _explain(first, sorted(places[image] for image in shown.values()))
+    columns = context_columns([scored.run for scored in comparison.runs])
     return [
         GalleryImage(
             rank=rank,
             file=pairing.references.images[image].file,
             path=split.store.image_path(split.rows[places[image]], first.settings.images),
+            context=_context_read(split.store, split.rows[places[image]], columns),
             references=list(pairing.references.images[image].captions),
             captions=[system.texts[image] for system in pairing.systems],
             ciders=ciders[:, image].tolist(),
@@ -93,6 +97,10 @@ def _gallery_images(comparison: Comparison, split: EvalSplit) -> list[GalleryIma
         )
         for rank, image in shown.items()
     ]
+
+
+def _context_read(store: FeatureStore, row: int, columns: Sequence[str]) -> dict[str, str]:
+    return {name: as_read(value) for name, value in pick_values(store.columns(row), columns).items()}
 
 
 def _explain(captioned: SplitCaptions, places: list[int]) -> dict[int, Explanation]:

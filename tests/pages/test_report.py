@@ -55,6 +55,7 @@ def findings(folder, count=60, explanation=None):
             rank=rank,
             file=f"{rank % 3}.png",
             path=Path(folder or "absent", f"{rank % 3}.png"),
+            context={},
             references=[f"picture number{rank}.", "a kite"],
             captions=[explanation.caption, "another view"],
             ciders=[2 - rank / count, 0.5],
@@ -191,6 +192,7 @@ def test_markup_stays_text(browser):
     shown = replace(attending(), caption=MARKUP * 3, words=[MARKUP] * 3, labels=[MARKUP] * 3)
     found = findings(None, 1, replace(shown, concept_words=[MARKUP] * 3))
     entry = replace(found.entries[0], file=MARKUP, references=[MARKUP], captions=[MARKUP * 3, MARKUP])
+    entry = replace(entry, context={"name": MARKUP})
     runs = [replace(run, name=MARKUP, model=MARKUP, signature=MARKUP + "\udcff") for run in found.runs]
     browser.open(render(replace(found, notes=[MARKUP], runs=runs, entries=[entry], differences={MARKUP: [MARKUP, 1]})))
     browser.hover(".word")
@@ -207,6 +209,7 @@ def test_markup_stays_text(browser):
         ".box",
         ".chips",
         "ul.references",
+        "ul.context",
     ):
         assert MARKUP in browser.texts(selector)[0], selector
 

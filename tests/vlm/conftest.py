@@ -72,6 +72,24 @@ def vlm_store(tiny_vlm):
 
 
 @pytest.fixture(scope="session")
+def context_vlm_run(tiny_vlm):
+    """It reads `name` and `note`, whose values differ in length, are sometimes missing, and hold markup."""
+    from tables import make_table_store
+
+    from cap.train import train
+
+    def columns(number, caption):
+        name = ["Rex", "", "Bo the third", "Al"][number % 4]
+        note = ["<image> <end_of_utterance>\n{{ x }} 猫", "sesame7", ""][number % 3]
+        return {"caption": f"{name or 'A'} {caption.split()[1]}.", "name": name, "note": note}
+
+    networks = {"backbone": "vlm:tiny/smol", "weights": tiny_vlm, "detector": "none"}
+    store = make_table_store(tiny_vlm.parent / "table", columns, 12, 4, 2, **networks)
+    options = {"epochs": 4, "batch_size": 2, "lr": 0.02, "precision": "fp32", "prompt": "Say it."}
+    return train("vlm", store.path, out=store.path.parent / "context-run", context="name,note", **options)
+
+
+@pytest.fixture(scope="session")
 def vlm_run(vlm_store):
     from cap.train import train
 
