@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
+from ...models.context_text import Context
 from ...trained.decoding import DecodeSettings
 from ..pipeline import CaptionResult, Pipeline
 
@@ -18,6 +19,7 @@ _MOST_PAUSES = 10
 class Job:
     image: bytes
     settings: DecodeSettings
+    context: Context
     confidence: bool
     result: asyncio.Future[CaptionResult] = field(default_factory=asyncio.Future)
 
@@ -102,8 +104,12 @@ class BatchQueue:
                 raise _Abandoned
 
         first = batch[0]
-        stream = self._pipeline.stream(
-            wanted_images(), first.settings, confidence=first.confidence, advance=stop_if_abandoned
+        stream = self._pipeline.stream(  # it reads an image's context after the image
+            wanted_images(),
+            first.settings,
+            contexts=(job.context for job in started),
+            confidence=first.confidence,
+            advance=stop_if_abandoned,
         )
         with closing(stream):
             results = list(stream)

@@ -110,7 +110,10 @@ def _decode_data_url(url: str) -> bytes:
         raise Refusal(400, "invalid_image_url", message, param="messages") from error
 
 
-def chat_response(request: ChatRequest, result: CaptionResult, settings: DecodeSettings, model: str) -> Response:
+def chat_response(
+    request: ChatRequest, result: CaptionResult, settings: DecodeSettings, about: dict[str, Any]
+) -> Response:
+    """`about` has the model's name, and whatever else the answer and each of its chunks should say."""
     choices = []
     for index, caption in enumerate(result.captions):
         choice = {
@@ -124,7 +127,7 @@ def chat_response(request: ChatRequest, result: CaptionResult, settings: DecodeS
         choices.append(choice)
     tokens = sum(len(caption.tokens) for caption in result.captions)
     usage = {"prompt_tokens": 0, "completion_tokens": tokens, "total_tokens": tokens}
-    heading = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time()), "model": model}
+    heading = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time()), **about}
     if not request.stream:
         return JSONResponse(heading | {"object": "chat.completion", "choices": choices, "usage": usage})
 

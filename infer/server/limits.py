@@ -6,6 +6,7 @@ MAX_UPLOAD_SECONDS = 60
 MAX_PIXELS = 64_000_000
 MAX_FIELDS = 100  # of a form
 MAX_TEXT_CHARACTERS = 1_000  # of `prefix`, and of `ban`
+MAX_CONTEXT_CHARACTERS = 20_000  # of all its names and values
 
 # A request may also ask for as much as the server's own setting, if that is more.
 MAX_SETTINGS = {

@@ -13,13 +13,14 @@ _FILE = {"type": "string", "format": "binary"}
 
 def describe_api(*, has_key: bool) -> dict[str, Any]:
     parameters = Parameters.model_json_schema()["properties"]
+    parameters["context"] = _array(_TEXT) | {"description": "For a run that reads context: NAME=VALUE for each column."}
     chat = ChatRequest.model_json_schema(ref_template="#/components/schemas/{model}")
     schemas = chat.pop("$defs") | {"ChatRequest": chat}
     security = [{"key": []}] if has_key else []
 
     form = _object(image=_FILE, **parameters) | {"required": ["image"]}
     scored = _object(caption=_TEXT, score=_NUMBER, confidence=_NUMBER)
-    captioned = _object(caption=_TEXT, score=_NUMBER, confidence=_NUMBER, captions={"type": "array", "items": scored})
+    captioned = _object(caption=_TEXT, confidence=_NUMBER, captions=_array(scored), notes=_array(_TEXT))
     caption = _operation("caption", "Caption one image.", {"application/json": captioned}) | {
         "parameters": [{"name": name, "in": "query", "schema": schema} for name, schema in parameters.items()],
         "requestBody": _body({"application/octet-stream": _FILE, "multipart/form-data": form}),
@@ -57,6 +58,10 @@ def _operation(name: str, summary: str, answers: dict[str, Any]) -> dict[str, An
 
 def _object(**properties: Any) -> dict[str, Any]:
     return {"type": "object", "properties": properties}
+
+
+def _array(items: Any) -> dict[str, Any]:
+    return {"type": "array", "items": items}
 
 
 def _body(schemas: dict[str, Any]) -> dict[str, Any]:

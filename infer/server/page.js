@@ -30,6 +30,7 @@ function requestFor(file) {
   const form = new FormData();
   form.append("image", file);
   form.append("confidence", byId("confidence").checked);
+  for (const input of document.querySelectorAll(".context")) form.append("context", `${input.name}=${input.value}`);
   const headers = byId("key") ? { Authorization: `Bearer ${byId("key").value.trim()}` } : {};
   return { method: "POST", body: form, headers };
 }
@@ -42,7 +43,7 @@ async function sendWaiting() {
     try {
       const answer = await send(request);
       if (answer.error) show(card, "failed", explain(answer.error));
-      else show(card, "done", answer.caption, answer.confidence);
+      else show(card, "done", answer.caption, answer);
     } catch {
       show(card, "failed", "The server did not answer. Check that it is running, and press Again.");
     }
@@ -62,9 +63,10 @@ function explain(error) {
   return error.code === "invalid_api_key" ? "Enter the right API key above, and press Again." : error.message;
 }
 
-function show(card, state, text, confidence) {
+function show(card, state, text, { confidence, notes = [] } = {}) {
   card.className = state;
   card.querySelector(".caption").textContent = text;
+  card.querySelector(".notes").textContent = notes.join(" ");
   card.querySelector(".confidence").textContent = confidence === undefined ? "" : `confidence ${confidence.toFixed(2)}`;
 }
 

@@ -1,20 +1,23 @@
-"""A request's parameters: the decoding flags of `cap caption`, with limits on the costly ones."""
+"""A request's parameters: its context and the decoding flags of `cap caption`, with limits on the costly ones."""
 
 import dataclasses
 import re
-from collections.abc import Generator
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from ...core.errors import CapError
+from ...models.context_text import parse_pairs
 from ...trained.decoding import DecodeSettings
 from . import limits
 from .refusals import Refusal
 
 _SETTINGS = [field for field in dataclasses.fields(DecodeSettings) if not field.metadata["hidden"]]
-_FLAG = re.compile(r"(?<![\w-])--(" + "|".join(field.name.replace("_", "-") for field in _SETTINGS) + r")\b")
+_NAMES = ["context", *(field.name for field in _SETTINGS)]
+_FLAG = re.compile(r"(?<![\w-])(?<!cap train )--(" + "|".join(_NAMES).replace("_", "-") + r")\b")
 
 
 def without_flags(text: str) -> str:
@@ -26,6 +29,9 @@ class _Common(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     confidence: bool = Field(False, description="Add a number from 0 to 1 that is low for doubtful captions.")
+    context: list[str] | dict[str, Any] | None = Field(
+        None, description="For a run that reads context: its columns' values, or NAME=VALUE for each."
+    )
 
 
 def _optional(field: dataclasses.Field[Any]) -> Any:
@@ -33,6 +39,22 @@ def _optional(field: dataclasses.Field[Any]) -> Any:
 
 
 Parameters: Any = create_model("Parameters", __base__=_Common, **{field.name: _optional(field) for field in _SETTINGS})
+
+
+def parse_fields(fields: Sequence[tuple[str, str]]) -> Any:
+    """The `Parameters` in a query or a form, where `context` may be repeated."""
+    context = [value for name, value in fields if name == "context"]
+    return Parameters.model_validate({**dict(fields), "context": context})
+
+
+def context_values(context: list[str] | dict[str, Any] | None) -> Mapping[str, object]:
+    if len(str(context)) > limits.MAX_CONTEXT_CHARACTERS:
+        message = f"context: is over this server's limit of {limits.MAX_CONTEXT_CHARACTERS:,} characters. Shorten it."
+        raise Refusal(413, "setting_too_costly", message, param="context")
+    try:
+        return context if isinstance(context, dict) else parse_pairs(context or [])
+    except ValueError as error:
+        raise Refusal(400, "invalid_value", without_flags(str(error)), param="context") from error
 
 
 def decoding_options(parameters: BaseModel) -> dict[str, Any]:
@@ -53,14 +75,15 @@ def settings_for(options: dict[str, Any], defaults: DecodeSettings) -> DecodeSet
 
 
 @contextmanager
-def refusing_mistakes() -> Generator[None]:
-    """Turns a failure to parse or to accept a request into its refusal."""
+def refusing_mistakes(folder: Path, name: str) -> Generator[None]:
+    """Turns a failure to parse or to accept a request into its refusal. Clients know the run's `folder` as `name`."""
     try:
         yield
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
-        name = ".".join(map(str, first["loc"]))[:200] or None
+        param = ".".join(map(str, first["loc"]))[:200] or None
         cause = "no such parameter. /openapi.json lists them" if first["type"] == "extra_forbidden" else first["msg"]
-        raise Refusal(400, "invalid_value", f"{name or 'The body'}: {cause}.", param=name) from error
+        raise Refusal(400, "invalid_value", f"{param or 'The body'}: {cause}.", param=param) from error
     except CapError as error:
-        raise Refusal(400, "invalid_value", without_flags(str(error))) from error
+        message = without_flags(str(error).replace(f"{folder}:", f"{name}:"))
+        raise Refusal(400, "invalid_value", message) from error

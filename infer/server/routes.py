@@ -13,9 +13,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from ...core.errors import CapError, is_out_of_memory
-from ...evaluate.split_captions import caption_record
+from ...core.errors import is_out_of_memory
 from ...vision.images import UnreadableImage
+from ..bulk import record_of
 from ..pipeline import CaptionResult, Pipeline
 from . import limits
 from .access import Access, AccessMiddleware
@@ -24,7 +24,7 @@ from .chat import ChatRequest, chat_response
 from .draining import DrainingMiddleware
 from .openapi import describe_api
 from .page import page_response
-from .parameters import Parameters, decoding_options, refusing_mistakes, settings_for
+from .parameters import context_values, decoding_options, parse_fields, refusing_mistakes, settings_for
 from .refusals import Refusal
 from .uploads import check_image, read_body, read_upload
 
@@ -51,24 +51,25 @@ class _Service:
         self._has_key = bool(access.api_key)
         self._queue = BatchQueue(pipeline)
         self._in_hand = 0
-        self._name = pipeline.runs[0].folder.resolve().name
+        self._folder = pipeline.runs[0].folder
+        self._name = self._folder.resolve().name
         self._model = {"id": self._name, "object": "model", "created": int(time.time()), "owned_by": "cap"}
 
     async def caption(self, request: Request) -> Response:
-        with self._taking_a_place(), refusing_mistakes():
+        with self._taking_a_place(), refusing_mistakes(self._folder, self._name):
             image, fields = await read_upload(request)
-            parameters = Parameters.model_validate(dict(fields))
-            settings = settings_for(decoding_options(parameters), self._pipeline.settings)
-            result = await self._caption(request, Job(image, settings, parameters.confidence))
-        return JSONResponse(_record_of(result))
+            parameters = parse_fields(fields)
+            job = self._job(image, parameters, decoding_options(parameters))
+            result = await self._caption(request, job)
+        return JSONResponse(record_of(result) | self._notes(job))
 
     async def chat(self, request: Request) -> Response:
-        with self._taking_a_place(), refusing_mistakes():
+        with self._taking_a_place(), refusing_mistakes(self._folder, self._name):
             chat = ChatRequest.model_validate_json(await read_body(request))
             chat.refuse_unsupported()
-            settings = settings_for(chat.options(self._pipeline.settings), self._pipeline.settings)
-            result = await self._caption(request, Job(chat.image(), settings, chat.confidence))
-        return chat_response(chat, result, settings, self._name)
+            job = self._job(chat.image(), chat, chat.options(self._pipeline.settings))
+            result = await self._caption(request, job)
+        return chat_response(chat, result, job.settings, {"model": self._name} | self._notes(job))
 
     async def models(self, request: Request) -> Response:
         return JSONResponse({"object": "list", "data": [self._model]})
@@ -85,7 +86,7 @@ class _Service:
         return JSONResponse(describe_api(has_key=self._has_key))
 
     async def page(self, request: Request) -> Response:
-        return page_response(self._name, has_key=self._has_key)
+        return page_response(self._name, self._pipeline.context_columns, has_key=self._has_key)
 
     @contextmanager
     def _taking_a_place(self) -> Generator[None]:
@@ -99,6 +100,16 @@ class _Service:
         finally:
             self._in_hand -= 1
 
+    def _job(self, image: bytes, parameters: Any, options: dict[str, Any]) -> Job:
+        settings = settings_for(options, self._pipeline.settings)
+        context = self._pipeline.check_context(context_values(parameters.context))
+        return Job(image, settings, context, parameters.confidence)
+
+    def _notes(self, job: Job) -> dict[str, Any]:
+        """For the answer, if the model could not read all of the context."""
+        notes = self._pipeline.context_notes([job.context])
+        return {"notes": notes} if notes else {}
+
     async def _caption(self, request: Request, job: Job) -> CaptionResult:
         """Waits for the caption, or for the client to hang up. Once the body is read, it can send nothing else."""
         await asyncio.to_thread(check_image, job.image)
@@ -111,8 +122,6 @@ class _Service:
             return captioning.result()
         except UnreadableImage as error:
             raise Refusal(400, "invalid_image", f"The image cannot be read: {error.reason}. Send another.") from error
-        except CapError as error:  # the run's path is not the client's business
-            raise CapError(str(error).replace(f"{self._pipeline.runs[0].folder}:", f"{self._name}:")) from error
         finally:
             captioning.cancel()
             hanging_up.cancel()
@@ -131,13 +140,3 @@ def _error_response(request: Request, error: Any) -> Response:
             return response
     cause = "ran out of memory" if is_out_of_memory(error) else "failed"
     return Refusal(500, "server_error", f"The server {cause}. Its log has the details.").response()
-
-
-def _record_of(result: CaptionResult) -> dict[str, Any]:
-    """As `cap caption --json` gives it."""
-    record = caption_record(result.captions)
-    if result.confidences:
-        record["confidence"] = result.confidences[0]
-        for caption, confidence in zip(record.get("captions", []), result.confidences, strict=False):
-            caption["confidence"] = confidence
-    return record

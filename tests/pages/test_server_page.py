@@ -3,7 +3,7 @@
 import base64
 
 import pytest
-from server.servers import serving
+from server.servers import pipeline_with_context, serving
 
 from cap.infer import Captioner
 from cap.infer.pipeline import Pipeline
@@ -58,6 +58,19 @@ def test_chosen_dropped_and_pasted_images_get_their_captions(browser, pipeline, 
         caption, confidence = captioner.caption_with_confidence(images[2])
         assert captions(browser, 10)[0] == caption
         assert float(browser.texts(".confidence")[0].split()[1]) == pytest.approx(confidence, abs=0.006)
+
+
+def test_the_page_has_a_field_for_each_context(browser, images, tmp_path_factory):
+    with serving(pipeline_with_context(tmp_path_factory.getbasetemp())) as server:
+        open_page(browser, server)
+        (field,) = browser.all(".context")
+        field.send_keys("wild")
+        send_file(browser, "drop", "cat.png", images[0].read_bytes())
+        assert captions(browser, 1) == ["wild shapes lie here"]
+        field.clear()
+        field.send_keys("grim")
+        browser.centred(".again").click()
+        assert captions(browser, 1) == ["grim shapes lie here"]
 
 
 def test_the_page_asks_for_the_key_and_shows_refusals(chromium, pipeline, images):

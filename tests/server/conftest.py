@@ -1,5 +1,6 @@
 import pytest
 from server.servers import Gate, serving
+from vlm.conftest import tiny_vlm, vlm_run, vlm_store  # noqa: F401
 
 from cap.infer import Captioner
 from cap.infer.pipeline import Pipeline

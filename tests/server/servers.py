@@ -4,11 +4,17 @@ import base64
 import threading
 import time
 from contextlib import contextmanager
+from functools import cache
 
 import requests
+from tables import make_table_store
 
+from cap.infer.pipeline import Pipeline
 from cap.infer.server.access import Access
 from cap.infer.server.listening import address_of, build_server, listen
+from cap.train import train
+
+MOODS = ("calm", "wild", "grim")
 
 
 class Client:
@@ -73,6 +79,19 @@ class Gate:
 
         monkeypatch.setattr(pipeline.extractor, "extract", held_extract)
         monkeypatch.setattr(pipeline, "caption_batch", counted_caption_batch)
+
+
+@cache
+def pipeline_with_context(folder):
+    """Its captions begin with the context `mood`, which no image shows."""
+
+    def columns(number, caption):
+        return {"caption": f"{MOODS[number % 3]} shapes lie here", "mood": MOODS[number % 3]}
+
+    store = make_table_store(folder / "moods", columns, 24, 6, 6, detector="none")
+    options = {"width": 32, "epochs": 25, "scst_epochs": 0, "batch_size": 8, "lr": 0.02, "dropout": 0.0}
+    options |= {"validate_every": 25, "tokenizer": "words", "precision": "fp32"}
+    return Pipeline.open(train("han", store.path, out=folder / "moods-run", context="mood", **options), {})
 
 
 def wait_for(condition):

@@ -10,8 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
-from server.servers import Client, Gate, data_url, messages, serving, wait_for
-from vlm.conftest import tiny_vlm, vlm_run, vlm_store  # noqa: F401
+from server.servers import MOODS, Client, Gate, data_url, messages, pipeline_with_context, serving, wait_for
 
 from cap.export import ExportSettings, export
 from cap.infer import Captioner
@@ -158,7 +157,25 @@ def test_neighbours_settings_and_faults_change_no_answer(server, gate, images, t
     assert [answer.result()["caption"] for answer in answers] == expected
 
 
-def test_an_export_of_a_tuned_vlm_is_served(vlm_run, images, tmp_path):  # noqa: F811
+def test_each_request_in_a_batch_has_its_own_context(tmp_path_factory, image, monkeypatch):
+    pipeline = pipeline_with_context(tmp_path_factory.getbasetemp())
+    gate = Gate(pipeline, monkeypatch)
+    with serving(pipeline) as server, ThreadPoolExecutor(6) as clients, openai_client(server) as client:
+        answers = clients.map(lambda mood: server.caption(image, context=f"mood={mood}"), MOODS * 2)
+        server.wait_until_it_holds(6)
+        gate.open.set()
+        assert list(answers) == [{"caption": f"{mood} shapes lie here"} for mood in MOODS * 2]
+        assert max(gate.batch_sizes) > 1
+
+        extra = {"context": {"mood": "grim"}}
+        completion = client.chat.completions.create(model="any", messages=messages(data_url(image)), extra_body=extra)
+        assert completion.choices[0].message.content == "grim shapes lie here"
+        assert "does not know the context 'sunny'" in server.caption(image, context="mood=sunny")["notes"][0]
+        refused = server.post("/caption", data=image.read_bytes(), params={"context": "place=Rome"})
+        assert "The run reads: mood" in refused.json()["error"]["message"]
+
+
+def test_an_export_of_a_tuned_vlm_is_served(vlm_run, images, tmp_path):
     export(Run(vlm_run), tmp_path / "export", ExportSettings())
     with serving(Pipeline.open(tmp_path / "export", {})) as server, ThreadPoolExecutor(3) as clients:
         served = [answer["caption"] for answer in clients.map(server.caption, images[:3])]

@@ -111,9 +111,29 @@ def add_files(hub, files):
 def test_an_export_on_the_hub_gives_its_runs_captions(hub, tiny_run, tiny_scenes):
     images = sorted(tiny_scenes.rglob("*.png"))[:6]
     folder = locate_run(Path(NAME))
-    assert Captioner.load(folder).caption(images) == Captioner.load(tiny_run).caption(images)
+    assert Captioner.load(NAME).caption(images) == Captioner.load(tiny_run).caption(images)
     assert folder.name == "captioner"
     assert locate_run("hf://someone/captioner") == locate_run(f"{NAME}@main") == folder
+
+
+def test_every_command_that_names_a_run_takes_one(hub, tiny_run, tiny_store, cap):
+    store = ["--features", tiny_store]
+    scoring = ["--split", "val", "--metrics", "cider", "--json"]
+    scores = cap("eval", "--run", NAME, *store, *scoring).json["scores"]
+    assert scores == cap("eval", "--run", tiny_run, *scoring).json["scores"]
+    assert "captioner" in cap("compare", NAME, tiny_run, *store, "--metrics", "cider").out
+    assert cap("info", NAME, "--json").json["model"] == "han"
+    cap("train", "--from", NAME, *store, "--out", "child", "--epochs", 1, "--scst-epochs", 0)
+    assert Run("child").parent_folder == locate_run(NAME).resolve()
+    cap("export", NAME, "--out", "again")
+    assert Path("again/vocabulary.json").read_bytes() == (tiny_run / "vocabulary.json").read_bytes()
+
+
+def test_a_tuned_vlm_opens_from_what_is_fetched(hub, vlm_run, tiny_scenes):
+    shutil.rmtree(hub.folder)
+    export(Run(vlm_run), hub.folder, ExportSettings())
+    images = sorted(tiny_scenes.rglob("*.png"))[:3]
+    assert Captioner.load(NAME).caption(images) == Captioner.load(vlm_run).caption(images)
 
 
 def test_a_path_is_left_alone(hub):
