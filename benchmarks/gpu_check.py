@@ -27,7 +27,7 @@ def importable(folder: Path) -> str:
 
 def test_outcomes(report: Path) -> dict[str, Any]:
     cases = list(ElementTree.parse(report).iter("testcase"))
-    faults = {case.get("name"): each.text for case in cases for each in case if each.tag in ("failure", "error")}
+    faults = {case.get("name"): fault.text for case in cases for fault in case if fault.tag in ("failure", "error")}
     skipped = sum(case.find("skipped") is not None for case in cases)
     return {"passed": len(cases) - skipped - len(faults), "skipped": skipped, "failed": faults}
 
@@ -37,18 +37,20 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("gpu-check.json"))
     parser.add_argument("--peer", type=Path, help="as for run.py")
     parser.add_argument("--device", default="cuda", help="cpu tries out the check itself, for as long as it takes")
-    arguments, end = parser.parse_args(), time.monotonic() + BUDGET
+    arguments = parser.parse_args()
+    end = time.monotonic() + BUDGET
     if arguments.device != "cpu" and not torch.cuda.is_available():
         sys.exit("PyTorch finds no CUDA device here, so there is nothing to check.")
     name = "cpu" if arguments.device == "cpu" else torch.cuda.get_device_name()
     results: dict[str, Any] = {"device": name, "torch": torch.__version__}
     with tempfile.TemporaryDirectory() as scratch:
-        report, shared = Path(scratch) / "tests.xml", ["--json", "--seeded", "--device", arguments.device]
+        report = Path(scratch) / "tests.xml"
+        shared = ["--json", "--seeded", "--device", arguments.device]
         marked = [path for path in sorted(ROOT.glob("tests/**/test_*.py")) if "gpu" in path.read_text("utf-8").lower()]
         parts = {
             "tests": ["-m", "pytest", "-q", "-m", "gpu", f"--junitxml={report}", *marked],
             "speed": ["benchmarks/run.py", *shared, *(["--peer", arguments.peer.resolve()] if arguments.peer else [])],
-            **{each: ["benchmarks/scale.py", *shared, "--only", each] for each in SCALE},
+            **{part: ["benchmarks/scale.py", *shared, "--only", part] for part in SCALE},
         }
         environment = os.environ | {"PYTHONPATH": importable(Path(scratch)), "HF_HUB_OFFLINE": "1"}
         for part, command in parts.items():

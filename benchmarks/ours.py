@@ -59,22 +59,25 @@ class Training:
     def __init__(
         self, load: Workload, store: Path, model: str, *, phase: str = "xe", words: int = w.WORDS, **flags: Any
     ) -> None:
-        decoder, self.device, opened = DECODERS[model], choose_device(load.device), FeatureStore(store)
+        decoder = DECODERS[model]
+        self.device = choose_device(load.device)
+        opened = FeatureStore(store)
         request = TrainRequest.of(decoder, flags.pop("recipe", None), flags)
         values = {"max_words": w.MAX_WORDS} | request.recipe | request.asked
-        self.settings, options = (
-            TrainSettings.pick(values | {"precision": load.precision}),
-            decoder.Options.pick(values),
-        )
-        self.vocabulary, self.reads = vocabulary_of(words), decoder.reads(options)
-        grid, objects = opened.sets["grid"].provenance, opened.sets["objects"].provenance
+        self.settings = TrainSettings.pick(values | {"precision": load.precision})
+        options = decoder.Options.pick(values)
+        self.vocabulary = vocabulary_of(words)
+        self.reads = decoder.reads(options)
+        grid = opened.sets["grid"].provenance
+        objects = opened.sets["objects"].provenance
         sizes = {"cells": grid.cells, "channels": grid.channels, "object_channels": objects.channels}
         shapes = Shapes(vocabulary=words, concept_tokens=torch.arange(2, 2002)[:, None], **sizes)
         self.model = decoder(shapes, options).to(self.device)
         self.corpus = Corpus(opened, opened.captioned_rows("train"), self.vocabulary, self.settings.max_words)
         self.loader = Loader(opened, opened.sets, self.reads - {"concepts"}, self.device)
         self.phase = Phase(phase, self.model, self.corpus, self.settings, Ranks())
-        self.steps, self.waited = itertools.count(), 0.0
+        self.steps = itertools.count()
+        self.waited = 0.0
         self._batches = self._endless()
 
     def _endless(self) -> Iterator[tuple[Batch, Features]]:
@@ -82,7 +85,7 @@ class Training:
         epochs = (self.corpus.batches(size, Ranks(), shuffle=(0,), epoch=epoch) for epoch in itertools.count())
         batches, ahead = itertools.tee(batch for epoch in epochs for batch in epoch if len(batch.images) == size)
         concepts = torch.randint(2000, (size, 10), device=self.device) if "concepts" in self.reads else None
-        for batch, features in zip(batches, self.loader.batches(each.images for each in ahead), strict=True):
+        for batch, features in zip(batches, self.loader.batches(coming.images for coming in ahead), strict=True):
             yield batch, replace(features, concepts=concepts)
 
     def __call__(self) -> int:
@@ -116,7 +119,8 @@ def reward(load: Workload, batch: int) -> Work:
     scorer = Cider([[[*caption, END] for caption in image] for image in load.captions])
     samples = load.samples()
     tokens = np.array([sample + [END] * (w.MAX_WORDS + 1 - len(sample)) for sample in samples])
-    lengths, images = np.array([len(sample) + 1 for sample in samples]), np.arange(len(samples)) // w.SAMPLES
+    lengths = np.array([len(sample) + 1 for sample in samples])
+    images = np.arange(len(samples)) // w.SAMPLES
     return lambda: len(scorer.score(tokens, lengths, images))
 
 
@@ -126,7 +130,8 @@ def beam(load: Workload, batch: int, *, int8: bool = False) -> Work:
         quantise(training.model)
     precision = "fp32" if int8 else load.precision
     ensemble = Ensemble([TrainedModel(training.model.eval())], training.vocabulary, training.device, precision)
-    settings, rows = DecodeSettings(beam=3, max_words=w.MAX_WORDS), np.arange(w.BEAM_IMAGES)
+    settings = DecodeSettings(beam=3, max_words=w.MAX_WORDS)
+    rows = np.arange(w.BEAM_IMAGES)
 
     def work() -> int:
         found = ensemble.decode_rows([training.loader], rows, settings, Ranks())
@@ -142,7 +147,7 @@ beam_int8 = partial(beam, int8=True)
 def extract(load: Workload, batch: int) -> Work:
     device = choose_device(load.device)
     network = load_backbone(w.BACKBONE, weights=load.weights, size=448, device=device, precision=load.precision)
-    paths = load.photographs[: w.PHOTOGRAPHS] * (1 if device.type == "cpu" else 16)
+    paths = load.images[: w.EXTRACTED_IMAGES] * (1 if device.type == "cpu" else 16)
 
     def work() -> int:
         with tempfile.TemporaryDirectory(dir=load.folder) as folder:
@@ -185,7 +190,8 @@ def compile_seconds(load: Workload) -> float:
 def cnn_against_nic(load: Workload) -> dict[str, float]:
     """Batches a second as the paper timed them: 32 captions of different images, no hierarchy, VGG's shapes."""
     captions = w.spelled([image[:1] for image in load.captions[: w.TRAINING_IMAGES]])
-    store, flags = w.write_store(load.folder / "vgg.h5", w.random_grids(32, channels=512), captions), {"batch_size": 32}
+    store = w.write_store(load.folder / "vgg.h5", w.random_grids(32, channels=512), captions)
+    flags = {"batch_size": 32}
     cnn = Training(load, store, "cnn", words=10_000, recipe="paper", hierarchical=False, **flags)
     rates = w.median_rates({"ours": cnn, "nic": Training(load, store, "nic", words=10_000, recipe="paper", **flags)}, 9)
-    return {name: each / 32 for name, each in rates.items()} | {"ratio": rates["ours"] / rates["nic"]}
+    return {name: rate / 32 for name, rate in rates.items()} | {"ratio": rates["ours"] / rates["nic"]}

@@ -42,7 +42,9 @@ def _options() -> Namespace:
     sys.argv = ["train.py", "--caption_model", "updown", "--train_sample_n", str(w.SAMPLES)]
     options = parse_opt()
     assert (options.rnn_size, options.att_hid_size, options.drop_prob_lm) == (w.WIDTH, w.WIDTH, w.DROPOUT)
-    options.vocab_size, options.seq_length, options.max_length = w.WORDS - 1, w.MAX_WORDS, w.MAX_WORDS
+    options.vocab_size = w.WORDS - 1
+    options.seq_length = w.MAX_WORDS
+    options.max_length = w.MAX_WORDS
     options.vocab = {str(number): w.word(number) for number in range(1, w.WORDS)}
     return options
 
@@ -65,10 +67,14 @@ def _training(load: Workload, batch: int, *, self_critical: bool = False, precis
     from captioning.modules.loss_wrapper import LossWrapper
     from captioning.utils.misc import build_optimizer
 
-    model, options, device = _model(load, never_end=self_critical), _options(), torch.device(load.device)
-    wrapped, optimiser = LossWrapper(model, options).train(), build_optimizer(model.parameters(), options)
+    model = _model(load, never_end=self_critical)
+    options = _options()
+    device = torch.device(load.device)
+    wrapped = LossWrapper(model, options).train()
+    optimiser = build_optimizer(model.parameters(), options)
     grids = torch.from_numpy(w.random_grids(batch)).float()
-    means, starts = grids.mean(dim=1), itertools.cycle(range(0, w.TRAINING_IMAGES, batch))
+    means = grids.mean(dim=1)
+    starts = itertools.cycle(range(0, w.TRAINING_IMAGES, batch))
     dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision)
 
     def work() -> int:
@@ -77,7 +83,7 @@ def _training(load: Workload, batch: int, *, self_critical: bool = False, precis
             references = [_labels(image) for image in load.captions[start : start + batch]]
             labels = torch.from_numpy(np.pad(np.stack(references), ((0, 0), (0, 0), (1, 1))))
             masks = (torch.arange(labels.shape[2]) < (labels > 0).sum(dim=2, keepdim=True) + 2).float()
-            inputs = [each.to(device) for each in (means, grids, labels, masks)]
+            inputs = [tensor.to(device) for tensor in (means, grids, labels, masks)]
             optimiser.zero_grad()
             with torch.autocast(device.type, dtype, enabled=dtype is not None):
                 loss = wrapped(*inputs, None, references, torch.arange(batch), self_critical, False, False)[
@@ -107,13 +113,15 @@ def scst(load: Workload, batch: int) -> Work:
 def reward(load: Workload, batch: int) -> Work:
     from captioning.utils.rewards import get_scores
 
-    references, options = [_labels(image) for image in load.captions[: w.REWARD_IMAGES]], _options()
+    references = [_labels(image) for image in load.captions[: w.REWARD_IMAGES]]
+    options = _options()
     samples = torch.from_numpy(_labels(load.samples()))
     return lambda: len(get_scores(references, samples, options))
 
 
 def beam(load: Workload, batch: int) -> Work:
-    model, grids = _model(load, never_end=True).eval(), torch.from_numpy(w.random_grids(w.BEAM_IMAGES)).float()
+    model = _model(load, never_end=True).eval()
+    grids = torch.from_numpy(w.random_grids(w.BEAM_IMAGES)).float()
 
     @torch.no_grad()
     def work() -> int:
@@ -130,24 +138,25 @@ beam_int8 = beam  # it has no int8
 
 
 def extract(load: Workload, batch: int) -> Work:
-    """The loop of scripts/prepro_feats.py, which needs CUDA as shipped, with each photograph brought to 448 px."""
+    """The loop of scripts/prepro_feats.py, which needs CUDA as shipped, with each image brought to 448 px."""
     from captioning.utils.resnet import resnet50
     from captioning.utils.resnet_utils import myResnet
     from PIL import Image
     from safetensors.torch import load_file
     from torchvision.transforms import Normalize
 
-    body, normalise = resnet50(), Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+    body = resnet50()
+    normalise = Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
     body.load_state_dict(load_file(load.weights))
     network = myResnet(body).to(load.device).eval()
 
     @torch.no_grad()
     def work() -> int:
-        for number, path in enumerate(load.photographs[: w.PHOTOGRAPHS]):
+        for number, path in enumerate(load.images[: w.EXTRACTED_IMAGES]):
             pixels = np.asarray(Image.open(path).convert("RGB").resize((448, 448))).astype("float32") / 255
             mean, grid = network(normalise(torch.from_numpy(pixels.transpose(2, 0, 1)).to(load.device)), 14)
             np.save(load.folder / f"fc{number}", mean.cpu().numpy())
             np.savez_compressed(load.folder / f"att{number}", feat=grid.cpu().numpy())
-        return w.PHOTOGRAPHS
+        return w.EXTRACTED_IMAGES
 
     return work

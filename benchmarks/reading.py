@@ -1,6 +1,6 @@
-"""Peak memory of reading a data set: photographs in tar and Parquet files at two sizes, and a large JSON file.
+"""Peak memory of reading a data set: images in tar and Parquet files at two sizes, and a large JSON file.
 
-python benchmarks/reading.py [--photographs 500] [--karpathy 1000000]
+python benchmarks/reading.py [--images 500] [--karpathy 1000000]
 """
 
 import argparse
@@ -17,33 +17,31 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-PHOTOGRAPH_BYTES = 100_000
+IMAGE_BYTES = 100_000
 CAPTION = "A man with a red helmet on a small moped on a dirt road number {}."
 
 
-def photographs(count: int) -> Iterator[tuple[str, bytes, str]]:
+def images(count: int) -> Iterator[tuple[str, bytes, str]]:
     """Noise, since nothing here decodes them."""
     generator = random.Random(0)
-    return ((f"{number:09}", generator.randbytes(PHOTOGRAPH_BYTES), CAPTION.format(number)) for number in range(count))
+    return ((f"{number:09}", generator.randbytes(IMAGE_BYTES), CAPTION.format(number)) for number in range(count))
 
 
 def write_tar(folder: Path, count: int) -> None:
     with tarfile.open(folder / "00000.tar", "w") as archive:
-        for key, photograph, caption in photographs(count):
-            for ending, content in (("jpg", photograph), ("txt", caption.encode())):
+        for key, image, caption in images(count):
+            for ending, content in (("jpg", image), ("txt", caption.encode())):
                 member = tarfile.TarInfo(f"{key}.{ending}")
                 member.size = len(content)
                 archive.addfile(member, io.BytesIO(content))
 
 
 def write_parquet(folder: Path, count: int) -> None:
-    """In row groups of 100, as Hugging Face writes photographs."""
+    """In row groups of 100, as Hugging Face writes images."""
     import pyarrow
     from pyarrow import parquet
 
-    rows = (
-        {"image": {"bytes": content, "path": f"{key}.jpg"}, "text": text} for key, content, text in photographs(count)
-    )
+    rows = ({"image": {"bytes": content, "path": f"{key}.jpg"}, "text": text} for key, content, text in images(count))
     table = pyarrow.Table.from_pylist(list(islice(rows, 100)))
     with parquet.ParquetWriter(folder / "train.parquet", table.schema) as writer:
         while len(table):
@@ -64,14 +62,14 @@ def write_karpathy(folder: Path, count: int) -> None:
 
 
 def read(folder: Path) -> None:
-    """Finds the data set and reads every photograph's bytes, as extraction does."""
+    """Finds the data set and reads every image's bytes, as extraction does."""
     from cap.dataset.dataset import find_dataset
     from cap.dataset.packed import open_image
 
     packed = not (folder / "dataset_coco.json").exists()
     dataset = find_dataset(folder, need_images=packed)
     for image in dataset.images if packed else ():
-        assert len(open_image(dataset.root / image.file).read()) == PHOTOGRAPH_BYTES
+        assert len(open_image(dataset.root / image.file).read()) == IMAGE_BYTES
     on_disk = sum(path.stat().st_size for path in folder.iterdir()) / 1e6
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
     print(f"{len(dataset.images):,} images, {on_disk:,.0f} MB: peak {peak:,.0f} MB, {time.process_time():.1f} s of CPU")
@@ -79,7 +77,7 @@ def read(folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--photographs", type=int, default=500, help="In the smaller set; the larger has ten times.")
+    parser.add_argument("--images", type=int, default=500, help="In the smaller set; the larger has ten times.")
     parser.add_argument("--karpathy", type=int, default=0, help="Images in a file of Karpathy's format.")
     parser.add_argument("--step", nargs=3, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -87,7 +85,7 @@ def main() -> None:
     if arguments.step:
         step, folder, count = arguments.step
         return read(Path(folder)) if step == "read" else writers[step](Path(folder), int(count))
-    sizes = [(kind, times * arguments.photographs) for kind in ("tar", "parquet") for times in (1, 10)]
+    sizes = [(kind, times * arguments.images) for kind in ("tar", "parquet") for times in (1, 10)]
     for kind, count in filter(all, [*sizes, ("karpathy", arguments.karpathy)]):
         print(kind, end=": ", flush=True)
         with tempfile.TemporaryDirectory() as folder:

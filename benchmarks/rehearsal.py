@@ -1,4 +1,4 @@
-"""COCO without its photographs: the stages of `cap extract`, `cap train` and `cap eval` at its size."""
+"""COCO without its images: the stages of `cap extract`, `cap train` and `cap eval` at its size."""
 
 import json
 import statistics
@@ -27,7 +27,10 @@ from cap.vision.detectors.base import Detector, DetectorRequest
 from cap.vision.detectors.fasterrcnn import FasterRcnn
 from cap.vision.weights import WeightsSource
 
-IMAGES, HELD_OUT, STEPS, WIDTH = 123_287, 5_000, 8, 32
+IMAGES = 123_287
+HELD_OUT = 5_000
+STEPS = 8
+WIDTH = 32
 
 
 def val2014() -> dict[str, Any]:
@@ -43,8 +46,8 @@ def _store(load: w.Workload) -> Path:
 def write_store(load: w.Workload) -> None:
     """The global feature has ResNet's width, since that decides what fitting concepts takes. A grid has one cell."""
     by_image: dict[int, list[str]] = {}
-    for each in val2014()["annotations"]:
-        by_image.setdefault(each["image_id"], []).append(each["caption"])
+    for annotation in val2014()["annotations"]:
+        by_image.setdefault(annotation["image_id"], []).append(annotation["caption"])
     real = list(by_image.values())
     captions = [real[row % len(real)] for row in range(IMAGES)]
     grids = w.random_grids(256, 1)
@@ -52,7 +55,8 @@ def write_store(load: w.Workload) -> None:
 
 
 def fit_concepts(load: w.Workload) -> None:
-    store, fit = FeatureStore(_store(load)), concepts._fit
+    store = FeatureStore(_store(load))
+    fit = concepts._fit
 
     def briefly(means: torch.Tensor, targets: Any, seen: torch.Tensor, *rest: Any) -> Any:
         return fit(means, targets, seen[:4096], *rest)
@@ -110,14 +114,16 @@ class _BatchCounter(Detector):
 
 
 def detector_batches(load: w.Workload) -> dict[str, dict[str, float]]:
-    """The batches that a GPU would get of val2014's photographs, in shards of COCO's size."""
-    source, batches = WeightsSource("fasterrcnn", None), []
+    """The batches that a GPU would get of val2014's images, in shards of COCO's size."""
+    source = WeightsSource("fasterrcnn", None)
+    batches = []
     request = DetectorRequest(
         name="", source=source, size=None, objects=15, device=torch.device("cuda"), precision="fp32"
     )
     detector = _BatchCounter(request, weights="", size=800, channels=1)
     batcher = Batcher(detector, 0, lambda rows, arrays: batches.append(len(rows)))
-    sizes = [(each["width"], each["height"]) for each in sorted(val2014()["images"], key=lambda each: each["id"])]
+    images = sorted(val2014()["images"], key=lambda image: image["id"])
+    sizes = [(image["width"], image["height"]) for image in images]
     shapes = {size: detector.prepare(Image.new("RGB", size)).to("meta") for size in set(sizes)}
     for row, size in enumerate(sizes):
         batcher.add(row, PreparedImage("", size, [shapes[size]]))

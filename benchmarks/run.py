@@ -52,12 +52,13 @@ def measure(
     for module, process in sides.items():
         process.submit(_prepare, module, name, load, batch).result()
     found = [{side: process.submit(_round).result() for side, process in sides.items()} for _ in range(rounds)]
-    return {side: statistics.median(each[side] for each in found) for side in sides}
+    return {side: statistics.median(rates[side] for rates in found) for side in sides}
 
 
 def compare(load: w.Workload, peer: Path | None, names: list[str]) -> dict[str, dict[str, float]]:
     # A process for each side, or the peer would gain from the way that cap sets up its allocator.
-    spawn, results = multiprocessing.get_context("spawn"), {}
+    spawn = multiprocessing.get_context("spawn")
+    results = {}
     with ProcessPoolExecutor(1, spawn) as ours, ProcessPoolExecutor(1, spawn) as theirs:
         sides = {"ours": ours, "peer": theirs} if peer else {"ours": ours}
         if peer:
@@ -65,7 +66,7 @@ def compare(load: w.Workload, peer: Path | None, names: list[str]) -> dict[str, 
         for name in (name for name in BENCHMARKS if name in names):
             sizes, rounds = BENCHMARKS[name]
             found = [measure(sides, name, load, size, rounds) for size in sizes]
-            result = results[name] = {side: max(each[side] for each in found) for side in sides}
+            result = results[name] = {side: max(rates[side] for rates in found) for side in sides}
             result |= {"ratio": result["ours"] / result["peer"]} if peer else {}
             if name == "train":
                 result["share_of_limit"] = (
@@ -93,13 +94,14 @@ def common_arguments(description: str | None) -> argparse.ArgumentParser:
 
 def workload_for(arguments: argparse.Namespace, folder: str) -> w.Workload:
     if not arguments.data:
-        print("No --data, so captions and photographs are made up.", file=sys.stderr)
+        print("No --data, so captions and images are made up.", file=sys.stderr)
     data = arguments.data and arguments.data.resolve()
     return w.make_workload(Path(folder), data, arguments.device, seeded=arguments.seeded)
 
 
 def main() -> None:
-    parser, names = common_arguments(__doc__), [*BENCHMARKS, "cnn_against_nic", "vlm"]
+    parser = common_arguments(__doc__)
+    names = [*BENCHMARKS, "cnn_against_nic", "vlm"]
     parser.add_argument("--peer", type=Path, help="a folder with the checkouts ImageCaptioning.pytorch and cider")
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     arguments = parser.parse_args()

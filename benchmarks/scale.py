@@ -41,7 +41,8 @@ def decoders(load: w.Workload) -> Results:
 def reading(load: w.Workload, path: Path) -> w.Work:
     """A shuffled pass of the loader alone."""
     store = FeatureStore(path)
-    loader, random = Loader(store, store.sets, ["grid", "mean"], choose_device(load.device)), np.random.default_rng(0)
+    loader = Loader(store, store.sets, ["grid", "mean"], choose_device(load.device))
+    random = np.random.default_rng(0)
     return lambda: sum(map(len, loader.batches(np.array_split(random.permutation(len(store)), len(store) // 32))))
 
 
@@ -51,7 +52,8 @@ def _one_size(load: w.Workload, path: Path) -> dict[str, float]:
         training = ours.Training(load, path, "updown")
         for _ in range(4):
             training()
-        training.waited, rates = 0.0, []
+        training.waited = 0.0
+        rates = []
         spent = w.seconds(lambda: rates.extend(w.rate(training) for _ in range(9)))
     return loader | {"training": statistics.median(rates), "waiting": training.waited / spent} | peak
 
@@ -73,9 +75,10 @@ def compression(load: w.Workload) -> Results:
     """ResNet-50's grids at 448 px: their share of float32, and the rates of the loader and of training on them."""
     device = choose_device(load.device)
     network = load_backbone(w.BACKBONE, weights=load.weights, size=448, device=device, precision=load.precision)
-    pixels = torch.stack([network.prepare(Image.open(path).convert("RGB")) for path in load.photographs])
+    pixels = torch.stack([network.prepare(Image.open(path).convert("RGB")) for path in load.images])
     grids = torch.cat([network.extract(part, [])["grid"] for part in pixels.split(4)]).half().numpy()
-    captions, names = w.spelled(load.captions[: w.TRAINING_IMAGES]), ("none", "gzip", "lz4", "zstd")
+    captions = w.spelled(load.captions[: w.TRAINING_IMAGES])
+    names = ("none", "gzip", "lz4", "zstd")
     paths = {name: w.write_store(load.folder / f"{name}.h5", grids, captions, compression=name) for name in names}
     read = w.median_rates({name: reading(load, path) for name, path in paths.items()})
     trained = w.median_rates({name: ours.Training(load, path, "updown") for name, path in paths.items()}, 7)
@@ -99,7 +102,8 @@ PARTS = {part.__name__: part for part in (decoders, loader, rehearsal, detector_
 def main() -> None:
     parser = common_arguments(__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
-    arguments, results = parser.parse_args(), {}
+    arguments = parser.parse_args()
+    results = {}
     with tempfile.TemporaryDirectory() as folder:
         load = workload_for(arguments, folder)
         for name in arguments.only:

@@ -18,7 +18,8 @@ from cap.train.loop import Phase
 from cap.train.request import TrainRequest
 from cap.trained.loading import build_decoder
 
-MODEL, IMAGES = "HuggingFaceTB/SmolVLM-256M-Instruct", 8
+MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+IMAGES = 8
 CAPTIONS = [  # of the usual lengths; the words make no difference to the time
     "A brown dog runs after a red ball on the beach.",
     "Two children in yellow raincoats jump into a large puddle.",
@@ -29,11 +30,11 @@ CAPTIONS = [  # of the usual lengths; the words make no difference to the time
 
 
 def ours(load: Workload) -> Work:
-    folder, device, options = load.photographs[0].parent, choose_device(load.device), VlmOptions()
+    folder = load.images[0].parent
+    device = choose_device(load.device)
+    options = VlmOptions()
     rows = [
-        {"file_name": path.name, "text": text, "split": "train"}
-        for path in load.photographs[:IMAGES]
-        for text in CAPTIONS
+        {"file_name": path.name, "text": text, "split": "train"} for path in load.images[:IMAGES] for text in CAPTIONS
     ]
     annotations = load.folder / "vlm.jsonl"
     annotations.write_text("\n".join(map(json.dumps, rows)))
@@ -42,15 +43,13 @@ def ours(load: Workload) -> Work:
     inputs = Inputs.choose(store, Vlm, options, settings)
     published = pretrained_source(inputs.sets["grid"], None, load.precision)
     model = build_decoder(Vlm, options, inputs.feature_records(), inputs.tokenizer, {}, published=published)
-    corpus, loader = (
-        Corpus(store, store.captioned_rows("train"), inputs.tokenizer, None),
-        Loader(store, inputs.sets, inputs.reads, device),
-    )
+    corpus = Corpus(store, store.captioned_rows("train"), inputs.tokenizer, None)
+    loader = Loader(store, inputs.sets, inputs.reads, device)
     phase = Phase("xe", model.to(device), corpus, settings, Ranks())
 
     def epoch() -> int:
         batches = corpus.batches(settings.batch_size, Ranks())
-        for number, features in enumerate(loader.batches(corpus.rows[each.images] for each in batches)):
+        for number, features in enumerate(loader.batches(corpus.rows[batch.images] for batch in batches)):
             phase.step(number, features, batches[number])
         return len(corpus)
 
@@ -62,16 +61,18 @@ def usual(load: Workload) -> Work:
     from peft import get_peft_model
     from transformers import AutoModelForImageTextToText, AutoProcessor
 
-    device, options, processor = choose_device(load.device), VlmOptions(), AutoProcessor.from_pretrained(MODEL)
+    device = choose_device(load.device)
+    options = VlmOptions()
+    processor = AutoProcessor.from_pretrained(MODEL)
     model = AutoModelForImageTextToText.from_pretrained(MODEL, dtype=DTYPES[load.precision])
     model = get_peft_model(model, lora_config(options, r"model\.text_model\..*_proj")).to(device).train()
-    adam = torch.optim.AdamW([each for each in model.parameters() if each.requires_grad], 3e-4, fused=True)
+    adam = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], 3e-4, fused=True)
     asked = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": options.prompt}]}
     answers = [{"role": "assistant", "content": [{"type": "text", "text": text}]} for text in CAPTIONS]
     texts = [processor.apply_chat_template([asked, answer]) for answer in answers]
 
     def step() -> int:
-        images = [[Image.open(load.photographs[0]).convert("RGB")] for _ in texts]
+        images = [[Image.open(load.images[0]).convert("RGB")] for _ in texts]
         inputs = processor(text=texts, images=images, do_image_splitting=False, padding=True, return_tensors="pt")
         ignored = (inputs["attention_mask"] == 0) | (inputs["input_ids"] == model.config.image_token_id)
         model(**inputs.to(device), labels=inputs["input_ids"].masked_fill(ignored.to(device), -100)).loss.backward()

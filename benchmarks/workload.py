@@ -1,4 +1,4 @@
-"""What both sides work on: captions, photographs, weights and stores of made-up features."""
+"""What both sides work on: captions, images, weights and stores of made-up features."""
 
 import json
 import multiprocessing
@@ -17,8 +17,17 @@ import psutil
 
 from cap.core.store.provenance import Provenance
 
-WORDS, MAX_WORDS, WIDTH, CELLS, CHANNELS, DROPOUT, SAMPLES = 9487, 16, 512, 196, 2048, 0.5, 5
-TRAINING_IMAGES, BEAM_IMAGES, REWARD_IMAGES, PHOTOGRAPHS = 320, 50, 120, 16
+WORDS = 9487
+MAX_WORDS = 16
+WIDTH = 512
+CELLS = 196
+CHANNELS = 2048
+DROPOUT = 0.5
+SAMPLES = 5
+TRAINING_IMAGES = 320
+BEAM_IMAGES = 50
+REWARD_IMAGES = 120
+EXTRACTED_IMAGES = 16
 BACKBONE = "timm:resnet50.a1_in1k"
 
 Work = Callable[[], int]  # does one round, and returns how many images or captions that was
@@ -28,7 +37,7 @@ Work = Callable[[], int]  # does one round, and returns how many images or capti
 class Workload:
     folder: Path
     captions: list[list[list[int]]]  # five for each image, as ids from 2, cut at MAX_WORDS
-    photographs: list[Path]
+    images: list[Path]
     device: str
     precision: str  # ours
 
@@ -62,7 +71,7 @@ def median_rates(works: Mapping[str, Work], rounds: int = 5) -> dict[str, float]
     names = list(works) * 2  # each goes first in its turn, since the first compiles kernels that the others reuse
     turns = [names[turn % len(works) :][: len(works)] for turn in range(rounds + 2)]
     found = [{name: rate(works[name]) for name in turn} for turn in turns][2:]
-    return {name: statistics.median(each[name] for each in found) for name in works}
+    return {name: statistics.median(rates[name] for rates in found) for name in works}
 
 
 def apart(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -74,7 +83,9 @@ def apart(function: Callable[..., Any], *arguments: Any) -> Any:
 @contextmanager
 def peak_memory() -> Generator[dict[str, float]]:
     """Fills in `memory_gb`: the most that this process held, without mapped files."""
-    found, stop, process = {"memory_gb": 0.0}, threading.Event(), psutil.Process()
+    found = {"memory_gb": 0.0}
+    stop = threading.Event()
+    process = psutil.Process()
 
     def watch() -> None:
         while not stop.wait(0.02):
@@ -110,13 +121,13 @@ def make_workload(folder: Path, data: Path | None, device: str, *, seeded: bool)
 
     from cap.core.device import choose_device, choose_precision
 
-    photographs = sorted((data / "coco-100/val2017").glob("*.jpg")) if data else []
-    for number in range(len(photographs), PHOTOGRAPHS):
-        photographs.append(folder / f"{number}.jpg")
+    images = sorted((data / "coco-100/val2017").glob("*.jpg")) if data else []
+    for number in range(len(images), EXTRACTED_IMAGES):
+        images.append(folder / f"{number}.jpg")
         noise = np.random.default_rng(number).integers(256, size=(60, 80, 3), dtype=np.uint8)
-        Image.fromarray(noise).resize((640, 480)).save(photographs[-1], quality=90)
+        Image.fromarray(noise).resize((640, 480)).save(images[-1], quality=90)
     chosen = choose_device(device)
-    workload = Workload(folder, caption_ids(data), photographs, str(chosen), choose_precision("auto", chosen))
+    workload = Workload(folder, caption_ids(data), images, str(chosen), choose_precision("auto", chosen))
     save_file(timm.create_model(BACKBONE.partition(":")[2], pretrained=not seeded).state_dict(), workload.weights)
     return workload
 
@@ -143,7 +154,8 @@ def write_store(
     from cap.core.store.index_file import shard_folder, write_index
     from cap.core.store.shards import writing_shard
 
-    count, means = len(captions), grids.mean(axis=1, dtype=np.float32).astype(np.float16)
+    count = len(captions)
+    means = grids.mean(axis=1, dtype=np.float32).astype(np.float16)
     objects = random_grids(len(grids), 15, min(object_channels, grids.shape[2]))
     arrays = {
         "grid": {"grid": grids, "global": means},
@@ -156,7 +168,7 @@ def write_store(
             rows = min(shard_size, count - start)
             with writing_shard(shard_folder(path) / f"{kind}-{start}", rows, compression) as writer:
                 for row in range(rows):
-                    writer.put([row], {name: each[None, (start + row) % len(grids)] for name, each in values.items()})
+                    writer.put([row], {name: array[None, (start + row) % len(grids)] for name, array in values.items()})
             paths.append(writer.path)
         _, cells, channels = values[kind].shape
         provenance = Provenance(kind=kind, model=kind, cells=cells, channels=channels)
@@ -170,8 +182,8 @@ def write_store(
         splits=["train"] * (count - 2 * held_out) + ["val"] * held_out + ["test"] * held_out,
         shard_numbers=np.arange(count) // shard_size,
         checksums=[""] * count,
-        caption_images=np.repeat(np.arange(count), [len(each) for each in captions]),
-        caption_texts=[caption for each in captions for caption in each],
+        caption_images=np.repeat(np.arange(count), [len(image) for image in captions]),
+        caption_texts=[caption for image in captions for caption in image],
         skipped=[],
         sets=sets,
     )
@@ -189,6 +201,6 @@ def word(number: int) -> str:
 
 def show(results: Mapping[str, Mapping[str, float]], as_json: bool) -> None:
     lines = [
-        f"{name}: " + ", ".join(f"{key} {value:,.3f}" for key, value in each.items()) for name, each in results.items()
+        f"{name}: " + ", ".join(f"{key} {value:,.3f}" for key, value in row.items()) for name, row in results.items()
     ]
     print(json.dumps(results, indent=1) if as_json else "\n".join(lines))

@@ -33,6 +33,7 @@ COMMANDS = {
     "review": CommandEntry("reviewing", _LOOP, "Make one HTML page to check and correct captions."),
     "add": CommandEntry("extracting", _LOOP, "Add a batch of images or corrected captions to a store."),
     "export": CommandEntry("exporting", _LOOP, "Pack a run with all its weights, for use elsewhere."),
+    "serve": CommandEntry("serving", _LOOP, "Serve a run over HTTP, with a page and OpenAI's API."),
     "eval": CommandEntry("evaluating", _SCORES, "Caption a split and score it."),
     "compare": CommandEntry("evaluating", _SCORES, "Set runs side by side, with significance tests."),
     "report": CommandEntry("workflows", _SCORES, "Make one HTML page of curves, scores and captions."),

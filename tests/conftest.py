@@ -24,6 +24,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
 def use_own_folder(patch, tmp_path_factory):
     folder = tmp_path_factory.getbasetemp() / f"own-{uuid.uuid4().hex}"
     patch.setattr("cap.core.store.feature_cache.cache_folder", lambda: folder)
+    patch.setattr("cap.core.model_captions.cache_folder", lambda: folder)
     patch.setattr("platformdirs.user_downloads_path", lambda: folder)
 
 

@@ -19,7 +19,7 @@ from vlm.conftest import save_tiny_model
 
 from cap.extract import extract
 from cap.extract.settings import PRESETS
-from cap.train import defaults, train
+from cap.train import request, train
 from cap.vision import backbones, detectors
 
 ROOT = Path(__file__).parents[2]
@@ -44,8 +44,8 @@ def use_stand_ins(patch, tiny_vlm):
     for name in ("laptop", "best"):
         patch.setitem(PRESETS, name, {"backbone": "toy:a", "detector": "none", "concepts": 3})
     patch.setitem(PRESETS, "vlm", PRESETS["vlm"] | {"weights": tiny_vlm})
-    usual = defaults.defaults_for_size
-    patch.setattr(defaults, "defaults_for_size", lambda *arguments: usual(*arguments) | QUICK_TRAINING)
+    usual = request.default_settings
+    patch.setattr(request, "default_settings", lambda *arguments: usual(*arguments) | QUICK_TRAINING)
 
 
 def save_legible_model(folder):
