@@ -11,8 +11,7 @@ These hold no file name but a time, since a file that is older cannot be a copy.
 import hashlib
 import os
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
@@ -26,18 +25,9 @@ _RECENT = "recent-model-captions"
 _MAX_RECENT_BYTES = 8_000_000  # about 200,000 hashes
 
 
-def record_model_captions(written: Mapping[Path, Sequence[str]]) -> None:
-    """Records each sidecar's captions. Call it before writing them, so that a kill leaves none unrecorded."""
-    by_folder = defaultdict(list)
-    for path, captions in written.items():
-        by_folder[Path(path).parent] += [_hash(Path(path), "", caption) for caption in (*captions, "")]
-    for folder, hashes in by_folder.items():
-        _append(folder, hashes)
-
-
 def record_model_sidecar(sidecar: Path, image: Path, captions: Sequence[str]) -> None:
     """Call it before writing the captions, so that a kill leaves none unrecorded."""
-    record_model_captions({sidecar: captions})
+    _append(sidecar.parent, [_hash(sidecar, "", caption) for caption in (*captions, "")])
     with suppress(OSError):
         content = checksum(image)
         hashes = [_nameless_hash(key, caption) for caption in captions for key in ("", content)]
@@ -66,16 +56,16 @@ class ModelCaptions:
     def __init__(self) -> None:
         self._folders: dict[Path, frozenset[str]] = {}
 
-    def wrote(self, path: Path, caption: str, image: object = "") -> bool:
+    def _wrote(self, path: Path, caption: str, image: object) -> bool:
         """Whether a model wrote this caption into this file, and nobody has changed it."""
         hashes = self._hashes(path.parent)
         return bool(hashes) and _hash(path, image, caption) in hashes
 
     def status(self, path: Path, caption: str, image: object = "") -> str:
         """`unchecked` for a model's caption, `edited` for a person's in its place, and "" for any other."""
-        if self.wrote(path, caption, image):
+        if self._wrote(path, caption, image):
             return "unchecked"
-        return "edited" if self.wrote(path, "", image) else ""
+        return "edited" if self._wrote(path, "", image) else ""
 
     def wrote_all(self, path: Path) -> bool:
         """Whether the file is, byte for byte, one that a model wrote."""

@@ -1,5 +1,4 @@
 import json
-import uuid
 
 import pytest
 
@@ -18,9 +17,3 @@ def make(tmp_path):
         return tmp_path / folder
 
     return make
-
-
-@pytest.fixture(autouse=True)
-def own_record_of_model_captions(tmp_path_factory, monkeypatch):
-    folder = tmp_path_factory.getbasetemp() / f"cache-{uuid.uuid4().hex}"
-    monkeypatch.setattr("cap.core.model_captions.cache_folder", lambda: folder)

@@ -437,3 +437,18 @@ def test_the_hint_after_adding_goes_on_from_the_last_run(store, cap):
     said = cap("add", "s.h5", "new").err.rstrip()
     assert "Starting from runs/my v9" in paste(cap, f"{said} {shlex.join(quick)}", "cap train").err
     assert Path("runs/my v10/config.json").exists()
+
+
+@pytest.mark.parametrize("names", [["b.tar/0.png"], ["a/0.png", "b/0.png"]])
+def test_the_hint_after_a_review_adds_no_other_images_of_the_project(rows, cap, names):
+    make_store("photos", "data/s.h5")
+    for number, folder in enumerate(["a", "b", "unrelated"]):
+        make_batch(folder, [100 + number], captioned=False)
+    shutil.make_archive("b", "tar", "b", "0.png")
+    write_table("new.csv", [{"image": name, "caption": GUESSED} for name in names])
+    said = cap("review", "new.csv").err
+    review("new-reviewed.csv", *[(name, FIXED, "edited") for name in names])
+    paste(cap, said, "cap add")
+    grown = FeatureStore("data/s.h5")
+    assert grown.index.files[20:] == names
+    assert grown.index.caption_texts[20:] == [FIXED] * len(names)
