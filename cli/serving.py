@@ -10,7 +10,7 @@ from ..core.console import notice
 from ..core.device import device_name
 from ..infer.pipeline import Pipeline
 from ..infer.server.access import Access
-from ..infer.server.listening import address_of, build_server, listen
+from ..infer.server.listening import Server, address_of, listen
 from ..infer.settings import CaptionSettings
 from .flags import flags_of, given, show
 
@@ -38,8 +38,9 @@ def serve_command(
     access = Access(host, api_key)
     with listen(host, port) as listener:  # a port that is taken should not wait for the model
         pipeline = Pipeline.open(run, given(options))
-        server = build_server(pipeline, access)
-        signal.signal(signal.SIGTERM, server.handle_exit)  # being told to stop is how a server ends well
+        server = Server(pipeline, access)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, server.stop)
         notice(f"Serving {run} on {device_name(pipeline.device)}. Open this address in a browser; Ctrl+C stops it.")
         show(address_of(listener))
-        server.run([listener])
+        server.run(listener)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
@@ -34,12 +34,12 @@ class _Abandoned(Exception):
 
 
 class BatchQueue:
-    """Its methods are for the event loop's thread."""
+    """Its methods are for the event loop's thread. The pipeline runs in `thread`."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(self, pipeline: Pipeline, thread: Executor) -> None:
         self._pipeline = pipeline
         self._waiting: list[Job] = []
-        self._thread = ThreadPoolExecutor(1)
+        self._thread = thread
         self._worker: asyncio.Task[None] | None = None
 
     async def caption(self, job: Job) -> CaptionResult:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Generator
+from concurrent.futures import Executor
 from contextlib import contextmanager
 from typing import Any
 
@@ -29,8 +30,8 @@ from .refusals import Refusal
 from .uploads import check_image, read_body, read_upload
 
 
-def build_app(pipeline: Pipeline, access: Access) -> Starlette:
-    service = _Service(pipeline, access)
+def build_app(pipeline: Pipeline, access: Access, model_thread: Executor) -> Starlette:
+    service = _Service(pipeline, access, model_thread)
     routes = [
         Route("/caption", service.caption, methods=["POST"]),
         Route("/v1/chat/completions", service.chat, methods=["POST"]),
@@ -46,10 +47,10 @@ def build_app(pipeline: Pipeline, access: Access) -> Starlette:
 
 
 class _Service:
-    def __init__(self, pipeline: Pipeline, access: Access) -> None:
+    def __init__(self, pipeline: Pipeline, access: Access, model_thread: Executor) -> None:
         self._pipeline = pipeline
         self._has_key = bool(access.api_key)
-        self._queue = BatchQueue(pipeline)
+        self._queue = BatchQueue(pipeline, model_thread)
         self._in_hand = 0
         self._folder = pipeline.runs[0].folder
         self._name = self._folder.resolve().name

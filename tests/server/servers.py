@@ -11,7 +11,7 @@ from tables import make_table_store
 
 from cap.infer.pipeline import Pipeline
 from cap.infer.server.access import Access
-from cap.infer.server.listening import address_of, build_server, listen
+from cap.infer.server.listening import Server, address_of, listen
 from cap.train import train
 
 MOODS = ("calm", "wild", "grim")
@@ -45,16 +45,16 @@ class Client:
 
 @contextmanager
 def serving(pipeline, api_key=None):
-    server = build_server(pipeline, Access("127.0.0.1", api_key))
+    server = Server(pipeline, Access("127.0.0.1", api_key))
     with listen("127.0.0.1", 0) as listener:
         client = Client(address_of(listener), pipeline)
-        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread = threading.Thread(target=server.run, args=(listener,), daemon=True)
         thread.start()
         try:
-            wait_for(lambda: server.started)
+            client.get("/health")
             yield client
         finally:
-            server.should_exit = True
+            server.stop()
             thread.join(30)
 
 
@@ -65,10 +65,12 @@ class Gate:
         self.reached = threading.Event()
         self.open = threading.Event()
         self.batch_sizes = []
+        self.threads = set()
         extract = pipeline.extractor.extract
         caption_batch = pipeline.caption_batch
 
         def held_extract(*arguments):
+            self.threads.add(threading.current_thread())
             self.reached.set()
             assert self.open.wait(30)
             return extract(*arguments)

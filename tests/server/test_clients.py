@@ -6,7 +6,9 @@ import shutil
 import signal
 import socket
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import openai
 import pytest
@@ -188,7 +190,7 @@ def is_refused(port):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
-def test_sigterm_finishes_the_requests_in_hand(tiny_run, pipeline, images, captioner, cap, monkeypatch):
+def test_sigterm_finishes_the_requests_in_hand(tiny_run, pipeline, images, captioner, cap, monkeypatch, request):
     expected = captioner.caption(images[:3], max_words=3)
     gate = Gate(pipeline, monkeypatch)
     printed = []
@@ -213,8 +215,10 @@ def test_sigterm_finishes_the_requests_in_hand(tiny_run, pipeline, images, capti
         gate.open.set()
         return [answer.result().json()["caption"] for answer in sent]
 
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.getsignal(signal.SIGINT)))
     with ThreadPoolExecutor(4) as threads:
         captions = threads.submit(use_and_stop)
         cap("serve", tiny_run, "--port", 0, "--max-words", 3)
     assert printed[0].startswith("http://127.0.0.1:")
     assert captions.result() == expected
+    assert gate.threads == {threading.main_thread()}
