@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
-CORE_TESTS := tests/core tests/formats tests/vlm tests/export tests/cli/test_loop.py tests/cli/test_commands.py \
-	tests/dataset/test_annotation_formats.py tests/extract/test_extracting.py tests/train/test_training.py
+CORE_TESTS := tests/core tests/formats tests/vlm tests/server tests/export/test_leaks.py tests/cli/test_loop.py \
+	tests/dataset/test_annotation_formats.py tests/extract/test_extracting.py
 
 .PHONY: install demo test test-slow test-lowest lint reference gpu-check
 
@@ -26,7 +26,7 @@ test-slow: .venv/installed
 .lowest/installed: .venv/installed
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .lowest
 	$(BIN)/uv pip install --quiet --python .lowest --resolution lowest-direct --editable . \
-		"pytest>=8.3" "pytest-xdist>=3.6" "hypothesis>=6.120" torchao==0.10.0
+		"pytest>=8.3" "pytest-xdist>=3.6" "hypothesis>=6.120" "openai>=2" "selenium>=4.25" torchao==0.10.0
 	touch $@
 
 test-lowest: .lowest/installed
