@@ -97,8 +97,10 @@ def _requested_model(arguments: list[str]) -> str | None:
             return word
 
     folder = parsed.params["start_from"]
-    if not folder and parsed.params["resume"] and parsed.params["out"] and is_run(Path(parsed.params["out"])):
+    if not folder and parsed.params["resume"] and parsed.params["out"]:
         folder = parsed.params["out"]
+        is_there = is_run(Path(folder))
+        require(is_there, f"{folder}: there is no run to resume. Check --out, or name a model to start a new one.")
     if not folder:
         return None
     config = Run(folder).config
@@ -197,7 +199,7 @@ def _suggest_next(run: Run, parent: Path | None, flags: dict[str, Any]) -> None:
     store = run.open_store(flags["--features"])
     words = [word for flag, value in flags.items() if value for word in (flag, value)]
     comparable = parent and Run(parent).config.networks == run.config.networks
-    for split in ("val", "test") if comparable else ("test", "val"):  # a choice between runs is made on val
+    for split in ("val", "test"):  # test is for the final score
         with suppress(CapError):  # if the run has trained on all of them
             if any(store.captions(row) for row in unseen_rows([run], store, split).rows):
                 start = ["compare", parent, run.folder] if comparable else ["eval", "--run", run.folder]

@@ -125,10 +125,12 @@ def test_resuming_takes_only_the_runs_own_parent(tiny_run, tiny_store, cap):
 
 
 def test_flags_may_come_before_the_model_and_a_value_may_be_a_models_name(tiny_store, cap):
-    cap("train", "--out", "han", *toys.flags(QUICK), "--features", tiny_store, "nic", "--dropout", 0.1)
+    done = cap("train", "--out", "han", *toys.flags(QUICK), "--features", tiny_store, "nic", "--dropout", 0.1)
+    assert "Next: cap eval --run han --split val" in done.err
     config = Run("han").config
     assert (config.model, config.options["width"], config.options["dropout"]) == ("nic", 16, 0.1)
     assert "Resuming han" in cap("train", "--out", "han", "--resume").err
+    assert "no run to resume" in cap("train", "--out", "absent", "--resume", fails=True).err
     assert "Name the model" in cap("train", "--features", tiny_store, fails=True).err
 
 
