@@ -28,13 +28,14 @@ KEY = "benchmark"
 MEMORY_SAMPLES = 10
 
 
-def caption_in_bulk(run: str, images: list[Path], warm_up: int) -> tuple[dict[Path, str], float]:
-    """Each image's caption, and the images a second, through the pipeline of `cap caption` without its cache."""
+def caption_in_bulk(run: str, images: list[Path], warm_up: int) -> tuple[dict[Path, str], float, float]:
+    """The captions, images a second and CPU seconds an image of `cap caption`'s pipeline, without its cache."""
     captioner = Captioner.load(run)
     captioner.caption(images[:warm_up])
     start = time.perf_counter()
-    captions = captioner.caption(images)
-    return dict(zip(images, captions, strict=True)), len(images) / (time.perf_counter() - start)
+    cpu_start = time.process_time()
+    captions = dict(zip(images, captioner.caption(images), strict=True))
+    return captions, len(images) / (time.perf_counter() - start), (time.process_time() - cpu_start) / len(images)
 
 
 @contextmanager
@@ -77,17 +78,19 @@ def main() -> None:
     images = files[: min(arguments.images, arguments.requests)] or sys.exit(f"{arguments.folder}: holds no images.")
     requested = list(islice(cycle(images), arguments.requests))
 
-    expected, bulk_rate = caption_in_bulk(arguments.run, images, arguments.clients)
+    expected, bulk_rate, bulk_cpu = caption_in_bulk(arguments.run, images, arguments.clients)
     captions = []
     megabytes = {}
     with serving(arguments.run) as (process, port):
         list(send_all(port, requested[: arguments.clients], arguments.clients))
         start = time.perf_counter()
+        cpu_start = sum(process.cpu_times()[:2])
         for caption in send_all(port, requested, arguments.clients):
             captions.append(caption)
             if len(captions) % max(1, len(requested) // MEMORY_SAMPLES) == 0:
                 megabytes[len(captions)] = process.memory_info().rss / 1e6
         served_rate = len(requested) / (time.perf_counter() - start)
+        served_cpu = (sum(process.cpu_times()[:2]) - cpu_start) / len(requested)
 
     differing = [pair for pair in zip(requested, captions, strict=True) if pair[1] != expected[pair[0]]]
     print(f"{len(requested):,} requests from {arguments.clients} clients, over {len(images):,} images")
@@ -95,6 +98,7 @@ def main() -> None:
     for image, caption in list(dict(differing).items())[:10]:
         print(f"  {image.name}: {caption!r}, in bulk {expected[image]!r}")
     print(f"Images a second: {served_rate:.2f} served, {bulk_rate:.2f} in bulk ({served_rate / bulk_rate:.0%})")
+    print(f"CPU seconds an image: {served_cpu:.3f} served, {bulk_cpu:.3f} in bulk")
     print("Resident MB after so many requests: " + ", ".join(f"{n:,}: {size:.0f}" for n, size in megabytes.items()))
 
 
