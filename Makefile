@@ -26,7 +26,7 @@ test-slow: .venv/installed
 .lowest/installed: .venv/installed
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .lowest
 	$(BIN)/uv pip install --quiet --python .lowest --resolution lowest-direct --editable . \
-		"pytest>=8.3" "pytest-xdist>=3.6" "hypothesis>=6.120" "openai>=2" "selenium>=4.25" torchao==0.10.0
+		"pytest>=8.3" "pytest-xdist>=3.6" "hypothesis>=6.120" "hdf5plugin>=5" "openai>=2" "selenium>=4.25" torchao==0.10.0
 	touch $@
 
 test-lowest: .lowest/installed
