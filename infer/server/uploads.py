@@ -5,6 +5,7 @@ import io
 from collections.abc import AsyncGenerator
 
 from PIL import Image
+from python_multipart.exceptions import FormParserError
 from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
@@ -47,8 +48,8 @@ async def read_upload(request: Request) -> tuple[bytes, list[tuple[str, str]]]:
 
     try:
         form = await MultiPartParser(request.headers, chunks(), max_files=1, max_fields=limits.MAX_FIELDS).parse()
-    except MultiPartException as error:
-        raise Refusal(400, "invalid_form", f"{error.message} Send a form with one image file.") from error
+    except (MultiPartException, FormParserError) as error:
+        raise Refusal(400, "invalid_form", f"The form cannot be read ({error}). Send one image file.") from error
     files = [await value.read() for _, value in form.multi_items() if isinstance(value, UploadFile)]
     await form.close()
     if not files:

@@ -45,7 +45,9 @@ def test_decoding_runs_beside_the_networks(tiny_scenes, tmp_path, monkeypatch):
 
 
 def test_extracting_again_redoes_nothing_and_adds_what_is_missing(tiny_scenes, store_copy):
-    before, index = toys.shard_files(store_copy), store_copy.stat().st_ino
+    before = toys.shard_files(store_copy)
+    toys.make_store(tiny_scenes, store_copy, concepts=3)  # the index of a copy records its new place
+    index = store_copy.stat().st_ino
     toys.make_store(tiny_scenes, store_copy, concepts=3, precision="auto")
     assert (toys.shard_files(store_copy), store_copy.stat().st_ino) == (before, index)
     store = toys.make_store(tiny_scenes, store_copy, backbone="toy:b")
