@@ -120,7 +120,7 @@ AIMED = {
     "add results/old.h5 {batch}": "old.h5 old.shards/*",
     "import {npz} --annotations {scenes}/captions.json --features results/new.h5": "new.h5 new.shards/*",
     "download flickr8k --splits-only --mirror {mirror} --out results": "Flickr* *.lock .*",
-    "demo --out results": "made-by-cap-demo scenes/* scenes.* run/* attention/* predictions.json",
+    "demo --out results": "made-by-cap-demo scenes/* scenes.* run/* attention/* predictions.json .cap*",
 }
 
 
