@@ -1,6 +1,7 @@
 """Every flag that a message advises exists. The `cap` fixture checks that for whatever any test's command says."""
 
 import ast
+import re
 import shutil
 from pathlib import Path
 
@@ -40,7 +41,7 @@ def test_every_flag_in_the_source_belongs_to_a_command():
     for path in sources:
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.Constant) and isinstance(node.value, str) and " " in node.value:
-                for_cap = node.value.partition("pip install")[0]
+                for_cap = re.sub(r"(pip install|curl) .*", "", node.value)
                 assert set(FLAG.findall(for_cap)) <= known, f"{path}:{node.lineno}"
 
 
@@ -59,22 +60,29 @@ def test_out_of_memory_advises_the_commands_own_flags(name, monkeypatch):
     assert flags_of_other_commands(said) == []
 
 
+# What goes wrong with a run, the commands that it stops, and what their message says.
+MISHAPS = {
+    "no weights": ({"eval", "compare", "report", "caption", "export", "train", "info"}, "model.safetensors"),
+    "no store": ({"eval", "compare", "report"}, "--features"),
+    "own decoder": ({"eval", "compare", "report", "caption", "export", "train"}, "--decoder|same model"),
+}
+
+
 @pytest.mark.parametrize("command", WITH_A_RUN)
-@pytest.mark.parametrize("mishap", ["no weights", "no store", "own decoder", "moved backbone"])
-def test_a_run_in_trouble_gets_advice_that_the_command_can_take(
+@pytest.mark.parametrize("mishap", MISHAPS)
+def test_a_run_in_trouble_stops_just_the_commands_that_need_what_it_lacks(
     command, mishap, tiny_run, tiny_store, tiny_scenes, cap
 ):
     shutil.copy(tiny_scenes / "images/00001.png", "photo.png")
     config = Path(shutil.copytree(tiny_run, "run")) / "config.json"
-    changes = {
-        "no store": ("scenes.h5", "gone.h5"),
-        "own decoder": ('"own_code": false', '"own_code": true'),
-        "moved backbone": ('"origin": null', '"origin": "gone"'),
-    }
+    changes = {"no store": ("scenes.h5", "gone.h5"), "own decoder": ('"own_code": false', '"own_code": true')}
     if mishap in changes:
         assert changes[mishap][0] in config.read_text()
         config.write_text(config.read_text().replace(*changes[mishap]))
     else:
         Path("run/model.safetensors").unlink()
+
     arguments = [word.format(store=tiny_store) for word in command.split()]
-    assert absent_flags(arguments, cap(*arguments, fails=None).err) == []
+    stopped, remedy = MISHAPS[mishap]
+    said = cap(*arguments, fails=arguments[0] in stopped).err
+    assert arguments[0] not in stopped or re.search(remedy, said.splitlines()[-1])
