@@ -36,7 +36,7 @@ WRITERS = [
 ]
 DEMO = "demo --out demo"  # which needs published weights to run to its end
 INPUTS = {"--run", "--from", "--features", "--images", "--weights", "--detector-weights", "--annotations"}
-INPUTS |= {"--references", "--instances"}
+INPUTS |= {"--references", "--instances", "--context-from"}
 
 
 @pytest.fixture(scope="module")
