@@ -14,7 +14,7 @@ from cap.train import train
     "options",
     [
         {"width": 32, "hidden": 64, "initial_std": 0, "lr": 0.005, "decay_steps": 50},
-        pytest.param({"decay_steps": 100}, marks=pytest.mark.slow),
+        pytest.param({"decay_steps": 100, "precision": "fp32"}, marks=pytest.mark.slow),
     ],
     ids=["narrow", "full width"],
 )
