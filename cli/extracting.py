@@ -111,8 +111,6 @@ def _carry_out(request: ExtractRequest, *, dry_run: bool, json: bool) -> None:
     elif store := update_store(request):
         _show_store(store, json)
         _suggest_training(store, adding=request.adding)
-    else:
-        notice("This part is done. The last one to end writes the index.")
 
 
 def _show_store(store: FeatureStore, json: bool) -> None:

@@ -65,11 +65,7 @@ def find_dataset(
 
     `folder` may also be one tar or Parquet file. The data set's notices begin with an account of how it was read.
     """
-    folder = Path(os.path.abspath(folder))
-    only = None
-    if is_packed(folder) and folder.is_file():
-        only = [folder.name]
-        folder = folder.parent
+    folder, only = as_folder(folder)
     root = Path(os.path.abspath(images or folder))
     pictures, skipped = _list_images(root, None if images else only, selection) if need_images else (None, [])
 
@@ -95,6 +91,12 @@ def find_dataset(
     require(pictures.images, "\n".join([problem, *passed_over]))
     found = spread([Entry(file) for file in pictures.images], selection.limit)
     return replace(begun, images=found, notices=["Found no captions.", *passed_over])
+
+
+def as_folder(source: Path) -> tuple[Path, list[str] | None]:
+    """The absolute folder. For a tar or Parquet file, the folder that holds it, and that file as the only one."""
+    source = Path(os.path.abspath(source))
+    return (source.parent, [source.name]) if is_packed(source) and source.is_file() else (source, None)
 
 
 def _list_images(root: Path, only: list[str] | None, selection: Selection) -> tuple[Folder, list[Skipped]]:

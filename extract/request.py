@@ -1,7 +1,7 @@
 """What a `cap extract` or `cap add` asks of a store, and what that would change. Nothing here writes."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -9,8 +9,9 @@ from typing import Any, Self
 from ..core.errors import CapError, require, shell_command
 from ..core.limits import free_space
 from ..core.settings import refuse_unknown
-from ..core.store.index import SPLITS, Index
+from ..core.store.index import SPLITS, Index, Source
 from ..core.store.index_file import read_index, shard_folder
+from ..dataset.dataset import Dataset, find_dataset
 from . import estimate
 from .contents.contents import Contents
 from .contents.fingerprints import Fingerprints
@@ -19,11 +20,26 @@ from .contents.moves import recognise_move
 from .contents.sources import Batch, given_flags, read_source
 from .contents.splitting import SplitRule
 from .contents.update import BatchUpdate
+from .parts.notes import PartNotes
 from .sets import choose_new_networks, extracted_sets
 from .settings import DEFAULT_NETWORKS, ExtractSettings, FolderSettings
 from .shards.index_update import existing_index
 
 _DEFAULT_DATASET = Path("data/coco")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A store's contents as they are, and what the command's folder says. No image has been read for it."""
+
+    contents: Contents
+    fingerprints: Fingerprints
+    batch: Batch | None = None  # None leaves the store's images and captions as they are
+    notices: Sequence[str] = ()
+
+    @property
+    def sources(self) -> list[Source]:
+        return self.batch.sources if self.batch else self.contents.sources
 
 
 @dataclass(frozen=True)
@@ -36,6 +52,7 @@ class Proposal:
     notices: Sequence[str] = ()
     loss: str | None = None  # why it needs --prune
     warning: str | None = None
+    unreadable: Sequence[str] = ()  # files of that source
 
 
 @dataclass(frozen=True)
@@ -79,15 +96,23 @@ class ExtractRequest:
         require(has_use, f"--detector-weights: {path} has no detector. Leave the flag out.")
         return cls(path, Path(folder), _as_paths(annotations), settings, adding=True)
 
-    def propose(self, old: Index | None) -> Proposal:
+    def read(self, old: Index | None, find: Callable[..., Dataset] = find_dataset) -> Reading:
         contents = Contents.of(old)
         fingerprints = Fingerprints(shard_folder(self.store), contents.records)
-        batch = self._read(contents, fingerprints)
-        if batch is None:
-            return Proposal(contents, fingerprints)
-        dataset = batch.dataset
+        if self.folder is None:
+            return Reading(contents, fingerprints)
+        batch = read_source(
+            self.store,
+            recognise_move(contents.sources, contents.records, self.folder, fingerprints),
+            contents.records,
+            self.folder,
+            self.annotations,
+            self.settings,
+            adding=self.adding,
+            find=find,
+        )
         has_captions = any(record.captions for record in contents.records)
-        finds_nothing = batch.guessed and has_captions and not dataset.sources and not self.adding
+        finds_nothing = batch.guessed and has_captions and not batch.dataset.sources and not self.adding
         if self.settings.resplit and (finds_nothing or batch.sources[0].flags is None):
             raise CapError(
                 f"--resplit: {self.store} does not record which splits came with its data. "
@@ -95,7 +120,18 @@ class ExtractRequest:
             )
         if finds_nothing and not self.settings.prune:
             kept = f"Found no captions in {self.folder}, so {self.store} keeps its images and captions as they are."
-            return Proposal(contents, fingerprints, notices=[f"{kept} Name the captions with --annotations."])
+            return Reading(contents, fingerprints, notices=[f"{kept} Name the captions with --annotations."])
+        return Reading(contents, fingerprints, batch)
+
+    def propose(self, old: Index | None) -> Proposal:
+        reading = self.read(old)
+        contents = reading.contents
+        fingerprints = reading.fingerprints
+        PartNotes(shard_folder(self.store)).teach(fingerprints, reading.sources)
+        batch = reading.batch
+        if batch is None:
+            return Proposal(contents, fingerprints, notices=reading.notices)
+        dataset = batch.dataset
         update = BatchUpdate(contents, batch, fingerprints)
         update.apply(resplit=self.settings.resplit)
         refuse_unreadable(dataset.root, update.unreadable, len(dataset.images))
@@ -110,7 +146,8 @@ class ExtractRequest:
             command = shell_command("cap", "extract", "--out", self.store, "--resplit")
             notices.append(f"The new shares apply to new images only. To draw the split again: {command}")
         loss = None if self.settings.prune else describe_loss(self.store, update, limited=bool(self.settings.limit))
-        return Proposal(contents, fingerprints, batch.number, notices, loss, misplaced)
+        unreadable = [image.file for image in update.unreadable]
+        return Proposal(contents, fingerprints, batch.number, notices, loss, misplaced, unreadable)
 
     def survey(self) -> dict[str, Any]:
         """What `--dry-run` reports. It loads no network."""
@@ -145,19 +182,6 @@ class ExtractRequest:
                 *filter(None, [proposal.warning, proposal.loss]),
             ],
         }
-
-    def _read(self, contents: Contents, fingerprints: Fingerprints) -> Batch | None:
-        if self.folder is None:
-            return None
-        return read_source(
-            self.store,
-            recognise_move(contents.sources, contents.records, self.folder, fingerprints),
-            contents.records,
-            self.folder,
-            self.annotations,
-            self.settings,
-            adding=self.adding,
-        )
 
 
 def _as_paths(files: Sequence[str | Path] | Path) -> list[Path]:

@@ -29,6 +29,7 @@ class Fingerprint(NamedTuple):
     checksum: str = ""
     signature: bytes = UNKNOWN
     fault: str | None = None  # why the file is no usable image
+    stamp: str = ""  # the file's size and dates when it was read
 
 
 class Fingerprints:
@@ -41,6 +42,7 @@ class Fingerprints:
         self._path = shard_folder / "images.json"
         self._known = self._load()
         self._new: dict[str, list[str]] = {}
+        self._learnt: dict[str, Fingerprint] = {}
         self._signatures = {record.checksum: record.signature for record in records if record.signature != UNKNOWN}
 
     def of(self, paths: Sequence[Path]) -> list[Fingerprint]:
@@ -55,6 +57,11 @@ class Fingerprints:
                 found += some
                 progress.advance(len(some))
         return found
+
+    def learn(self, path: Path, fingerprint: Fingerprint) -> None:
+        """Takes what another process found. If it read a copy of the file, that still spares decoding this one."""
+        self._learnt[str(path)] = fingerprint
+        self._signatures.setdefault(fingerprint.checksum, fingerprint.signature)
 
     def save(self) -> None:
         """Call it under the index's lock."""
@@ -73,16 +80,21 @@ class Fingerprints:
             stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
             known = self._known.get(str(path))
             if known and known[0] == stamp:
-                return Fingerprint(known[1], bytes.fromhex(known[2]))
-            with open_image(path) as file:
-                checksum = hashlib.file_digest(file, "sha256").hexdigest()[:CHECKSUM_LENGTH]
+                return Fingerprint(known[1], bytes.fromhex(known[2]), stamp=stamp)
+            learnt = self._learnt.get(str(path))
+            checksum = learnt.checksum if learnt and learnt.stamp == stamp else _compute_checksum(path)
             signature = self._signatures.get(checksum) or compute_signature(_load_small(path))
         except UnreadableImage as error:
             return Fingerprint(fault=error.reason)
         except OSError as error:
             return Fingerprint(fault=f"cannot be read ({error.strerror})")
         self._known[str(path)] = self._new[str(path)] = [stamp, checksum, signature.hex()]
-        return Fingerprint(checksum, signature)
+        return Fingerprint(checksum, signature, stamp=stamp)
+
+
+def _compute_checksum(path: Path) -> str:
+    with open_image(path) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:CHECKSUM_LENGTH]
 
 
 def compute_signature(image: Image.Image) -> bytes:

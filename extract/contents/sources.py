@@ -1,7 +1,7 @@
 """Reading a folder for a store: as the command says, and otherwise as the store recorded."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ from ...core.settings import flag
 from ...core.store.index import Source
 from ...core.store.records import ImageRecord
 from ...dataset import DatasetSettings, ReadSettings
-from ...dataset.dataset import Dataset, Selection, find_dataset
+from ...dataset.dataset import Dataset, Selection
 from ...dataset.packed import is_packed
 from ..settings import FolderSettings, StoreSettings
 from .moves import follow_move, lies_apart, moved_path
@@ -47,10 +47,12 @@ def read_source(
     settings: FolderSettings,
     *,
     adding: bool,
+    find: Callable[..., Dataset],
 ) -> Batch:
+    """`find` is `find_dataset`, or stands for it."""
     named = [os.path.abspath(path) for path in annotations]
     number = _choose_source(sources, records, folder, named, adding=adding)
-    read = partial(_read, store, sources, records, folder, named, settings, adding=adding)
+    read = partial(_read, store, sources, records, folder, named, settings, adding=adding, find=find)
     try:
         return read(number)
     except CapError as error:
@@ -71,6 +73,7 @@ def _read(
     number: int,
     *,
     adding: bool,
+    find: Callable[..., Dataset],
 ) -> Batch:
     old = sources[number] if number < len(sources) else Source(flags={"uncaptioned": True} if adding else {})
     elsewhere = old.folder is not None and not _is_same(old.folder, folder)
@@ -91,7 +94,7 @@ def _read(
         stored=() if adding else _files_of_other_sources(others, records, number),
     )
     try:
-        dataset = find_dataset(
+        dataset = find(
             folder,
             ReadSettings(**{name: flags[name] for name in ReadSettings.names() if name in flags}),
             annotations=[Path(file) for file in source.annotations],

@@ -29,7 +29,7 @@ from ..contents.update import BatchUpdate
 from ..settings import StoreSettings
 from ..shards.index_update import commit, existing_index, index_lock, lock_for_writing
 from ..shards.integrity import remove_damaged
-from ..shards.plan import find_shard, make_plan, set_name
+from ..shards.plan import ShardListing, make_plan, set_name
 from . import FeatureSource, open_source
 
 
@@ -88,7 +88,8 @@ def imported_set(path: Path, index: Index, features: FeatureSet, source: Feature
     """`features` for the index's images: the shards that are missing or out of date are read from the source."""
     plan = make_plan(path, [record for record in read_records(index) if record.present], index, None)
     stems = {number: plan.stem(features, number) for number in plan.shards}
-    missing = {stem: plan.shards[number] for number, stem in stems.items() if not find_shard(stem)}
+    listing = ShardListing(plan.folder)
+    missing = {stem: plan.shards[number] for number, stem in stems.items() if not listing.find(stem)}
     if missing and source:
         _fill(missing, source, features, len(index.files))
     elif missing:

@@ -11,6 +11,7 @@ from ...core.outputs import remove_drafts
 from ...core.store import FeatureStore, migration
 from ...core.store.index import FeatureSet, Index
 from ...core.store.index_file import files_of_neighbours, read_index, shard_folder, write_index
+from ..parts.notes import PartNotes
 from .integrity import trust_new
 from .plan import STORE_FILE
 
@@ -75,6 +76,7 @@ def commit(path: Path, index: Index, sets: Sequence[FeatureSet]) -> FeatureStore
         # A set that the index lacks may be an interrupted extraction, which its own command will take up.
         if match and match["set"] in index.sets and file.name not in named:
             file.unlink()
+    PartNotes(folder).clear()
     trust_new(folder)
     return FeatureStore(path)
 

@@ -5,14 +5,16 @@ holds a hash of its provenance and its images, so a shard is up to date exactly 
 """
 
 import math
+import os
 import re
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from ...core.files import digest
+from ...core.files import digest, rename
 from ...core.store.index import FeatureSet, Index
 from ...core.store.index_file import shard_folder
 from ...core.store.provenance import Provenance
@@ -22,7 +24,26 @@ from ...core.store.shards import ShardReader
 _MAX_SHARDS = 200
 _MIN_SHARD_SIZE = 256
 _ID_LENGTH = 8
+_PROVISIONAL_ID = "0" * _ID_LENGTH
 STORE_FILE = re.compile(r"(?P<id>[0-9a-f]{8})-(?P<set>.+)-(\d{4,}|predictor)-[0-9a-f]{12}[-.].*")
+
+
+class ShardListing:
+    """A folder's shards by their stems, from one listing of it."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._names = defaultdict(list)
+        for name in sorted(os.listdir(folder)):
+            if name.endswith(".h5"):
+                self._names[name.rpartition("-")[0]].append(name)
+
+    def find(self, stem: Path) -> Path | None:
+        """The shard under `stem`, if there is one. Of several, the one that could read the most images."""
+        paths = [self._folder / name for name in self._names.get(stem.name, ())]
+        if len(paths) > 1:
+            return max(paths, key=lambda path: ShardReader(path).rows)
+        return paths[0] if paths else None
 
 
 @dataclass(frozen=True)
@@ -39,29 +60,41 @@ class ShardPlan:
             content += [image.file if image.id is None else image.id for image in images]
         return self.folder / f"{self.id}-{features.name}-{number:04}-{digest([features.provenance.to_json(), content])}"
 
-    def is_finished(self, features: FeatureSet) -> bool:
-        return all(find_shard(self.stem(features, number)) for number in self.shards)
+    def provisional(self) -> Self:
+        """The plan under which parts write. A new store's id hashes all of its images, which no part knows."""
+        return replace(self, id=_PROVISIONAL_ID)
+
+    def adopt(self, features: FeatureSet) -> None:
+        """Gives their final names to the provisional shards that hold just what this plan wants."""
+        listing = ShardListing(self.folder)
+        provisional = self.provisional()
+        for number in self.shards:
+            if path := listing.find(provisional.stem(features, number)):
+                rename(path, path.with_name(self.id + path.name.removeprefix(_PROVISIONAL_ID)))
 
     def assemble(self, features: FeatureSet) -> FeatureSet:
         """The set, made of its finished shards."""
-        return features.over(path for number in self.shards if (path := find_shard(self.stem(features, number))))
+        listing = ShardListing(self.folder)
+        return features.over(path for number in self.shards if (path := listing.find(self.stem(features, number))))
 
 
-def find_shard(stem: Path) -> Path | None:
-    """The shard under `stem`, if there is one. Of several, the one that could read the most images."""
-    paths = sorted(stem.parent.glob(f"{stem.name}-*.h5"))
-    if len(paths) > 1:
-        return max(paths, key=lambda path: ShardReader(path).rows)
-    return paths[0] if paths else None
+def make_plan(
+    path: Path,
+    images: Sequence[ImageRecord],
+    index: Index | None,
+    shard_size: int | None,
+    unreadable: Sequence[str] = (),
+) -> ShardPlan:
+    """Images stay in their shard and their order, whatever their names now are. New ones get new shards.
 
-
-def make_plan(path: Path, images: Sequence[ImageRecord], index: Index | None, shard_size: int | None) -> ShardPlan:
-    """Images stay in their shard and their order, whatever their names now are. New ones get new shards."""
+    The `unreadable` files, which are sorted, keep their places. So a part knows its shards from the names alone.
+    """
     new = [image for image in images if image.shard is None]
-    size = shard_size or max(_MIN_SHARD_SIZE, math.ceil(len(images) / _MAX_SHARDS))
+    total = (len(index.files) if index else 0) + len(new) + len(unreadable)
+    size = shard_size or max(_MIN_SHARD_SIZE, math.ceil(total / _MAX_SHARDS))
     first_free = max((image.shard + 1 for image in images if image.shard is not None), default=0)
     for place, image in enumerate(new):
-        image.shard = first_free + place // size
+        image.shard = first_free + (place + bisect(unreadable, image.file)) // size
     shards = defaultdict(list)
     for image in images:
         shards[image.shard].append(image)
@@ -89,4 +122,4 @@ def set_name(provenance: Provenance, index: Index | None) -> str:
 
 def _id_of_begun_store(path: Path) -> str | None:
     matches = [STORE_FILE.fullmatch(shard.name) for shard in shard_folder(path).glob("*.h5")]
-    return min((match["id"] for match in matches if match), default=None)
+    return min({match["id"] for match in matches if match} - {_PROVISIONAL_ID}, default=None)

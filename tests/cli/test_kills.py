@@ -1,6 +1,7 @@
 """Real processes, really killed. The clock only chooses the moments; no assertion depends on it."""
 
 import random
+import shutil
 import signal
 import time
 
@@ -99,3 +100,20 @@ def test_commands_at_once_share_the_work_or_are_refused(start_cap, tiny_scenes, 
         process.join(300)
     assert sorted(process.exitcode for process in processes) in ([0, 0, 0], [0, 0, 1])
     toys.assert_same_store(tiny_store, tmp_path / "s.h5")
+
+
+@pytest.mark.slow
+def test_a_killed_last_part_ends_with_the_same_store(start_cap, tiny_scenes, tmp_path):
+    options = toys.EXTRACT | {"concepts": 3, "shard_size": 2}
+    whole = toys.make_store(tiny_scenes, tmp_path / "whole.h5", **options).path
+    toys.make_store(tiny_scenes, tmp_path / "first.h5", part="1/2", **options)
+
+    def start(name):
+        if not (tmp_path / f"{name}.shards").exists():
+            shutil.copytree(tmp_path / "first.shards", tmp_path / f"{name}.shards")
+        return start_cap(
+            "extract", tiny_scenes, "--out", tmp_path / f"{name}.h5", "--part", "2/2", *toys.flags(options)
+        )
+
+    for name in killed_and_restarted(start, 6):
+        toys.assert_same_store(whole, tmp_path / f"{name}.h5")

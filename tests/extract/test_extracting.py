@@ -229,14 +229,6 @@ def test_a_dry_run_tells_all_and_does_nothing(scenes, tmp_path, cap, monkeypatch
     assert "lie in different splits" in cap("extract", scenes, "--dry-run", "--preset", "laptop").out
 
 
-def test_parts_in_any_order_give_the_store_of_one_process(tiny_scenes, tmp_path):
-    stores = [toys.make_store(tiny_scenes, tmp_path / "s.h5", concepts=3, part=f"{part}/3") for part in (3, 1, 2)]
-    assert [store is None for store in stores] == [True, True, False]
-    toys.assert_same_store(toys.make_store(tiny_scenes, tmp_path / "whole.h5", concepts=3).path, tmp_path / "s.h5")
-    with pytest.raises(CapError, match="from 1 to N"):
-        toys.make_store(tiny_scenes, tmp_path / "s.h5", part="0/3")
-
-
 def test_a_second_writer_is_refused(tiny_scenes, store_copy):
     with index_update.lock_for_writing(store_copy, "another"):
         for command in (lambda: toys.make_store(tiny_scenes, store_copy), lambda: drop(store_copy, "toy")):

@@ -1,0 +1,121 @@
+"""The CPU time of `cap extract` in several parts, over that of one process. Both must give the same store.
+
+python benchmarks/parts.py --json
+
+Each part is a process of its own, and pays for its own start. The backbone is a seeded network of a few layers, so
+that what parts repeat weighs far more than it does beside a real one. No concepts are fitted, for the same reason.
+"""
+
+import argparse
+import csv
+import io
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from itertools import pairwise
+from pathlib import Path
+
+import h5py
+import numpy as np
+import torch
+from PIL import Image
+from torch import nn
+
+from cap.cli import main as run_cap
+from cap.vision import backbones
+from cap.vision.backbones.base import GridShape, LoadedBackbone
+
+SIDE = 64
+WIDTHS = (3, 32, 64, 128, 256, 64)
+NETWORKS = ["--backbone", "seeded:small", "--detector", "none", "--concepts", "0", "--device", "cpu"]
+INDEXED = ("images/file", "images/split", "images/group", "images/checksum", "images/signature", "captions/text")
+
+
+def measure(name: str, size: int | None) -> GridShape:
+    return GridShape(SIDE >> (len(WIDTHS) - 1), WIDTHS[-1])
+
+
+def load(name: str, source: object, size: int | None) -> LoadedBackbone:
+    """With `measure`, this makes the module a family of backbones."""
+    torch.manual_seed(0)
+    body = nn.Sequential()
+    for inputs, outputs in pairwise(WIDTHS):
+        body.extend([nn.Conv2d(inputs, outputs, 3, stride=2, padding=1), nn.ReLU()])
+    preprocessing = {"size": SIDE, "mean": (0.5,) * 3, "std": (0.25,) * 3, "interpolation": "bilinear"}
+    return LoadedBackbone(body=body.eval(), weights=name, licence="none", save=Path.mkdir, **preprocessing)
+
+
+def write_images(folder: Path, count: int) -> None:
+    """JPEGs with a caption each. One in a thousand is a copy, and one file is no image."""
+    (folder / "images").mkdir(parents=True)
+    random = np.random.default_rng(0)
+    names = [f"images/{number:07}.jpg" for number in range(count)]
+    for number, name in enumerate(names):
+        if number % 1000 == 999:
+            content = (folder / names[number // 2]).read_bytes()
+        else:
+            buffer = io.BytesIO()
+            noise = Image.fromarray(random.integers(256, size=(16, 16, 3), dtype=np.uint8))
+            noise.resize((SIDE, SIDE), Image.Resampling.NEAREST).save(buffer, "JPEG")
+            content = buffer.getvalue()
+        (folder / name).write_bytes(content)
+    (folder / names[1]).write_bytes(b"no image")
+    with open(folder / "captions.csv", "w", newline="") as file:
+        csv.writer(file).writerows([("image", "caption"), *((name, f"a picture called {name}") for name in names)])
+
+
+def cpu_seconds(*arguments: object) -> float:
+    """Of `cap` with these arguments, in a process with one thread for the networks."""
+    command = [sys.executable, __file__, "cap", *map(str, arguments)]
+    before = os.times()
+    done = subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, capture_output=True, text=True)
+    after = os.times()
+    if done.returncode:
+        sys.exit(done.stderr)
+    return after.children_user + after.children_system - before.children_user - before.children_system
+
+
+def describe(store: Path) -> list[object]:
+    """A shard's name holds the checksum of its features."""
+    with h5py.File(store) as file:
+        columns = [file[name][:].tolist() for name in INDEXED]
+    return [*columns, sorted(path.name for path in store.with_suffix(".shards").glob("*.h5"))]
+
+
+def compare(folder: Path, images: int, parts: int) -> dict[str, float]:
+    write_images(folder / "data", images)
+    command = ["extract", folder / "data", *NETWORKS, "--out"]
+
+    def run_parts(numbers: range) -> list[float]:
+        return [cpu_seconds(*command, folder / "parts.h5", "--part", f"{number + 1}/{parts}") for number in numbers]
+
+    # The one process runs in the middle, so that a machine whose speed drifts favours neither side.
+    each = run_parts(range(parts // 2))
+    one = cpu_seconds(*command, folder / "one.h5")
+    each += run_parts(range(parts // 2, parts))
+    if describe(folder / "one.h5") != describe(folder / "parts.h5"):
+        sys.exit("The parts made another store than the one process.")
+    start = cpu_seconds("extract", "--help")
+    return {"one": one, "parts": sum(each), "ratio": sum(each) / one, "last_part": each[-1], "start": start}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--images", type=int, default=100_000)
+    parser.add_argument("--parts", type=int, default=8)
+    parser.add_argument("--json", action="store_true")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        seconds = compare(Path(folder), arguments.images, arguments.parts)
+    text = ", ".join(f"{name} {value:,.2f}" for name, value in seconds.items())
+    print(json.dumps({"parts": seconds}, indent=1) if arguments.json else text)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["cap"]:
+        backbones.FAMILIES["seeded:NAME"] = "__main__"
+        run_cap(sys.argv[2:])
+    else:
+        main()

@@ -1,0 +1,1 @@
+"""Sharing one extraction between processes and machines."""
