@@ -12,14 +12,15 @@ from ..core.settings import Settings, setting
 class ExportFormat:
     module: str  # has `check(export)`, which refuses what it cannot write, and `write(export, folder)`
     summary: str
+    precisions: tuple[str, ...] = ()  # if it has a choice; the first is the default
 
 
 FORMATS = {
     "cap": ExportFormat(".folder", "works wherever a run does."),
-    "onnx": ExportFormat(".onnx", "a light decoder without PyTorch."),
+    "onnx": ExportFormat(".onnx", "for onnxruntime, and a vlm run for transformers.js too.", ("fp32", "int8")),
     "peft": ExportFormat(".adapter", "a vlm run's adapter, for transformers."),
     "merged": ExportFormat(".merged", "a vlm run as a whole transformers model."),
-    "gguf": ExportFormat(".gguf", "a vlm run for llama.cpp."),
+    "gguf": ExportFormat(".gguf", "a vlm run for llama.cpp.", ("int8", "fp16", "fp32")),
 }
 
 _CARD = "The model card's scores"
@@ -32,7 +33,9 @@ class ExportSettings(Settings):
         "cap", " ".join(f"{name}: {kind.summary}" for name, kind in FORMATS.items()), choices=list(FORMATS)
     )
     with_captions: bool = setting(False, "Include training captions, for --consensus or a model that retrieves.")
-    precision: str | None = setting(None, "Of the weights in gguf. Default: fp16.", choices=("fp16", "fp32", "int8"))
+    precision: str | None = setting(
+        None, "Of the weights. Default: fp32 for onnx, and int8 for gguf.", choices=("fp16", "fp32", "int8")
+    )
 
     split: str | None = setting(None, "The split to score. Default: val.", panel=_CARD)
     features: Path | None = setting(None, "The store to score on. Default: the run's own.", panel=_CARD)
@@ -44,9 +47,13 @@ class ExportSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(
-            not self.precision or self.format == "gguf",
-            f"--precision {self.precision}: only the format gguf has a choice. Leave it out.",
-        )
+        offered = FORMATS[self.format].precisions
+        remedy = f"has only {' and '.join(offered)}. Give one of those" if offered else "has no choice. Leave it out"
+        require(self.precision in (None, *offered), f"--precision {self.precision}: the format {self.format} {remedy}.")
         require(self.split != "train", "--split train: a card never scores training images. Give val or test.")
         require(not self.images or self.images.exists(), f"--images {self.images}: no such folder. Check the path.")
+
+    @property
+    def weights_precision(self) -> str:
+        """The one that was asked for, or the format's default."""
+        return self.precision or FORMATS[self.format].precisions[0]

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
 from torch import Tensor
 
 from ..core.errors import CapError, require
@@ -77,6 +78,17 @@ class TunedVlm:
 
     def write_prompt(self, folder: Path) -> None:
         (folder / "prompt.txt").write_bytes(self.options.prompt.encode())
+
+    def program_settings(self) -> dict[str, Any]:
+        """For a program that has no transformers, and so resizes images itself."""
+        processor = self.checkpoint.image_processor()
+        return {
+            "max_tokens": self.max_tokens,
+            "context": self.columns,
+            "longest": processor.size["longest_edge"],
+            "size": processor.max_image_size["longest_edge"],
+            "interpolation": Image.Resampling(processor.resample).name.lower(),
+        }
 
     def requirements(self) -> list[str]:
         """What transformers needs to run this family."""

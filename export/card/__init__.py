@@ -1,4 +1,4 @@
-"""The model card, which is an export's README.md. Each format's template is named after it and extends `base.md`."""
+"""The model card, which is an export's README.md. Each format has a template that extends `base.md`."""
 
 import re
 from pathlib import Path
@@ -29,9 +29,11 @@ _TEMPLATES.filters |= {
 }
 
 
-def write_card(export: Export, folder: Path, measured: Measurement | None, *, library: str, **values: Any) -> None:
-    """`library` is the Hub's name for what loads the export, and `values` are for the format's template."""
-    card = _TEMPLATES.get_template(f"{export.settings.format}.md").render(
+def write_card(
+    export: Export, folder: Path, measured: Measurement | None, *, library: str, template: str = "", **values: Any
+) -> None:
+    """`library` is the Hub's name for what loads the export. `values` are for `template`, by default the format's."""
+    card = _TEMPLATES.get_template(f"{template or export.settings.format}.md").render(
         export=export,
         config=export.run.config,
         metadata=_hub_metadata(export, measured, library),

@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -14,6 +15,7 @@ from ...core.errors import CapError, require
 from ...core.ranks import Ranks
 from ...dataset.packed import image_exists
 from ...evaluate import Scores
+from ...evaluate.baselines import judge_captions
 from ...evaluate.runs import EvalSettings, SplitCaptions, caption_split, score_split
 from ...evaluate.split import EvalSplit, select_split
 from ...trained.context import refuse_copies, require_columns, store_contexts
@@ -115,6 +117,8 @@ def _measure(export: Export, caption: Callable[[EvalSplit], SplitCaptions]) -> M
         return None
     scores = score_split(captions, _METRICS)
     scores.signature = _without_own_reward(scores.signature)
+    with suppress(CapError):  # a program needs only the images, so the store's shards may be gone
+        scores.verdict = judge_captions(store, captions.split.rows, captions.texts)
     return Measurement(
         split=split.name,
         scores=scores,

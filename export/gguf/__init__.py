@@ -3,8 +3,6 @@
 import shutil
 from pathlib import Path
 
-from PIL import Image
-
 from ...core.errors import CapError, require
 from ...core.files import write_json
 from ...models.context_text import instruction
@@ -35,20 +33,13 @@ def write(export: Export, folder: Path) -> None:
     vlm = TunedVlm(export)
     model = vlm.merged_model()
     processor = vlm.checkpoint.image_processor()
-    precision = export.settings.precision or "fp16"
+    precision = export.settings.weights_precision
     end_token = export.run.tokenizer.special.end
     files.write_language_model(folder / "model.gguf", model, vlm.checkpoint.tokenizer, end_token, precision)
     files.write_vision_tower(folder / "mmproj.gguf", model, processor, precision)
     del model
 
-    settings = {
-        "max_tokens": vlm.max_tokens,
-        "context": vlm.columns,
-        "longest": processor.size["longest_edge"],
-        "size": processor.max_image_size["longest_edge"],
-        "interpolation": Image.Resampling(processor.resample).name.lower(),
-    }
-    write_json(folder / "captioner.json", settings)
+    write_json(folder / "captioner.json", vlm.program_settings())
     vlm.write_prompt(folder)
     ship_program("with_llama", folder)
 

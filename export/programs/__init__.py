@@ -1,19 +1,23 @@
-"""The programs that exports carry as `caption.py`. They run on Python 3.10, without cap.
+"""The programs that exports carry as `caption.py`. They run without cap, and all but one on Python 3.10.
 
 A program may import a file of cap's that needs no more than it does, as `from ..folder.file import name`. That file
 is shipped beside it, so cap and its exports share one way to prepare an image and one rule against loops.
 """
 
 import re
+import shutil
 from collections.abc import Sequence
 from importlib.util import resolve_name
 from pathlib import Path
 
+from ...core.files import write_json
+
 PROGRAM = "caption.py"
 
 _PACKAGE_ROOT = Path(__file__).parents[2]
-_RELATIVE_IMPORT = re.compile(r"^from (\.[\w.]+) import ", re.MULTILINE)
+_RELATIVE_IMPORT = re.compile(r"\bfrom (\.[\w.]+) import ")
 _REQUIREMENTS = ("numpy>=1.26", "pillow>=11")
+_TRANSFORMERS_JS = {"@huggingface/transformers": "^4.3.2"}
 
 
 def ship_program(name: str, folder: Path, requirements: Sequence[str] = ()) -> None:
@@ -21,6 +25,12 @@ def ship_program(name: str, folder: Path, requirements: Sequence[str] = ()) -> N
     _copy_module(f"{__name__}.{name}", folder / PROGRAM)
     lines = sorted([*_REQUIREMENTS, *requirements])
     (folder / "requirements.txt").write_text("".join(f"{line}\n" for line in lines), "utf-8")
+
+
+def ship_script(folder: Path) -> None:
+    """Writes `caption.js`, the program for transformers.js, and its `package.json`."""
+    shutil.copyfile(Path(__file__).with_name("with_transformers.js"), folder / "caption.js")
+    write_json(folder / "package.json", {"private": True, "type": "module", "dependencies": _TRANSFORMERS_JS})
 
 
 def _copy_module(module: str, target: Path) -> None:

@@ -18,15 +18,12 @@ import time
 import weakref
 from collections.abc import Mapping
 from contextlib import closing, suppress
-from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
-
-from ...models.context_text import parse_pairs
-from .command_line import ImageSource, new_parser, print_captions, read_image, write_instruction
+from .command_line import ImageSource, caption_with_context, read_image, write_instruction
+from .one_view import resize
 
 SERVER = "llama-server"
 NOT_INSTALLED = f"{SERVER} is not on the PATH. Install llama.cpp, for example from conda-forge."
@@ -60,19 +57,19 @@ class Captioner:
                 raise ServerError(f"{SERVER} did not start: {log.read().decode(errors='replace')[-500:]}")
 
     def caption(self, image: ImageSource, context: Mapping[str, object] | None = None) -> str:
-        png = io.BytesIO()
+        png = io.BytesIO()  # already resized, since llama.cpp would use another filter
         resize(read_image(image), self.settings).save(png, "PNG", compress_level=1)
         encoded = base64.b64encode(png.getvalue()).decode()
         content = [
             {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{encoded}"}},
             {"type": "text", "text": write_instruction(self.prompt, self.settings["context"], context)},
         ]
-        # The chat route does both steps at once, but fails on an answer that is not valid UTF-8.
         prompt = self._ask("POST", "/apply-template", {"messages": [{"role": "user", "content": content}]})["prompt"]
         request = {
             "prompt": {"prompt_string": prompt, "multimodal_data": [encoded]},
             "n_predict": self.settings["max_tokens"],
             "temperature": 0,
+            "grammar": "root ::= .*",  # any text: the server fails on an answer with bytes that are not UTF-8
         }
         return " ".join(self._ask("POST", "/completion", request)["content"].split())
 
@@ -96,16 +93,6 @@ class Captioner:
         return json.loads(body)
 
 
-def resize(image: Image.Image, settings: dict[str, Any]) -> Image.Image:
-    """The model's own two steps: to a fixed longest side, then to a square. llama.cpp would use another filter."""
-    longest = settings["longest"]
-    shortest = int(longest * min(image.size) / max(image.size))
-    shortest = max(1, shortest + shortest % 2)
-    size = (longest, shortest) if image.width >= image.height else (shortest, longest)
-    method = Image.Resampling[settings["interpolation"].upper()]
-    return image.resize(size, method).resize((settings["size"], settings["size"]), method)
-
-
 def _free_port() -> int:
     with socket.socket() as probe:
         probe.bind((_HOST, 0))
@@ -119,9 +106,7 @@ def _stop(server: "subprocess.Popen[bytes]") -> None:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that the server ends too
-    arguments = new_parser(context=True).parse_args()
     try:
-        context = parse_pairs(arguments.context)
-        sys.exit(print_captions(arguments.images, partial(Captioner().caption, context=context)))
-    except (ServerError, ValueError) as error:
+        sys.exit(caption_with_context(Captioner))
+    except ServerError as error:
         sys.exit(f"Error: {error}")

@@ -9,29 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from PIL import Image
 
 from ...models.search.loop_rule import LoopRule
 from .command_line import ImageSource, new_parser, print_captions, read_image
-
-Arrays = dict[str, np.ndarray]
+from .onnx_session import Arrays, Graph
 
 SHORTEST_SIDE = 32
 STORED_AS_FLOAT16 = ("grid", "global", "objects")  # the decoder was trained on these after that rounding
-
-
-class Graph:
-    def __init__(self, path: Path) -> None:
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 3  # errors only
-        self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-        self._inputs = [node.name for node in self._session.get_inputs()]
-        self._outputs = [node.name for node in self._session.get_outputs()]
-
-    def __call__(self, inputs: Arrays) -> Arrays:
-        outputs: Any = self._session.run(None, {name: inputs[name] for name in self._inputs})
-        return dict(zip(self._outputs, outputs, strict=True))
 
 
 class Captioner:
@@ -44,11 +29,14 @@ class Captioner:
         self.search = BeamSearch(self.settings)
 
     def caption(self, image: ImageSource) -> str:
-        tokens = self.search(self.graphs["step"], self.encode(read_image(image)))
+        return self.write(self.features(read_image(image)))
+
+    def write(self, features: Arrays) -> str:
+        tokens = self.search(self.graphs["step"], self.graphs["encoder"](features))
         return "".join(self.settings["pieces"][token] for token in tokens).strip()
 
-    def encode(self, image: Image.Image) -> Arrays:
-        """The decoder's memory of the image, and its first state."""
+    def features(self, image: Image.Image) -> Arrays:
+        """What the decoder reads of the image."""
         arrays = {}
         for name, network in self.settings["networks"].items():
             arrays[name] = {"pixels": resize(image, network)}
@@ -56,8 +44,7 @@ class Captioner:
                 for array, values in self.graphs[name](arrays[name]).items():
                     rounded = values.astype(np.float16) if array in STORED_AS_FLOAT16 else values
                     arrays[name][array] = rounded.astype(values.dtype)
-        features = {field: arrays[name][array] for field, (name, array) in self.settings["features"].items()}
-        return self.graphs["encoder"](features)
+        return {field: arrays[name][array] for field, (name, array) in self.settings["features"].items()}
 
 
 def resize(image: Image.Image, network: dict[str, Any]) -> np.ndarray:

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 import toys
+from PIL import Image
 from vlm.conftest import save_tiny_model
 
 from cap.train import train
@@ -39,3 +40,13 @@ def owners_vlm(owner):
     options = {"epochs": 3, "batch_size": 2, "lr": 0.01, "precision": "fp32", "prompt": "Say it.", "max_words": 12}
     run = train("vlm", store.path, out=owner.folder / f"{NAME}-vlm", **options)
     return SimpleNamespace(run=run, weights=weights)
+
+
+@pytest.fixture(scope="session")
+def flat_images(tmp_path_factory):
+    """Each is of one colour, so every program resizes it to the same pixels. The last is transparent."""
+    folder = tmp_path_factory.mktemp("flat")
+    colours = [("RGB", "red"), ("RGB", "blue"), ("L", 30), ("RGB", "yellow"), ("RGBA", (0, 0, 200, 0))]
+    for number, (mode, colour) in enumerate(colours):
+        Image.new(mode, (60, 40), colour).save(folder / f"{number}.png")
+    return sorted(folder.iterdir())

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -40,6 +41,13 @@ def test_an_export_is_a_run_with_a_card_of_its_validation_scores(tiny_run, tiny_
     assert results["cider"] == round(cider, 1)
 
 
+def test_the_card_compares_with_the_baselines_and_counts_different_captions(tiny_run, cap):
+    cap("export", tiny_run, "--out", "model")
+    verdict = cap("eval", "--run", tiny_run, "--split", "val", "--baselines", "--json").json["verdict"]
+    assert re.search("no-training baselines.* wrote . different captions? for 6 images", verdict)
+    assert verdict in card_of("model")
+
+
 def test_the_card_scores_the_split_that_is_asked_for_and_never_training_images(tiny_run, cap):
     cap("export", tiny_run, "--out", "model", "--split", "test")
     assert "split `test`" in card_of("model")
@@ -74,7 +82,8 @@ def test_confidence_needs_no_captions_and_consensus_names_the_flag(tiny_run, tin
 
 
 def test_flags_that_would_do_nothing_are_refused(tiny_run, cap):
-    for flags in (["--precision", "int8"], ["--images", "nowhere"], ["--with-captions", "--format", "onnx"]):
+    in_onnx = (["--with-captions", "--format", "onnx"], ["--precision", "fp16", "--format", "onnx"])
+    for flags in (["--precision", "int8"], ["--images", "nowhere"], *in_onnx):
         assert flags[0] in cap("export", tiny_run, "--out", "model", *flags, fails=True).err
     assert os.listdir() == []
 

@@ -13,7 +13,6 @@ from cap.train import train
 from cap.trained.run import Run
 
 LIGHT_FORMATS = ["cap", "onnx"]
-VLM_FORMATS = [name for name in FORMATS if name != "onnx"]
 SOURCE = Path(cap.export.__file__).parents[1]
 
 
@@ -62,7 +61,7 @@ def test_a_light_decoders_export_holds_neither(format, run, owner, cap):
     assert files_with_names("model", owner) == []
 
 
-@pytest.mark.parametrize("format", VLM_FORMATS)
+@pytest.mark.parametrize("format", FORMATS)
 def test_a_vlm_export_holds_neither(format, owners_vlm, owner, cap):
     cap("export", owners_vlm.run, "--out", "model", "--format", format)
     assert files_with_phrase("model", owners_vlm.run, owner.phrase) == []

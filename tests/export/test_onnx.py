@@ -7,20 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import toys
+from export.consumers import run_without_torch
 from PIL import Image
 
 from cap.export.programs import ship_program, with_onnx
 from cap.infer import Captioner
 from cap.train import train
 from cap.vision.images import load_image
-
-WITHOUT_TORCH = """
-import runpy, sys
-sys.modules.update(torch=None, cap=None)
-del sys.argv[0]
-sys.path.insert(0, 'onnx')
-runpy.run_path(sys.argv[0], run_name="__main__")
-"""
 
 
 def save_odd_images(source, folder):
@@ -57,8 +50,7 @@ def test_the_export_captions_as_cap_does_without_torch(tiny_store, tiny_scenes, 
     python, program, example = shlex.split(hint)
     images = [example, *map(str, save_odd_images(scenes[0], Path("odd")))]
     expected = Captioner.load(run, precision="fp32").caption(images)
-    command = [sys.executable, "-c", WITHOUT_TORCH, program, "gone.jpg", *images]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = run_without_torch(Path(program).parent, "gone.jpg", *images)
     assert done.stdout.splitlines() == [f"{path}\t{caption}" for path, caption in zip(images, expected, strict=True)]
     assert (python, done.returncode) == ("python", 1)
     assert "Skipped gone.jpg" in done.stderr
@@ -94,6 +86,17 @@ def test_a_published_backbone_and_detr_take_images_of_any_shape(tiny_scenes, cap
     assert_same_captions(
         run, [Image.open(tiny_scenes / f"images/0000{n}.png").resize(size) for n, size in enumerate(sizes)]
     )
+
+
+@pytest.mark.slow
+def test_int8_changes_few_captions(tiny_store, tiny_scenes, cap):
+    run = train("han", tiny_store, **toys.TRAIN | {"levels": "patch,text", "epochs": 8, "scst_epochs": 0})
+    cap("export", run, "--out", "onnx", "--format", "onnx", "--precision", "int8")
+    images = sorted((tiny_scenes / "images").iterdir())
+    expected = Captioner.load(run, precision="fp32").caption(images)
+    assert np.mean(np.array(list(map(with_onnx.Captioner("onnx").caption, images))) == expected) > 0.8
+    assert b"MatMulIntegerToFloat" in Path("onnx/step.onnx").read_bytes()
+    assert "format:onnx|precision:int8" in Path("onnx/README.md").read_text("utf-8")
 
 
 def test_another_detector_is_refused_with_the_reason(tiny_run, cap):

@@ -12,14 +12,13 @@ import gguf
 import numpy as np
 import pytest
 import toys
+from export.consumers import captions_in, needs_llama, needs_node, run_node, run_without_torch
 from huggingface_hub import ModelCard
 from PIL import Image
 
-from cap.export.programs import with_llama, with_transformers
+from cap.export.programs import with_llama, with_onnx_vlm, with_transformers
 from cap.infer import Captioner
 from cap.trained.run import Run
-
-needs_llama = pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama.cpp")
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +73,7 @@ def test_transformers_and_the_cards_program(format, library, owners_vlm, images,
     assert metadata.pipeline_tag == "image-text-to-text"
     assert {result.metric_type: result.metric_value for result in metadata.eval_results}["rouge_l"] == 100
     assert "|beam:1|" in card
+    assert "no-training baselines" in card
 
 
 def test_a_merged_models_processor_cuts_no_tiles(owners_vlm, images, cap):
@@ -88,13 +88,40 @@ def test_a_merged_models_processor_cuts_no_tiles(owners_vlm, images, cap):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("format", ["peft", "merged", pytest.param("gguf", marks=needs_llama)])
+@pytest.mark.parametrize("format", ["peft", "merged", "onnx", pytest.param("gguf", marks=needs_llama)])
 def test_the_hint_runs_the_shipped_program(format, owners_vlm, cap):
     hint = cap("export", owners_vlm.run, "--out", "my model", "--format", format).err.rpartition("Next: ")[2]
     _, *arguments = shlex.split(hint)
     done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=True)
     image, caption = done.stdout.rstrip("\n").split("\t")
     assert caption == Captioner.load(owners_vlm.run, beam=1, no_loop=0).caption(image)
+
+
+def test_onnxruntime(owners_vlm, images, expected, greedy_store, cap):
+    cap("export", owners_vlm.run, "--out", "model", "--format", "onnx", "--features", greedy_store)
+    assert list(map(with_onnx_vlm.Captioner("model").caption, images)) == expected
+    done = run_without_torch("model", images[0])
+    assert done.stdout == f"{images[0]}\t{expected[0]}\n", done.stderr
+    card = ModelCard.load("model/README.md")
+    assert card.data.library_name == "transformers.js"
+    assert {result.metric_type: result.metric_value for result in card.data.eval_results}["rouge_l"] == 100
+
+
+@needs_node
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_transformers_js(precision, owners_vlm, flat_images, cap):
+    cap("export", owners_vlm.run, "--out", "model", "--format", "onnx", "--precision", precision)
+    expected = list(map(with_onnx_vlm.Captioner("model").caption, flat_images))
+    assert len(set(expected)) > 1
+    done = run_node("model/caption.js", "gone.jpg", *flat_images)
+    assert captions_in(done) == expected
+    assert (done.returncode, "Skipped gone.jpg" in done.stderr) == (1, True)
+
+    card = Path("model/README.md").read_text("utf-8")
+    assert f"format:onnx|precision:{precision}" in card
+    code = re.search(r"```js\n(.*?)```", card, re.DOTALL)[1]
+    Path("own.mjs").write_text(code.replace("THIS_FOLDER", "model").replace("photo.jpg", str(flat_images[0])))
+    assert run_node("own.mjs").stdout.split() == expected[0].split()
 
 
 @needs_llama
@@ -114,15 +141,14 @@ def test_llama_cpp(owners_vlm, images, expected, cap):
 
 def test_without_llama_cpp_the_files_are_written_and_not_scored(owners_vlm, cap, monkeypatch):
     monkeypatch.setenv("PATH", "")
-    said = cap("export", owners_vlm.run, "--out", "model", "--format", "gguf", "--precision", "int8").err
+    said = cap("export", owners_vlm.run, "--out", "model", "--format", "gguf").err
     assert "has no scores. llama-server is not on the PATH" in said
     assert "Q8_0" in {tensor.tensor_type.name for tensor in gguf.GGUFReader("model/model.gguf").tensors}
     assert "clip.vision.preproc_image_size" not in gguf.GGUFReader("model/mmproj.gguf").fields
     assert json.loads(Path("model/captioner.json").read_text())["size"] == 32
 
 
-def test_each_kind_of_model_is_refused_the_others_formats(owners_vlm, tiny_run, cap):
-    assert "--format peft" in cap("export", owners_vlm.run, "--out", "x", "--format", "onnx", fails=True).err
+def test_a_light_decoder_is_refused_the_formats_of_vlm(tiny_run, cap):
     for format in ("peft", "merged", "gguf"):
         assert "only a vlm run" in cap("export", tiny_run, "--out", "x", "--format", format, fails=True).err
 

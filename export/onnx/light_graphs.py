@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from torch.export import Dim
 from ...core.store.loader import Features
 from ...models.memory import Memory
 from ...trained.decoding import TrainedModel
+from .int8 import quantise
 
 
 class _Network(nn.Module):
@@ -63,18 +64,20 @@ class _Step(nn.Module):
 
 @torch.no_grad()
 def write_network(
-    network: nn.Module, pixels: Tensor, outputs: Sequence[str], path: Path, *, any_size: bool
+    network: nn.Module, pixels: Tensor, outputs: Sequence[str], path: Path, precision: str, *, any_size: bool
 ) -> dict[str, Tensor]:
     """Returns the graph's outputs for `pixels`."""
     module = _Network(network, outputs)
     pixels = pixels.contiguous()
     sides = {2: Dim.DYNAMIC, 3: Dim.DYNAMIC} if any_size else None
-    _convert(module, (pixels,), ["pixels"], outputs, path, [sides])
+    _convert(module, (pixels,), ["pixels"], outputs, path, precision, [sides])
     return dict(zip(outputs, module(pixels), strict=True))
 
 
 @torch.no_grad()
-def write_decoder(trained: TrainedModel, features: Mapping[str, Tensor], beam: int, folder: Path) -> None:
+def write_decoder(
+    trained: TrainedModel, features: Mapping[str, Tensor], beam: int, folder: Path, precision: str
+) -> None:
     """Writes `encoder.onnx` and `step.onnx`."""
     encoder = _Encoder(trained, list(features), beam)
     memory = encoder.memory(*features.values())
@@ -86,17 +89,25 @@ def write_decoder(trained: TrainedModel, features: Mapping[str, Tensor], beam: i
     state = first
     for _ in range(2):
         state = step(words, tensors, state)[1:]
-    growing = [
-        {axis: Dim.DYNAMIC for axis in range(now.ndim) if now.shape[axis] != before.shape[axis]}
-        for before, now in zip(first, state, strict=True)
-    ]
+    # Context has any number of tokens, and the memory a slot for each.
+    longer = [tensor.repeat(1, 1, 2) if field == "context" else tensor for field, tensor in features.items()]
+    longer_memory = encoder.memory(*longer).tensors.values()
     shared = [f"memory{number}" for number in range(len(tensors))]
     states = [f"state{number}" for number in range(len(state))]
-    _convert(encoder, tuple(features.values()), list(features), [*shared, *states], folder / "encoder.onnx")
+    dynamic = [tuple(_changing_axes(features.values(), longer))]
+    path = folder / "encoder.onnx"
+    _convert(encoder, tuple(features.values()), list(features), [*shared, *states], path, precision, dynamic)
     inputs = ["words", *shared, *states]
     outputs = ["log_probabilities", *(f"next_{name}" for name in states)]
-    dynamic = [None, [None] * len(tensors), growing]
-    _convert(step, (words, tensors, state), inputs, outputs, folder / "step.onnx", dynamic)
+    dynamic = [None, _changing_axes(tensors, longer_memory), _changing_axes(first, state)]
+    _convert(step, (words, tensors, state), inputs, outputs, folder / "step.onnx", precision, dynamic)
+
+
+def _changing_axes(some: Iterable[Tensor], others: Iterable[Tensor]) -> list[dict[int, Any]]:
+    return [
+        {axis: Dim.DYNAMIC for axis in range(one.ndim) if one.shape[axis] != other.shape[axis]}
+        for one, other in zip(some, others, strict=True)
+    ]
 
 
 def _convert(
@@ -105,9 +116,11 @@ def _convert(
     inputs: Sequence[str],
     outputs: Sequence[str],
     path: Path,
-    dynamic: list[Any] | None = None,
+    precision: str,
+    dynamic: list[Any],
 ) -> None:
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for library in ("torch.onnx", "onnxscript"):
+        logging.getLogger(library).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             module.eval(), example, input_names=inputs, output_names=outputs, dynamic_shapes=dynamic, verbose=False
@@ -115,4 +128,6 @@ def _convert(
     assert program
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, which name the user's folders
+    if precision == "int8":
+        quantise(program.model)
     program.save(path, external_data=True)  # which onnxruntime maps into memory instead of parsing
