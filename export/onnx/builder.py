@@ -44,7 +44,8 @@ class Builder:
             operand = operand.detach().numpy()
         name = f"constant_{len(self.graph.initializers)}"
         tensor = ir.tensor(np.asarray(operand, np.float32 if isinstance(operand, float) else None), name=name)
-        constant = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=tensor.shape, const_value=tensor)
+        shape = ir.Shape(tensor.shape.dims)
+        constant = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=shape, const_value=tensor)
         self.graph.register_initializer(constant)
         return constant
 

@@ -31,7 +31,7 @@ def vlm(context_vlm_run):  # noqa: F811
 @pytest.fixture(scope="module")
 def expected(vlm, flat_images):
     captions = Captioner.load(vlm, beam=1, no_loop=0).caption(flat_images[:1] * len(CONTEXTS), context=CONTEXTS)
-    assert len({caption for caption in captions if "\ufffd" not in caption}) > 1
+    assert len(set(captions)) > 2
     return captions
 
 
@@ -39,19 +39,32 @@ def flags(context):
     return [f"--context={name}={value}" for name, value in context.items()]
 
 
-@pytest.mark.parametrize(
-    ("format", "program"),
-    [("merged", with_transformers), ("onnx", with_onnx_vlm), pytest.param("gguf", with_llama, marks=needs_llama)],
-)
+@pytest.mark.parametrize(("format", "program"), [("merged", with_transformers), ("onnx", with_onnx_vlm)])
 def test_a_vlm(format, program, vlm, flat_images, expected, cap):
-    cap("export", vlm, "--out", "model", "--format", format, *([] if format == "merged" else ["--precision", "fp32"]))
+    cap("export", vlm, "--out", "model", "--format", format)
     captioner = program.Captioner("model")
-    for context, caption in zip(CONTEXTS, expected, strict=True):
-        written = captioner.caption(flat_images[0], context)
-        assert written == caption or (format == "gguf" and "\ufffd" in caption)  # llama.cpp writes only valid UTF-8
+    assert [captioner.caption(flat_images[0], context) for context in CONTEXTS] == expected
     with pytest.raises(ValueError, match="no context called place"):
         captioner.caption(flat_images[0], {"place": "Lima"})
     assert "|context:name,note" in Path("model/README.md").read_text("utf-8")
+
+
+@needs_llama
+def test_a_vlm_in_llama_cpp(vlm, flat_images, cap):
+    """llama.cpp writes only valid UTF-8, which a tiny model may not, and its float16 tips near ties."""
+    cap("export", vlm, "--out", "model", "--format", "gguf", "--precision", "fp32")
+    contexts = [
+        context | {"name": name} for context in CONTEXTS[::3] for name in ("Rex", "Al", "Bo", "Bo the third", "")
+    ]
+    expected = Captioner.load(vlm, beam=1, no_loop=0).caption(flat_images[:1] * len(contexts), context=contexts)
+    captioner = with_llama.Captioner("model")
+    try:
+        written = [captioner.caption(flat_images[0], context) for context in contexts]
+    finally:
+        captioner.close()
+    starts = [caption.partition("\ufffd")[0] for caption in expected]
+    assert len(set(starts)) > 4
+    assert sum(not caption.startswith(start) for caption, start in zip(written, starts, strict=True)) <= 2
 
 
 @needs_node
