@@ -9,16 +9,21 @@
 typedef int64_t count;
 typedef float lanes __attribute__((vector_size(32), aligned(4)));
 
+/* Times the Hadamard matrix of order 8, without its scale. */
+static inline lanes butterflies(lanes x) {
+    x = x * (lanes){1, -1, 1, -1, 1, -1, 1, -1} + (lanes){x[1], x[0], x[3], x[2], x[5], x[4], x[7], x[6]};
+    x = x * (lanes){1, 1, -1, -1, 1, 1, -1, -1} + (lanes){x[2], x[3], x[0], x[1], x[6], x[7], x[4], x[5]};
+    return x * (lanes){1, 1, 1, 1, -1, -1, -1, -1} + (lanes){x[4], x[5], x[6], x[7], x[0], x[1], x[2], x[3]};
+}
+
 /* Rotates each row, and rounds it to integers within 127 of `zero`, times a scale. A row with NaN gets NaN for that. */
-void quantise(const float *x, const float *rotation, uint8_t *integers, float *scales, count rows, count channels,
-              count zero) {
+void quantise(const float *x, uint8_t *integers, float *scales, count rows, count channels, count zero) {
     PARALLEL for (count row = 0; row < rows; row++) {
         float rotated[channels], largest = 1e-30f, total = 0;
         for (count first = 0; first < channels; first += MIXED) {
-            lanes sums[2] = {0};
-            for (int i = 0; i < MIXED; i++)
-                for (int half = 0; half < 2; half++)
-                    sums[half] += x[row * channels + first + i] * ((const lanes *)(rotation + i * MIXED))[half];
+            const lanes *halves = (const lanes *)(x + row * channels + first);
+            lanes low = butterflies(halves[0]), high = butterflies(halves[1]);
+            lanes sums[2] = {(low + high) * 0.25f, (low - high) * 0.25f};
             memcpy(rotated + first, sums, sizeof sums);
         }
 #pragma omp simd reduction(max : largest) reduction(+ : total)

@@ -2,11 +2,13 @@
 
 import functools
 import math
+from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ..core.device import DTYPES, PRECISIONS, choose_precision, processor_flags
 from ..core.errors import require, require_choice
@@ -16,6 +18,8 @@ INFERENCE_PRECISIONS = (*PRECISIONS, "int8")
 FLOAT_TYPES = DTYPES | {"int8": torch.float32}  # of all that is not a linear layer
 _CHANNELS_MIXED = 16  # as in int8.c
 _MAX_ON_STACK = 1 << 15  # that kernel keeps a row there
+_NARROWEST = 64  # for a narrower layer, converting costs more than the product
+_COLUMNS = 64  # as in avx512.h
 _onednn: Any = torch.ops.onednn
 
 
@@ -24,13 +28,25 @@ def has_native_int8(device: torch.device) -> bool:
     return device.type == "cpu" and "avx2" in processor_flags()
 
 
-def choose_inference_precision(name: str, device: torch.device) -> str:
-    """`choose_precision`, and int8 where it is asked for."""
+def is_int8_fastest(device: torch.device) -> bool:
+    """Without the kernels, converting takes back the gain. With AMX, bfloat16 is already fast."""
+    has_amx = "amx_tile" in processor_flags()
+    return has_native_int8(device) and not has_amx and isinstance(_load_kernels("int8.c"), Kernels)
+
+
+def choose_inference_precision(name: str, device: torch.device, *, suits_int8: bool = False) -> str:
+    """`choose_precision`, and int8 where it is asked for. A network that `suits_int8` takes it where it is fastest."""
     require_choice("--precision", name, INFERENCE_PRECISIONS)
+    if name == "auto" and suits_int8 and is_int8_fastest(device):
+        return "int8"
     if name != "int8":
         return choose_precision(name, device)
     require(has_native_int8(device), "--precision int8: runs only on an x86 CPU with AVX2. Use --precision auto.")
     return name
+
+
+def is_worth_quantising(weight: Tensor) -> bool:
+    return min(weight.shape) >= _NARROWEST
 
 
 def quantise_rows(values: Tensor, limit: int = 127) -> tuple[Tensor, Tensor]:
@@ -48,75 +64,123 @@ class Int8Linear(nn.Module):
     also turned by the same Hadamard matrix, which leaves their product alone and spreads each outlier over 16 channels.
     """
 
-    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None = None, *, gelu: bool = False) -> None:
+        """With `gelu`, the result goes through GELU in its tanh form."""
         super().__init__()
         self.out_features, self.in_features = weight.shape
         self._rotation = _hadamard(math.gcd(self.in_features, _CHANNELS_MIXED))
-        product = _VnniProduct if "avx512_vnni" in processor_flags() else _Avx2Product
+        fits = len(self._rotation) == _CHANNELS_MIXED and self.in_features <= _MAX_ON_STACK
+        kernels = _load_kernels("int8.c")
+        self._kernels = kernels if fits and isinstance(kernels, Kernels) else None
+        product = _choose_product(compiled=bool(self._kernels))
         integers, scales = quantise_rows(self._rotate(weight.detach()), product.weight_limit)
-        self._product = product(integers)
-        self._scales = scales[:, 0]
-        self._bias = torch.zeros(len(weight)) if bias is None else bias.detach().float().contiguous()
+        bias = torch.zeros(len(weight)) if bias is None else bias.detach().float().contiguous()
+        self._product = product(integers, scales[:, 0], bias, gelu, self._kernels)
 
     def forward(self, x: Tensor) -> Tensor:
-        kernels = _load_kernels()
-        rows = x.reshape(-1, x.shape[-1])
-        fits = len(self._rotation) == _CHANNELS_MIXED and rows.shape[1] == self.in_features <= _MAX_ON_STACK
-        if fits and isinstance(kernels, Kernels):
-            y = self._multiply_fused(kernels, rows)
-        else:
-            y = self._multiply_plainly(rows)
+        if x.shape[-1] != self.in_features:
+            raise RuntimeError(f"An input of {x.shape[-1]} channels does not fit a layer of {self.in_features}.")
+        y = self._product(*self._quantise(x.reshape(-1, self.in_features)))
         return y.view(*x.shape[:-1], self.out_features)
 
-    def _multiply_plainly(self, x: Tensor) -> Tensor:
-        with torch.autocast("cpu", enabled=False):
+    def _quantise(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Bytes [rows, in], each an int8 plus the product's `zero`, and a scale for each row."""
+        if self._kernels is None:
             integers, scales = quantise_rows(self._rotate(x))
-        y = self._product(integers.view(torch.uint8) ^ self._product.zero).mul_(scales)
-        return torch.addcmul(self._bias, y, self._scales, out=y)
-
-    def _multiply_fused(self, kernels: Kernels, x: Tensor) -> Tensor:
+            return integers.view(torch.uint8) ^ self._product.zero, scales[:, 0]
         integers = torch.empty(x.shape, dtype=torch.uint8)
         scales = torch.empty(len(x))
-        kernels("quantise", x.float().contiguous(), self._rotation, integers, scales, *x.shape, self._product.zero)
-        y = self._product(integers)
-        kernels("rescale", y, scales, self._scales, self._bias, *y.shape)
-        return y
+        self._kernels("quantise", x.float().contiguous(), integers, scales, *x.shape, self._product.zero)
+        return integers, scales
 
     def _rotate(self, values: Tensor) -> Tensor:
-        return (values.float().reshape(-1, len(self._rotation)) @ self._rotation).view(-1, self.in_features)
+        with torch.autocast("cpu", enabled=False):
+            return (values.float().reshape(-1, len(self._rotation)) @ self._rotation).view(-1, self.in_features)
 
 
-class _VnniProduct:
-    """Bytes [rows, in], each an int8 plus `zero`, times int8 weights [out, in], as float32 [rows, out]."""
+def _choose_product(*, compiled: bool) -> type["_Product"]:
+    flags = processor_flags()
+    if "avx512_vnni" not in flags:
+        return _Avx2Product
+    has_kernel = compiled and "amx_int8" not in flags and isinstance(_load_kernels("vnni.c"), Kernels)
+    return _FusedProduct if has_kernel else _LibraryProduct
+
+
+class _Product(ABC):
+    """Multiplies quantised rows by int8 weights [out, in], and gives the layer's float32 result."""
 
     weight_limit = 127
-    zero = 0
-
-    def __init__(self, weight: Tensor) -> None:
-        self._columns = weight.T.contiguous()
-
-    def __call__(self, integers: Tensor) -> Tensor:
-        return torch._int_mm(integers.view(torch.int8), self._columns).float()
-
-
-class _Avx2Product:
-    """The same through oneDNN's kernel for unsigned inputs, the only fast one that AVX2 has."""
-
-    weight_limit = 63  # it adds pairs of products in 16 bits, which weights of 8 bits could overflow
     zero = 128
 
-    def __init__(self, weight: Tensor) -> None:
+    def __init__(self, weight: Tensor, scales: Tensor, bias: Tensor, gelu: bool, kernels: Kernels | None) -> None:
+        self.scales = scales
+        self.bias = bias
+        self.gelu = gelu
+        self.kernels = kernels
+        self.pack(weight)
+
+    @abstractmethod
+    def pack(self, weight: Tensor) -> None: ...
+
+    @abstractmethod
+    def __call__(self, integers: Tensor, row_scales: Tensor) -> Tensor: ...
+
+    def finish(self, sums: Tensor, row_scales: Tensor) -> Tensor:
+        if self.kernels:
+            self.kernels("rescale", sums, row_scales, self.scales, self.bias, *sums.shape)
+        else:
+            torch.addcmul(self.bias, sums.mul_(row_scales[:, None]), self.scales, out=sums)
+        return F.gelu(sums, approximate="tanh") if self.gelu else sums
+
+
+class _FusedProduct(_Product):
+    """Through vnni.c."""
+
+    def pack(self, weight: Tensor) -> None:
+        padding = -len(weight) % _COLUMNS
+        weight = F.pad(weight, (0, 0, 0, padding))
+        panels = weight.unflatten(1, (-1, 4)).unflatten(0, (-1, _COLUMNS)).transpose(1, 2).contiguous()
+        offsets = -self.zero * weight.sum(1, dtype=torch.int32)
+        self._packed = panels, offsets, F.pad(self.scales, (0, padding)), F.pad(self.bias, (0, padding))
+
+    def __call__(self, integers: Tensor, row_scales: Tensor) -> Tensor:
+        kernels = _load_kernels("vnni.c")
+        assert isinstance(kernels, Kernels)
+        y = torch.empty(len(integers), len(self.bias))
+        kernels("multiply", integers, row_scales, *self._packed, y, *integers.shape, len(self.bias), self.gelu)
+        return y
+
+
+class _LibraryProduct(_Product):
+    """Through PyTorch, which uses AMX or VNNI."""
+
+    zero = 0
+
+    def pack(self, weight: Tensor) -> None:
+        self._columns = weight.T.contiguous()
+
+    def __call__(self, integers: Tensor, row_scales: Tensor) -> Tensor:
+        return self.finish(torch._int_mm(integers.view(torch.int8), self._columns).float(), row_scales)
+
+
+class _Avx2Product(_Product):
+    """Through oneDNN's kernel for unsigned inputs, the only fast one that AVX2 has."""
+
+    weight_limit = 63  # it adds pairs of products in 16 bits, which weights of 8 bits could overflow
+
+    def pack(self, weight: Tensor) -> None:
         unscaled = torch.ones(len(weight)), torch.zeros(len(weight), dtype=torch.long)
         self._weight = (_onednn.qlinear_prepack(weight.contiguous(), None), *unscaled)
 
-    def __call__(self, integers: Tensor) -> Tensor:
+    def __call__(self, integers: Tensor, row_scales: Tensor) -> Tensor:
         inputs = integers, 1.0, self.zero
-        return _onednn.qlinear_pointwise(*inputs, *self._weight, None, 1.0, 0, torch.float32, "none", [], "")
+        sums = _onednn.qlinear_pointwise(*inputs, *self._weight, None, 1.0, 0, torch.float32, "none", [], "")
+        return self.finish(sums, row_scales)
 
 
 @functools.cache
-def _load_kernels() -> Kernels | str:
-    return compile_kernels(Path(__file__).with_name("int8.c"))
+def _load_kernels(name: str) -> Kernels | str:
+    return compile_kernels(Path(__file__).with_name(name))
 
 
 def _hadamard(size: int) -> Tensor:

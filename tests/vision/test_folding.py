@@ -8,7 +8,6 @@ from network_checks import assert_near
 from seeded_weights import vary_norms
 from torch import nn
 
-from cap.native import int8
 from cap.native.int8 import FLOAT_TYPES
 from cap.vision.fast import attention, folding, winograd
 
@@ -120,32 +119,12 @@ def test_int8_is_near_float_despite_outliers_and_ignores_its_batch(channels):
     assert fast(rows[:0]).shape == (0, 5, 40)
 
 
-@pytest.mark.skipif(not int8.has_native_int8(CPU), reason="needs AVX2")
-@pytest.mark.parametrize("flags", [{"avx2"}, {"avx2", "avx512_vnni"}])
-def test_fused_int8_equals_the_plain_steps(flags, monkeypatch):
-    torch.manual_seed(0)
-    monkeypatch.setattr(int8, "processor_flags", lambda: flags)
-    layer, rows = int8.Int8Linear(torch.randn(37, 80), torch.randn(37)), torch.randn(9, 80)
-    rows[0], rows[1, 5] = 0, torch.nan
-    found = layer(rows)
-    monkeypatch.setattr(int8, "_load_kernels", lambda: "no compiler")
-    torch.testing.assert_close(found, layer(rows), equal_nan=True)
-    assert found[1].isnan().all()
-
-
-@pytest.mark.skipif(not int8.has_native_int8(CPU), reason="needs AVX2")
-@pytest.mark.parametrize("product", [int8._VnniProduct, int8._Avx2Product])
-def test_integer_products_are_exact_at_their_extremes(product):
-    torch.manual_seed(0)
-    rows = torch.randint(-127, 128, (20, 64))
-    weight = torch.randint(-product.weight_limit, product.weight_limit + 1, (24, 64))
-    rows[0], rows[1], weight[0], weight[1] = 127, -127, product.weight_limit, -product.weight_limit
-    assert torch.equal(product(weight.char())((rows + product.zero).byte()), (rows @ weight.T).float())
-
-
 @pytest.mark.parametrize("options", [{}, {"scale": 0.5}, {"is_causal": True}, {"attn_mask": torch.eye(9).bool()}])
 def test_plain_attention_equals_the_fused_kernel(options):
-    query, key, value = torch.randn(3, 2, 4, 9, 16)
-    with attention._PlainAttention():
-        plain = F.scaled_dot_product_attention(query, key, value, **options)
-    assert_near(plain, F.scaled_dot_product_attention(query, key, value, **options))
+    torch.manual_seed(0)
+    inputs = torch.randn(3, 2, 4, 9, 16).bfloat16()
+    with attention._Bfloat16Attention():
+        plain = F.scaled_dot_product_attention(*inputs, **options)
+    torch.testing.assert_close(
+        plain.float(), F.scaled_dot_product_attention(*inputs.float(), **options), atol=0.04, rtol=0
+    )

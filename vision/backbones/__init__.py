@@ -11,7 +11,7 @@ from ..networks import NetworkCost, check_size, find_family
 from ..weights import WeightsSource
 from .base import Backbone, choose_grid
 
-__all__ = ["Backbone", "estimate_backbone", "load_backbone"]
+__all__ = ["Backbone", "estimate_backbone", "load_backbone", "suits_int8"]
 
 # Modules are imported on demand: timm and transformers take seconds.
 FAMILIES = {
@@ -21,6 +21,12 @@ FAMILIES = {
     "hf:REPO": ".hf_models",
     "vlm:REPO": ".vlm",
 }
+_MEASURED_IN_INT8 = ("vlm:", "hf:google/siglip2-")
+
+
+def suits_int8(model: str) -> bool:
+    """Whether its features in int8 are known to give as good captions."""
+    return model.startswith(_MEASURED_IN_INT8)
 
 
 def load_backbone(

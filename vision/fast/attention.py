@@ -9,17 +9,18 @@ import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
 from ...core.device import processor_flags
+from ...native.attention import fused_attention
 
 _MAX_PAIRS = 2048 * 2048  # of queries and keys: the fused kernel never holds all their scores at once
 
 
 def fast_attention(device: torch.device, precision: str) -> AbstractContextManager[object]:
-    """The fused CPU kernel uses bfloat16 instructions only with AMX; plain products use AVX-512's too."""
+    """PyTorch's fused CPU kernel uses bfloat16 instructions only with AMX. Ours and plain products use AVX-512's."""
     if device.type == "mps":
         return _ContiguousAttention()
-    on_cpu = device.type == "cpu" and precision == "bf16"
+    on_cpu = device.type == "cpu" and precision in ("bf16", "int8")
     helps = on_cpu and "avx512_bf16" in processor_flags() and "amx_tile" not in processor_flags()
-    return _PlainAttention() if helps else nullcontext()
+    return _Bfloat16Attention() if helps else nullcontext()
 
 
 class _ContiguousAttention(TorchFunctionMode):
@@ -33,7 +34,7 @@ class _ContiguousAttention(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-class _PlainAttention(TorchFunctionMode):
+class _Bfloat16Attention(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
@@ -41,8 +42,10 @@ class _PlainAttention(TorchFunctionMode):
         if func is F.scaled_dot_product_attention and len(args) == 3 and kwargs.get("attn_mask") is None:
             query, key, value = args
             simple = not any(kwargs.get(option) for option in ("dropout_p", "is_causal", "enable_gqa"))
-            if simple and query.shape[-2] * key.shape[-2] <= _MAX_PAIRS:
-                scale = kwargs.get("scale") or query.shape[-1] ** -0.5
+            scale = kwargs.get("scale") or query.shape[-1] ** -0.5
+            if simple and (attended := fused_attention(query, key, value, scale)) is not None:
+                return attended
+            if simple and query.dtype == torch.bfloat16 and query.shape[-2] * key.shape[-2] <= _MAX_PAIRS:
                 scores = (query.contiguous() * scale) @ key.contiguous().transpose(-2, -1)
                 return scores.softmax(-1) @ value.contiguous()
         return func(*args, **kwargs)

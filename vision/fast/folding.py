@@ -48,9 +48,21 @@ class Lowered(nn.Module):
 
 def lower_linears(network: nn.Module, device: torch.device, precision: str) -> None:
     """Makes each linear layer, in place, compute at `precision` whatever it is given."""
+    for module in list(network.modules()):
+        if precision == "int8" and _is_gelu_mlp(module):
+            first: Any = module.fc1
+            module.fc1 = Int8Linear(first.weight, first.bias, gelu=True)
+            module.activation_fn = nn.Identity()
     for name, module in list(network.named_modules(remove_duplicate=False)):
         if type(module) is nn.Linear:
             network.set_submodule(name, _Linear(module.to(device, FLOAT_TYPES[precision]), precision))
+
+
+def _is_gelu_mlp(module: nn.Module) -> bool:
+    """Whether this is transformers' fc2(gelu(fc1(x))) with GELU in its tanh form, as in SigLIP and SmolVLM."""
+    activation = getattr(getattr(module, "config", None), "hidden_act", None)
+    parts = {name for name, _ in module.named_children()}
+    return activation == "gelu_pytorch_tanh" and parts == {"fc1", "activation_fn", "fc2"}
 
 
 def has_onednn(device: torch.device, dtype: torch.dtype) -> bool:

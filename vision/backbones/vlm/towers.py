@@ -27,7 +27,7 @@ class SmolVlmTower(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         embeddings = self.vision.embeddings
-        patches = embeddings.patch_embedding(images).flatten(2).transpose(1, 2)
+        patches = embeddings.patch_embedding(images).flatten(2).transpose(1, 2).contiguous()
         patches = patches + embeddings.position_embedding(self.position_ids)
         encoded = self.vision.encoder(inputs_embeds=patches).last_hidden_state
         return self.connector(self.vision.post_layernorm(encoded))

@@ -1,0 +1,52 @@
+/* `Int8Linear`'s product with AVX-512 VNNI. Each tile is rescaled, and activated, before it leaves the registers. */
+#include "avx512.h"
+
+#define BLOCK (16 * ROWS) /* rows that stay in the cache while all weights pass them */
+
+/* 2^x within 4e-6, and NaN for NaN. */
+static inline __m512 power_of_two(__m512 x) {
+    x = _mm512_min_ps(_mm512_set1_ps(126), _mm512_max_ps(_mm512_set1_ps(-126), x));
+    __m512 whole = _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC), f = x - whole;
+    __m512 near_one = 1.0f + f * (0.69312420f + f * (0.24022236f + f * (0.05590642f + f * 0.00967077f)));
+    return _mm512_scalef_ps(near_one, whole);
+}
+
+/* The tanh form: x * sigmoid(2u), where u = sqrt(2 / pi) * (x + 0.044715 x^3). */
+static inline __m512 gelu(__m512 x) {
+    return x / (1.0f + power_of_two(x * (-2.3022082f - 0.10294324f * x * x)));
+}
+
+/* `x` is [rows, inputs], each an int8 plus 128. `weights` is [outputs / 64, inputs / 4, 64, 4], padded with zeros, as
+   are `offsets` (-128 times the sum of an output's weights), `scales` and `bias`. */
+void multiply(const uint8_t *x, const float *row_scales, const int8_t *weights, const int32_t *offsets,
+              const float *scales, const float *bias, float *y, count rows, count inputs, count outputs,
+              count with_gelu) {
+#pragma omp parallel for collapse(2) schedule(static)
+    for (count block = 0; block < rows; block += BLOCK)
+        for (count column = 0; column < outputs; column += COLUMNS)
+            for (count row = block; row < least(block + BLOCK, rows); row += ROWS) {
+                const int32_t *fours[ROWS];
+                __m512i sums[ROWS][VECTORS];
+                EACH_ROW {
+                    fours[r] = (const int32_t *)(x + least(row + r, rows - 1) * inputs);
+                    EACH_VECTOR sums[r][v] = _mm512_loadu_si512(offsets + column + v * LANES);
+                }
+                const int32_t *panel = (const int32_t *)(weights + column * inputs);
+                for (count k = 0; k < inputs / 4; k++) {
+                    __m512i w[VECTORS];
+                    EACH_VECTOR w[v] = _mm512_loadu_si512(panel + k * COLUMNS + v * LANES);
+                    EACH_ROW {
+                        __m512i four = _mm512_set1_epi32(fours[r][k]);
+                        /* With the intrinsic, GCC 12 copies every sum to another register and back. */
+                        EACH_VECTOR __asm__("vpdpbusd %2, %1, %0" : "+v"(sums[r][v]) : "v"(four), "v"(w[v]));
+                    }
+                }
+                EACH_ROW if (row + r < rows) EACH_VECTOR {
+                    count at = column + v * LANES;
+                    __m512 value = _mm512_cvtepi32_ps(sums[r][v]) * row_scales[row + r];
+                    value = value * _mm512_loadu_ps(scales + at) + _mm512_loadu_ps(bias + at);
+                    value = with_gelu ? gelu(value) : value;
+                    _mm512_mask_storeu_ps(y + (row + r) * outputs + at, first_lanes(outputs - at), value);
+                }
+            }
+}

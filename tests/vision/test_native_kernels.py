@@ -1,0 +1,84 @@
+"""The int8 products and the fused attention, against PyTorch's plain operations."""
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from cap.core.device import processor_flags
+from cap.native import int8
+from cap.native.attention import fused_attention
+from cap.vision.fast.folding import accelerate
+
+CPU = torch.device("cpu")
+pytestmark = pytest.mark.skipif(not int8.has_native_int8(CPU), reason="needs AVX2")
+needs_vnni = pytest.mark.skipif("avx512_vnni" not in processor_flags(), reason="needs AVX-512 VNNI")
+needs_bfloat16 = pytest.mark.skipif("avx512_bf16" not in processor_flags(), reason="needs AVX-512 BF16")
+
+
+@pytest.mark.parametrize("gelu", [False, True])
+@pytest.mark.parametrize("flags", [{"avx2"}, pytest.param({"avx2", "avx512_vnni"}, marks=needs_vnni)])
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(9, 80, 37), (2, 16, 64), (103, 48, 130)])
+def test_compiled_int8_equals_the_plain_steps(rows, inputs, outputs, flags, gelu, monkeypatch):
+    torch.manual_seed(0)
+    monkeypatch.setattr(int8, "processor_flags", lambda: flags)
+    weight, bias, x = torch.randn(outputs, inputs), torch.randn(outputs), torch.randn(rows, inputs)
+    x[0], x[1, 5] = 0, torch.nan
+    found = int8.Int8Linear(weight, bias, gelu=gelu)(x)
+    monkeypatch.setattr(int8, "_load_kernels", lambda name: "no compiler")
+    torch.testing.assert_close(found, int8.Int8Linear(weight, bias, gelu=gelu)(x), equal_nan=True, atol=1e-4, rtol=1e-5)
+    assert found[1].isnan().all()
+
+
+@pytest.mark.parametrize(
+    "product",
+    [int8._Avx2Product, *(pytest.param(vnni, marks=needs_vnni) for vnni in (int8._LibraryProduct, int8._FusedProduct))],
+)
+def test_integer_products_are_exact_at_their_extremes(product):
+    torch.manual_seed(0)
+    rows = torch.randint(-127, 128, (20, 64))
+    weight = torch.randint(-product.weight_limit, product.weight_limit + 1, (24, 64))
+    rows[0], rows[1], weight[0], weight[1] = 127, -127, product.weight_limit, -product.weight_limit
+    multiply = product(weight.char(), torch.ones(24), torch.zeros(24), False, None)
+    assert torch.equal(multiply((rows + product.zero).byte(), torch.ones(20)), (rows @ weight.T).float())
+
+
+def test_an_input_of_the_wrong_width_never_reaches_a_kernel():
+    with pytest.raises(RuntimeError, match="32 channels"):
+        int8.Int8Linear(torch.randn(8, 16))(torch.randn(2, 32))
+
+
+def test_siglips_activation_is_fused_into_its_first_layer():
+    from transformers.models.siglip.modeling_siglip import SiglipMLP, SiglipVisionConfig
+
+    torch.manual_seed(0)
+    mlp = SiglipMLP(SiglipVisionConfig(hidden_size=48, intermediate_size=80)).requires_grad_(False)
+    fast = accelerate(mlp, CPU, "int8")
+    x = 3 * torch.randn(2, 7, 48)
+    assert isinstance(fast.activation_fn, torch.nn.Identity)
+    assert F.cosine_similarity(fast(x), mlp(x), dim=-1).min() > 0.999
+
+
+@needs_bfloat16
+@pytest.mark.parametrize("tokens", [1, 2, 7, 33, 64, 65, 197])
+def test_fused_attention_equals_pytorchs(tokens):
+    torch.manual_seed(tokens)
+    inputs = torch.randn(3, 2, tokens, 3, 64).bfloat16().float().transpose(2, 3)
+    torch.testing.assert_close(
+        fused_attention(*inputs, 0.1), F.scaled_dot_product_attention(*inputs, scale=0.1), atol=0.02, rtol=0
+    )
+
+
+@needs_bfloat16
+def test_fused_attention_bears_large_scores_and_passes_on_nan():
+    torch.manual_seed(0)
+    keys, values = torch.randn(2, 2, 1, 40, 64).bfloat16().float()
+    queries = 1000 * keys
+    queries[1, 0, 3, 0] = torch.nan
+    expected = values.clone()  # each query attends to its own key alone
+    expected[1, 0, 3] = torch.nan
+    torch.testing.assert_close(fused_attention(queries, keys, values, 1.0), expected, equal_nan=True, atol=1e-3, rtol=0)
+
+
+def test_fused_attention_declines_other_shapes():
+    assert fused_attention(*torch.randn(3, 1, 2, 5, 32), 1.0) is None
+    assert fused_attention(torch.randn(1, 2, 1, 64), *torch.randn(2, 1, 2, 5, 64), 1.0) is None
