@@ -32,6 +32,7 @@ COMMANDS = {
     "caption": CommandEntry("captioning", _LOOP, "Caption images or folders."),
     "review": CommandEntry("reviewing", _LOOP, "Make one HTML page to check and correct captions."),
     "add": CommandEntry("extracting", _LOOP, "Add a batch of images or corrected captions to a store."),
+    "distill": CommandEntry("distilling", _LOOP, "Train a small, fast model from a run and images without captions."),
     "export": CommandEntry("exporting", _LOOP, "Pack a run with all its weights, for use elsewhere."),
     "serve": CommandEntry("serving", _LOOP, "Serve a run over HTTP, with a page and OpenAI's API."),
     "eval": CommandEntry("evaluating", _SCORES, "Caption a split and score it."),

@@ -10,10 +10,10 @@ from ..core.console import notice
 from ..core.errors import CapError, require, shell_command
 from ..core.store.index import FeatureSet, Index
 from ..native.int8 import choose_inference_precision
-from ..vision.backbones import estimate_backbone, load_backbone
+from ..vision.backbones import estimate_backbone, load_backbone, suits_int8
 from ..vision.detectors import estimate_detector, load_detector
 from ..vision.networks import Network, NetworkCost
-from ..vision.recorded_network import load_network
+from ..vision.recorded_network import computing_precision, load_network
 from .settings import DEFAULT_NETWORKS, ExtractSettings
 from .shards.plan import set_name
 
@@ -60,7 +60,7 @@ class NetworkChoice:
 
     def load(self, device: torch.device) -> Network:
         device = _device_for(self.precision, device)
-        precision = choose_inference_precision(self.precision or "auto", device)
+        precision = choose_inference_precision(self.precision or "auto", device, suits_int8=suits_int8(str(self.model)))
         shared: dict[str, Any] = {"weights": self.weights, "size": self.size, "device": device, "precision": precision}
         if self.kind == "objects":
             return load_detector(str(self.model), objects=self.objects or 0, **shared)
@@ -80,12 +80,15 @@ class SetUpdate:
     def load(self, store: Path, device: torch.device) -> Network:
         if self.network is None:
             provenance = self.features.provenance
+            precision = provenance.precision
+            if precision == "int8":  # a store that began on a CPU may grow on a GPU
+                precision = computing_precision(precision, device)
             try:
                 self.network = load_network(
                     provenance,
                     weights=NetworkChoice.recorded(self.features).weights,
-                    device=_device_for(provenance.precision, device),
-                    precision=provenance.precision,
+                    device=device,
+                    precision=precision,
                 )
             except CapError as error:
                 drop = shell_command("cap", "drop", store, self.features.name)
@@ -176,9 +179,8 @@ def _asked(settings: ExtractSettings) -> tuple[NetworkChoice, NetworkChoice]:
 
 
 def _store_precision(sets: list[FeatureSet]) -> str | None:
-    """The precision that a further network takes over. The 16-bit ones follow the hardware instead."""
-    precisions = {features.provenance.precision for features in sets}
-    return precisions.pop() if precisions in ({"fp32"}, {"int8"}) else None
+    """The precision that a further network takes over. All but float32 follow the hardware instead."""
+    return "fp32" if {features.provenance.precision for features in sets} == {"fp32"} else None
 
 
 def _device_for(precision: str | None, device: torch.device) -> torch.device:

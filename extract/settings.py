@@ -91,7 +91,7 @@ class ExtractSettings(FolderSettings):
     concepts: int | None = setting(None, "Concepts kept for each image; 0 adds none.", high=100, panel=_NETWORKS)
     precision: str = setting(
         "auto",
-        "auto is the store's, or bf16 where the hardware has it; int8 is for CPUs.",
+        "auto is the store's, or else the fastest that loses nothing measurable; int8 is for CPUs.",
         choices=INFERENCE_PRECISIONS,
         panel=_HARDWARE,
     )

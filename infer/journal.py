@@ -28,10 +28,14 @@ class Journal:
             self._database.executemany("INSERT OR REPLACE INTO cap_journal VALUES (?, ?)", rows)
 
 
+def journal_path(out: Path) -> Path:
+    return out.with_name(f"{out.name}.journal")
+
+
 @contextmanager
 def journal_of(out: Path) -> Generator[Journal]:
     """Keeps other commands from writing `out`. The journal is removed once the block has ended well."""
-    path = out.with_name(f"{out.name}.journal")
+    path = journal_path(out)
     foreign = f"{path}: is in the way of the journal of {out.name}. Move it, or choose another --out."
     try:
         with writing(path):

@@ -1,6 +1,6 @@
 """The interface that every decoder offers. Training, search, ensembles and pictures are written against it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -142,6 +142,18 @@ class Decoder(nn.Module):
     def word_layer(self) -> nn.Module:
         """The last layer of `output`, which has a row for each word."""
         return [*self.output.modules()][-1]
+
+    def linear_layers(self) -> Iterator[tuple[nn.Module, Tensor, Tensor | None]]:
+        """Each layer that int8 may replace, with the weight and bias that it multiplies by and adds."""
+        for name, layer in self.named_modules():
+            if isinstance(layer, nn.Linear) and not name.startswith("backbone."):
+                yield layer, layer.weight, layer.bias
+
+    def quantise_frozen_layers(self) -> None:
+        """Called before a pretrained decoder trains with --precision int8. What it leaves alone is float32."""
+
+    def finish_training(self) -> None:
+        """Called on a loaded model that will only caption, which may trade what training needs for speed."""
 
     def saved_weights(self) -> dict[str, Tensor]:
         """The tensors that a run keeps."""

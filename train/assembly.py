@@ -13,12 +13,14 @@ from ..core.console import notice, warn
 from ..core.device import device_name
 from ..core.errors import short_list
 from ..core.ranks import Ranks
+from ..core.store import FeatureStore
 from ..core.store.loader import Loader
 from ..core.store.shuffling import choose_buffer
 from ..models.decoder import Decoder
 from ..models.derived import DerivedInput
 from ..models.registry import DECODERS, name_of
 from ..models.search import fit_repeats
+from ..native.int8 import has_native_int8
 from ..trained.config import Machine, RunConfig, StoreRecord
 from ..trained.context import ContextEncoder, content_hash
 from ..trained.loading import build_decoder
@@ -45,7 +47,8 @@ def build_trainer(plan: TrainingPlan, writer: RunWriter, device: torch.device, r
     store = inputs.store
     corpus = Corpus(store, store.captioned_rows("train"), inputs.tokenizer, plan.settings.max_words)
     settings = replace(plan.settings, max_words=corpus.max_words)
-    held_out = Corpus(store, validation_rows(store, plan.images.images), inputs.tokenizer, corpus.max_words)
+    untaught = FeatureStore(store.path) if plan.teacher_captions else store  # the baselines have no teacher
+    held_out = Corpus(untaught, validation_rows(store, plan.images.images), inputs.tokenizer, corpus.max_words)
     # Made now, so that missing weights or images do not come to light only in the second phase.
     reward = make_reward(corpus, settings, plan.locations.images) if settings.scst_epochs else None
 
@@ -73,7 +76,7 @@ def build_trainer(plan: TrainingPlan, writer: RunWriter, device: torch.device, r
         writer.update(config, derived, plan.images.images)
     else:
         config = _new_config(plan, settings, model, corpus, device, ranks)
-        writer.begin(config, inputs.tokenizer, derived, corpus.references(), plan.images.images)
+        writer.begin(config, inputs.tokenizer, derived, corpus.references(), plan.images.images, plan.teacher_captions)
     _announce(plan, config, device, corpus, held_out)
     context_dropout = None
     if context:
@@ -82,13 +85,16 @@ def build_trainer(plan: TrainingPlan, writer: RunWriter, device: torch.device, r
         context_dropout.announce()
 
     model.to(device)
+    in_int8 = settings.precision == "int8" and has_native_int8(device)  # a run may resume on other hardware
+    if in_int8:
+        model.quantise_frozen_layers()
     return Trainer(
         model=model,
         corpus=corpus,
         loader=loader,
         context_dropout=context_dropout,
         reward=reward,
-        validation=Validation(model, loader, held_out, settings, ranks, config.allowed_repeats),
+        validation=Validation(model, loader, held_out, settings, ranks, config.allowed_repeats, in_int8=in_int8),
         settings=settings,
         ranks=ranks,
         writer=writer,

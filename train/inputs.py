@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..core.device import DTYPES
 from ..core.errors import CapError, require, short_list
 from ..core.store import FeatureStore
 from ..core.store.index import FeatureSet
@@ -15,6 +14,7 @@ from ..core.store.loader import SOURCES
 from ..models.context_text import as_read
 from ..models.decoder import Decoder, PretrainedSource
 from ..models.derived import DERIVED, DerivedInput
+from ..native.int8 import FLOAT_TYPES
 from ..text.tokenizers import SPECIAL, TOKENIZERS, Tokenizer
 from ..trained.config import FeatureRecord
 from ..trained.context import refuse_copies, require_columns, store_contexts
@@ -114,7 +114,7 @@ def _feature_record(kind: str, features: FeatureSet) -> FeatureRecord:
 
 def pretrained_source(grid: FeatureSet, weights: Path | None, precision: str = "fp32") -> PretrainedSource:
     recorded = Path(grid.origin) if grid.origin else None
-    return PretrainedSource(grid.provenance, weights or recorded, DTYPES[precision])
+    return PretrainedSource(grid.provenance, weights or recorded, FLOAT_TYPES[precision])
 
 
 def fields_read(store: FeatureStore, decoder: type[Decoder], options: Any, backbone: str | None) -> set[str]:

@@ -190,7 +190,7 @@ class Trainer:
         """Validates, saves and reports."""
         position = self.position
         with self.phase.optimiser.with_ema():
-            scores = self.validation()
+            scores = self.validation(untuned=not number and not self.has_parent)
             record = EpochRecord(
                 phase=position.phase, epoch=number, seconds=round(position.seconds, 2), **means | scores
             )

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 
 from ..core.console import notice
-from ..core.device import choose_precision
 from ..core.errors import CapError, require, shell_command, short_list
 from ..core.settings import flag
 from ..core.store import FeatureStore
@@ -18,12 +17,14 @@ from ..core.store.index import FeatureSet
 from ..models.decoder import Decoder
 from ..models.fast.session import choose_fast_path
 from ..models.registry import DECODERS, name_of
+from ..native.int8 import choose_inference_precision
 from ..trained.checkpoint import Checkpoint
 from ..trained.context import content_hash
 from ..trained.files import is_run
 from ..trained.held_out import TrainingImages, training_images
 from ..trained.run import Run
 from ..trained.settings import TrainSettings
+from ..trained.teacher_captions import TeacherCaptions
 from .inputs import Inputs, choose_set
 from .request import TrainRequest
 from .rewards import reward_reads_images
@@ -42,6 +43,14 @@ class Locations:
     images: Path | None  # their folder, if they have moved
 
 
+@dataclass(frozen=True)
+class Teaching:
+    """What a student takes from its teacher."""
+
+    captions: TeacherCaptions
+    images: TrainingImages  # that the teacher trained on
+
+
 @dataclass(frozen=True, kw_only=True)
 class TrainingPlan:
     decoder: type[Decoder]
@@ -49,19 +58,23 @@ class TrainingPlan:
     settings: TrainSettings
     inputs: Inputs
     locations: Locations
-    images: TrainingImages  # its own and its parents'
+    images: TrainingImages  # its own, its parents' and its teachers'
     parent: Run | None  # the run whose weights it takes
+    teacher_captions: TeacherCaptions | None = None  # the store in `inputs` has them
     resumed: Run | None = None
     checkpoint: Checkpoint | None = None
     allow_repeats: bool = False  # whether the rule against loops spares what the training captions repeat
     ablation: bool = False
 
 
-def plan_new_run(request: TrainRequest, locations: Locations, device: torch.device, *, ablation: bool) -> TrainingPlan:
+def plan_new_run(
+    request: TrainRequest, locations: Locations, device: torch.device, *, ablation: bool, teaching: Teaching | None
+) -> TrainingPlan:
     if not locations.features:
         raise CapError("Name the feature store with --features, such as --features data/coco.h5.")
     decoder = request.decoder
-    store = FeatureStore(locations.features)
+    teacher_captions = teaching.captions if teaching else None
+    store = as_taught(FeatureStore(locations.features), teacher_captions)
     parent = _open_parent(locations, decoder)
 
     resolved = request.for_new_run(store, parent)
@@ -69,7 +82,7 @@ def plan_new_run(request: TrainRequest, locations: Locations, device: torch.devi
         choose_set(store, "objects", resolved.training.detector, decoder)
     unused = request.unused_settings(store, parent)
     require(not unused, "\n".join(unused.values()))
-    precision = choose_precision(resolved.training.precision, device)
+    precision = _choose_precision(decoder, resolved.training, device)
     fast = choose_fast_path(resolved.training.fast, device, precision)
     settings = replace(resolved.training, precision=precision, fast=fast)
     require(settings.epochs or parent, "--epochs 0: self-critical training needs a trained start. Give --from RUN.")
@@ -81,6 +94,8 @@ def plan_new_run(request: TrainRequest, locations: Locations, device: torch.devi
     images = TrainingImages(ImageSet.of(store, store.captioned_rows("train")))
     if parent:
         images |= training_images(parent, store)
+    if teaching:
+        images |= teaching.images
     return TrainingPlan(
         decoder=decoder,
         options=resolved.options,
@@ -89,6 +104,7 @@ def plan_new_run(request: TrainRequest, locations: Locations, device: torch.devi
         locations=locations,
         images=images,
         parent=parent,
+        teacher_captions=teacher_captions,
         allow_repeats="no_loop" not in request.recipe | request.asked,
         ablation=ablation,
     )
@@ -109,7 +125,7 @@ def plan_resumed_run(run: Run, request: TrainRequest, locations: Locations, devi
         checkpoint or len(run.log) <= 1,
         f"{run.folder}: has no checkpoint, so it cannot be resumed. Start a new run from it with --from.",
     )
-    store = run.open_store(locations.features)
+    store = as_taught(run.open_store(locations.features), run.teacher_captions)
     sets = sets_now(store, {kind: record.set for kind, record in config.features.items()})
     if content_hash(store, sets, config.training.context) != config.store.content:
         raise changed_store_error(locations.out, store)
@@ -129,9 +145,14 @@ def plan_resumed_run(run: Run, request: TrainRequest, locations: Locations, devi
         locations=locations,
         images=training_images(run, store),
         parent=Run(run.parent_folder) if run.parent_folder and not checkpoint else None,
+        teacher_captions=run.teacher_captions,
         resumed=run,
         checkpoint=checkpoint,
     )
+
+
+def as_taught(store: FeatureStore, teacher_captions: TeacherCaptions | None) -> FeatureStore:
+    return teacher_captions.over(store) if teacher_captions else store
 
 
 def sets_now(store: FeatureStore, names: Mapping[str, str]) -> dict[str, FeatureSet]:
@@ -158,6 +179,14 @@ def _free_name_beside(folder: Path) -> Path:
         folder = folder.resolve()
     candidates = (folder.with_name(f"{folder.name}-{number}") for number in itertools.count(2))
     return next(candidate for candidate in candidates if not candidate.exists())
+
+
+def _choose_precision(decoder: type[Decoder], settings: TrainSettings, device: torch.device) -> str:
+    require(
+        settings.precision != "int8" or decoder.pretrained,
+        "--precision int8: only frozen layers can train in it, and this model has none. Use --precision auto.",
+    )
+    return choose_inference_precision(settings.precision, device, suits_int8=decoder.pretrained)
 
 
 def _open_parent(locations: Locations, decoder: type[Decoder]) -> Run | None:

@@ -16,7 +16,16 @@ from ..trained.hub import locate_run
 from ..trained.run import Run
 from ..trained.writer import RunWriter
 from .assembly import build_trainer
-from .plan import Locations, TrainingPlan, changed_store_error, plan_new_run, plan_resumed_run, sets_now
+from .plan import (
+    Locations,
+    Teaching,
+    TrainingPlan,
+    as_taught,
+    changed_store_error,
+    plan_new_run,
+    plan_resumed_run,
+    sets_now,
+)
 from .request import TrainRequest
 
 
@@ -32,13 +41,14 @@ def train(
     weights: str | Path | None = None,
     images: str | Path | None = None,
     ablation: bool = False,
+    teaching: Teaching | None = None,
     **options: Any,
 ) -> Path:
     """Trains `model` on the store `features`, and returns the run's folder, by default `runs/<model>`.
 
     `model` is a name, `FILE.py:CLASS` or a `Decoder` subclass. `options` are the flags of `cap train`.
     `weights` are the backbone's and `images` is the images' folder, if they have moved. A run that is marked as an
-    `ablation` is never taken for the newest one.
+    `ablation` is never taken for the newest one. `teaching` is what `cap distill` adds to the store's captions.
     """
     decoder = find_decoder(model)
     request = TrainRequest.of(decoder, recipe, options)
@@ -59,7 +69,7 @@ def train(
     if writer.resumed:
         plan = plan_resumed_run(writer.resumed, request, locations, device)
     else:
-        plan = plan_new_run(request, locations, device, ablation=ablation)
+        plan = plan_new_run(request, locations, device, ablation=ablation, teaching=teaching)
 
     # Cross-entropy, then self-critical training. Each epoch is validated and saved.
     with _blaming_a_changed_store(plan), writer.writing(), _threads_of(plan.resumed):
@@ -91,7 +101,7 @@ def _blaming_a_changed_store(plan: TrainingPlan) -> Generator[None]:
         yield
     except CapError:
         inputs = plan.inputs
-        store = FeatureStore(inputs.store.path)
+        store = as_taught(FeatureStore(inputs.store.path), plan.teacher_captions)
         sets = sets_now(store, {kind: features.name for kind, features in inputs.sets.items()})
         if store.content_hash(sets) != inputs.store.content_hash(inputs.sets):
             raise changed_store_error(plan.locations.out, store) from None

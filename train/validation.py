@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +21,7 @@ from ..evaluate.statistics import bad_endings
 from ..models.decoder import Decoder
 from ..models.fast.session import precision_scope
 from ..models.light.pyramid import SHOWN_AS
+from ..models.quantising import quantised
 from ..trained.decoding import DecodeSettings, Ensemble, TrainedModel
 from ..trained.log import EpochRecord, Log
 from ..trained.settings import TrainSettings
@@ -28,6 +29,7 @@ from .data import Corpus
 from .objectives import caption_loss
 
 FEW_IMAGES = 200  # below this, one lucky caption can decide the mean of CIDEr
+_SAMPLE = 32  # images
 _TRIMMED = 0.1  # the share of the images that is left out at each end
 
 
@@ -56,12 +58,19 @@ class Validation:
         settings: TrainSettings,
         ranks: Ranks,
         allowed_repeats: str,
+        *,
+        in_int8: bool = False,
     ) -> None:
         self.model = model
         self.loader = loader
         self.corpus = corpus
         self.settings = settings
         self.ranks = ranks
+        self.in_int8 = in_int8
+        self.sample = corpus  # enough for the figures that decide nothing
+        if model.pretrained and len(corpus) > _SAMPLE:
+            rows = corpus.rows[np.arange(_SAMPLE) * len(corpus) // _SAMPLE]
+            self.sample = Corpus(corpus.store, rows, corpus.tokenizer, corpus.max_words)
         self.references = references_of(loader.store, corpus.rows)
         self.latest_captions: list[str] = []
         # One for all epochs, so that its CUDA graphs are captured once. Training changes the weights in place.
@@ -74,18 +83,24 @@ class Validation:
             allowed_repeats=allowed_repeats,
         )
 
-    def __call__(self) -> dict[str, Any]:
+    def __call__(self, *, untuned: bool = False) -> dict[str, Any]:
         """Fields of an `EpochRecord`: the loss, and what `cap eval` would give. Empty without validation images."""
         if not len(self.corpus):
             return {}
         self.model.eval()
+        captioned = self.sample if untuned else self.corpus
         decoding = DecodeSettings.for_run(self.settings, {})
-        decoded = self.ensemble.decode_rows([self.loader], self.corpus.rows, decoding, self.ranks)
+        with quantised(self.model) if self.in_int8 else nullcontext():
+            decoded = self.ensemble.decode_rows([self.loader], captioned.rows, decoding, self.ranks)
+            loss = self._loss(self.corpus if self.settings.stop_on == "loss" else self.sample)
         texts = [captions[0].text for captions in decoded]
-        self.latest_captions = texts
-        scores = score(dict(zip(self.references, texts, strict=True)), self.references, metrics="cider")
+        is_whole = captioned is self.corpus
+        self.latest_captions = texts if is_whole else []
+        references = self.references if is_whole else references_of(captioned.store, captioned.rows)
+        scores = score(dict(zip(references, texts, strict=True)), references, metrics="cider")
         measured: dict[str, Any] = {
-            "val_loss": self._loss(),
+            "val_loss": loss,
+            "val_sample": None if is_whole else len(texts),
             "val_cider": scores.scores["CIDEr"],
             "val_bad_endings": bad_endings(texts),
         }
@@ -119,9 +134,8 @@ class Validation:
         return {level: round(float(total / is_real.sum()), 4) for level, total in sorted(totals.items())}
 
     @torch.no_grad()
-    def _loss(self) -> float:
+    def _loss(self, corpus: Corpus) -> float:
         """For a caption."""
-        corpus = self.corpus
         batches = corpus.batches(self.settings.batch_size, Ranks())[self.ranks.rank :: self.ranks.count]
         loaded = self.loader.batches(corpus.rows[batch.images] for batch in batches)
         total = torch.zeros((), device=self.loader.device)
@@ -141,7 +155,9 @@ def trimmed_mean(values: list[float]) -> float:
 def judge_epoch(record: EpochRecord, log: Log, stop_on: str) -> EpochRecord:
     """The record, with whether its epoch is the best of its phase and whether it becomes the run's model."""
     if record.phase == "xe":
-        best = _is_better(record, log.best("xe"), by_loss=stop_on == "loss")
+        other = log.best("xe")
+        on_other_images = bool(other and other.val_sample)  # then only the losses can be compared
+        best = _is_better(record, other, by_loss=stop_on == "loss" or on_other_images)
         return replace(record, best=best, kept=best)
     best = _is_better(record, log.best("scst"), by_loss=False)
     return replace(record, best=best, kept=best and _is_better(record, log.best("xe"), by_loss=False))

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
 
-from ..core.device import DTYPES, precision_here, seeded
+from ..core.device import precision_here, seeded
 from ..core.errors import CapError, require
 from ..core.settings import setting
 from ..core.store import FeatureStore
 from ..core.store.loader import Loader
 from ..models.decoder import Decoder, PretrainedSource, Shapes
 from ..models.derived import DERIVED, DerivedInput
-from ..native.int8 import INFERENCE_PRECISIONS, Int8Linear, choose_inference_precision
+from ..models.quantising import quantise
+from ..native.int8 import FLOAT_TYPES, INFERENCE_PRECISIONS, choose_inference_precision
 from ..text.cider import Cider
 from ..text.tokenizers import Tokenizer
 from ..vision.backbones import Backbone
@@ -27,8 +27,6 @@ from .decoding import DecodeSettings, Ensemble, TrainedModel
 from .files import CONFIG, derived_file
 from .log import PHASES
 from .run import Run
-
-_NARROWEST_IN_INT8 = 64  # below it, as in LoRA's matrices, converting costs more than the product
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,11 +48,11 @@ class RunSettings(DecodeSettings):
         require(not self.weights or self.weights.exists(), f"--weights {self.weights}: no such file or folder.")
 
     def precision_for(self, run: Run, device: torch.device) -> str:
-        """That of the floats. Under int8, `load_trained` has converted the linear layers."""
-        if self.precision == "auto":
-            return precision_here(run.config.machine.precision, device)
-        chosen = choose_inference_precision(self.precision, device)
-        return "fp32" if chosen == "int8" else chosen
+        """Under int8, `load_trained` converts the linear layers, and the rest is float32."""
+        trained = run.config.machine.precision
+        if self.precision == "auto" and trained != "int8":
+            return precision_here(trained, device)
+        return choose_inference_precision(self.precision, device, suits_int8=True)
 
 
 def build_decoder(
@@ -97,9 +95,10 @@ def load_trained(
     for name in DERIVED.keys() & config.reads:
         count = config.features[name].count if name in config.features else 0
         derived[name] = DERIVED[name].load(run.folder / derived_file(name), count)
+    precision = settings.precision_for(run, device)
     published = None
     if "grid" in config.networks:
-        dtype = DTYPES[settings.precision_for(run, device)]
+        dtype = FLOAT_TYPES[precision]
         published = PretrainedSource(config.networks["grid"], settings.weights or run.origin("grid"), dtype)
 
     decoder = build_decoder(
@@ -117,20 +116,12 @@ def load_trained(
         decoder.load_weights(run.weights(settings.phase))
     except RuntimeError as error:
         raise CapError(f"{weights_path}: does not fit the model that {CONFIG} describes. {error}") from error
-    if settings.precision == "int8":
+    decoder.finish_training()
+    if precision == "int8":
         quantise(decoder)
     derived = {name: module.to(device) for name, module in derived.items()}
     context = ContextEncoder(config.training.context, decoder, run.tokenizer) if config.training.context else None
     return TrainedModel(decoder.to(device).eval(), derived, context)
-
-
-def quantise(decoder: Decoder) -> None:
-    """Only `forward` is replaced, since other code reads the layers' weights and types."""
-    for name, layer in decoder.named_modules():
-        if not isinstance(layer, nn.Linear) or name.startswith("backbone."):
-            continue
-        if min(layer.weight.shape) >= _NARROWEST_IN_INT8:
-            layer.forward = Int8Linear(layer.weight, layer.bias).__call__
 
 
 def load_for_store(

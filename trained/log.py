@@ -18,6 +18,7 @@ class EpochRecord:
     reward: float | None = None  # in the phase scst
     val_loss: float | None = None
     val_cider: float | None = None
+    val_sample: int | None = None  # the number of images behind `val_cider`, if they are not all
     val_cider_interval: Sequence[float] | None = None  # 95%
     val_trimmed_cider: float | None = None  # without the best and worst images, where they are few
     val_bad_endings: float | None = None
@@ -33,11 +34,11 @@ class EpochRecord:
     def cider_text(self) -> str:
         """Times 100, as people read it."""
         assert self.val_cider is not None
-        score = f"{100 * self.val_cider:.1f}"
-        if not self.val_cider_interval:
-            return score
-        low, high = self.val_cider_interval
-        return f"{score} ({100 * low:.1f}–{100 * high:.1f})"
+        text = f"{100 * self.val_cider:.1f}"
+        if self.val_cider_interval:
+            low, high = self.val_cider_interval
+            text += f" ({100 * low:.1f}–{100 * high:.1f})"
+        return f"{text} on {self.val_sample} images" if self.val_sample else text
 
     def to_json(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value is not None}

@@ -19,10 +19,24 @@ from ..text.tokenizers import Tokenizer
 from . import migration
 from .checkpoint import Checkpoint
 from .config import RunConfig, require_keys
-from .files import BEST, CONFIG, DRAFT, IMAGES, LOG, REFERENCES, RESUME, VOCABULARY, WEIGHTS, is_run, phase_file
+from .files import (
+    BEST,
+    CONFIG,
+    DRAFT,
+    IMAGES,
+    LOG,
+    REFERENCES,
+    RESUME,
+    TEACHER_CAPTIONS,
+    VOCABULARY,
+    WEIGHTS,
+    is_run,
+    phase_file,
+)
 from .hub import locate_run
 from .log import PHASES, EpochRecord, Log
 from .newest import find_store, newest_run_folder
+from .teacher_captions import TeacherCaptions
 from .tensors import load_tensors
 
 
@@ -57,10 +71,18 @@ class Run:
 
     @cached_property
     def trained_images(self) -> ImageSet | None:
-        """The images that it and its parents trained on, if it records any."""
+        """The images that it, its parents and its teachers trained on, if it records any."""
         if self.config.unrecorded_images and not (self.folder / IMAGES).exists():
             return None
         return ImageSet.from_arrays(self._read_arrays(IMAGES))
+
+    @cached_property
+    def teacher_captions(self) -> TeacherCaptions | None:
+        """What a student has learned from, beside its store's captions. An export has none."""
+        if TEACHER_CAPTIONS not in self.config.checksums:
+            return None
+        self.check_fitted()
+        return TeacherCaptions.from_json(self._read_json(TEACHER_CAPTIONS))
 
     @property
     def has_references(self) -> bool:

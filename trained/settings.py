@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from ..core.device import PRECISIONS
 from ..core.errors import require
 from ..core.limits import MAX_BEAM, MAX_TOKENS
 from ..core.settings import Settings, setting
 from ..models.context_text import column_key
 from ..models.fast.session import FAST_PATHS
+from ..native.int8 import INFERENCE_PRECISIONS
 from ..text.tokenizers import TOKENIZERS
 from .reward_text import parse_reward
 
@@ -99,7 +99,11 @@ class TrainSettings(Settings):
     )
 
     device: str = _hardware("auto", "auto, cpu, mps, cuda or cuda:N.")
-    precision: str = _hardware("auto", "auto is bf16 where the hardware has it.", choices=PRECISIONS)
+    precision: str = _hardware(
+        "auto",
+        "auto is bf16 where the hardware has it. int8 is for vlm on a CPU, and is auto where it is fastest.",
+        choices=INFERENCE_PRECISIONS,
+    )
     fast: str = _hardware("auto", "kernels needs a C compiler, torch does not, and none is plain.", choices=FAST_PATHS)
     shuffle_buffer: int | None = _hardware(
         None,

@@ -30,9 +30,11 @@ from .config import RunConfig
 from .files import is_run
 from .log import EpochRecord
 from .run import Run
+from .teacher_captions import TeacherCaptions
 from .tensors import save_tensors
 
-_FITTED = (files.VOCABULARY, files.REFERENCES, files.IMAGES, *map(files.derived_file, DERIVED))  # before any step
+# Written before any step.
+_FITTED = (files.VOCABULARY, files.REFERENCES, files.IMAGES, files.TEACHER_CAPTIONS, *map(files.derived_file, DERIVED))
 _ALL_FILES = (files.LOG, files.RESUME, *files.WEIGHTS, *_FITTED, files.CONFIG)
 
 
@@ -111,6 +113,7 @@ class RunWriter:
         derived: Mapping[str, DerivedInput],
         references: Mapping[str, np.ndarray],
         images: ImageSet,
+        teacher_captions: TeacherCaptions | None,
     ) -> None:
         """Saves what comes from the training split, and last the configuration, which makes the folder a run."""
         if self._ranks.first:
@@ -119,6 +122,10 @@ class RunWriter:
             self._save_arrays(files.IMAGES, images.to_arrays())
             for name, derived_input in derived.items():
                 write_bytes(self._target / files.derived_file(name), derived_input.to_bytes())
+            if teacher_captions:
+                write_json(self._target / files.TEACHER_CAPTIONS, teacher_captions.to_json())
+            else:  # a kill may have left another run's
+                (self._target / files.TEACHER_CAPTIONS).unlink(missing_ok=True)
             self._save_config(config, derived)
         self._ranks.barrier()
 
@@ -137,7 +144,9 @@ class RunWriter:
         self._ranks.barrier()
 
     def _save_config(self, config: RunConfig, derived: Mapping[str, DerivedInput]) -> None:
-        names = (files.VOCABULARY, *map(files.derived_file, derived))
+        names = [files.VOCABULARY, *map(files.derived_file, derived)]
+        if (self._target / files.TEACHER_CAPTIONS).exists():
+            names.append(files.TEACHER_CAPTIONS)
         checksums = {name: checksum(self._target / name) for name in names}
         write_json(self._target / files.CONFIG, replace(config, checksums=checksums).to_json())
 

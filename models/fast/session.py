@@ -10,9 +10,10 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 from torch import Tensor
 
-from ...core.device import DTYPES, autocast
+from ...core.device import autocast
 from ...core.errors import require
 from ...native.compiler import Kernels
+from ...native.int8 import FLOAT_TYPES
 from .kernels import load_kernels
 
 P = ParamSpec("P")
@@ -42,7 +43,7 @@ def choose_fast_path(name: str, device: torch.device, precision: str) -> str:
     """Turns `auto` into `kernels` where they compile, and into `torch` elsewhere. Asked for by name, they must."""
     if name in ("torch", "none"):
         return name
-    kernels = load_kernels(DTYPES[precision]) if device.type == "cpu" else "they are for the CPU"
+    kernels = load_kernels(FLOAT_TYPES[precision]) if device.type == "cpu" else "they are for the CPU"
     if isinstance(kernels, Kernels):
         return "kernels"
     require(name == "auto", f"--fast kernels: there are none here: {kernels}. Use --fast auto.")
@@ -53,12 +54,12 @@ def choose_fast_path(name: str, device: torch.device, precision: str) -> str:
 def precision_scope(device: torch.device, precision: str, fast: str = "auto") -> Generator[None]:
     """Runs decoders at this precision and through the fast paths. Weights must not change inside the block."""
     fast = choose_fast_path(fast, device, precision)
-    dtype = DTYPES[precision]
+    dtype = FLOAT_TYPES[precision]
     kernels = load_kernels(dtype) if fast == "kernels" else None
     assert not isinstance(kernels, str)
     token = _current.set(None if fast == "none" else Session(dtype, kernels))
     try:
-        with autocast(device, precision):
+        with autocast(device, "fp32" if precision == "int8" else precision):
             yield
     finally:
         _current.reset(token)

@@ -1,7 +1,7 @@
 """Attention in which all of an image's captions, beams and samples share the keys and values of one prefix.
 
-The prefix is the chat template, the image's tokens and the prompt. Its keys and values are [images, 2, key heads,
-prefix, size] for each layer. With context the prompts differ in length, and the shorter prefixes end in padding.
+The prefix is the chat template, the image's tokens and the prompt. Its keys and values are each [images, key heads,
+prefix, size] in a layer. With context the prompts differ in length, and the shorter prefixes end in padding.
 Queries arrive already scaled.
 """
 
@@ -19,6 +19,7 @@ from ..memory import Memory
 
 # Takes a layer's number, and its queries, keys and values, each [batch, tokens, heads, size].
 Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
+KeysAndValues = tuple[Tensor, Tensor]
 
 _GROUP_TOKENS = 256  # a group's cost is the square of its tokens
 
@@ -81,7 +82,7 @@ def _causal_mask(row_of_token: Tensor, prefix_length: int) -> Tensor:
 
 
 def attend_in_captions(
-    queries: Tensor, keys: Tensor, values: Tensor, prefix: Tensor, groups: list[CaptionGroup]
+    queries: Tensor, keys: Tensor, values: Tensor, prefix: KeysAndValues, groups: list[CaptionGroup]
 ) -> Tensor:
     """Each token of whole captions attends to its image's prefix, and causally to its own caption.
 
@@ -90,7 +91,7 @@ def attend_in_captions(
     sizes = [len(group.mask) for group in groups]
     queries_by_group = queries.transpose(0, 1).split(sizes, dim=1)
     own_by_group = torch.stack([keys, values]).transpose(1, 2).split(sizes, dim=2)
-    prefix_by_image = prefix.unbind()
+    prefix_by_image = torch.stack(prefix, dim=1).unbind()
     heads_per_key = queries.shape[1] // keys.shape[1]
     attended = []
     for group, group_queries, own in zip(groups, queries_by_group, own_by_group, strict=True):
@@ -103,23 +104,23 @@ def attend_in_captions(
 
 
 def attend_in_step(
-    queries: Tensor, cache: Tensor, prefix: Tensor, padding: Tensor, memory: Memory
+    queries: Tensor, own: KeysAndValues, prefix: KeysAndValues, padding: Tensor, memory: Memory
 ) -> tuple[Tensor, Tensor]:
     """Each row's newest token attends to its image's prefix and to its own row.
 
-    Takes [rows, heads, size] of queries, and the rows' keys and values as [rows, 2, written, key heads, size].
+    Takes [rows, heads, size] of queries, and the rows' keys and values as [rows, key heads, written, size].
     `padding`, [rows, prefix], is True past a row's own prefix.
     Returns the shape of the queries, and [rows, heads, prefix] of weights.
     """
-    keys, values = cache.unbind(1)
-    prefix_keys, prefix_values = prefix.unbind(1)
+    keys, values = own
+    prefix_keys, prefix_values = prefix
     # Images, rows, keys, key heads, the query heads that share one, and size: i, r, k, h, g, s.
-    queries = queries.unflatten(1, (keys.shape[2], -1))
+    queries = queries.unflatten(1, (keys.shape[1], -1))
     prefix_scores = memory.ungroup(torch.einsum("irhgs,ihks->irhgk", memory.group(queries), prefix_keys))
     prefix_scores = prefix_scores.masked_fill(padding[:, None, None], -math.inf)
-    own_scores = torch.einsum("rhgs,rkhs->rhgk", queries, keys)
+    own_scores = torch.einsum("rhgs,rhks->rhgk", queries, keys)
     weights = torch.cat([prefix_scores, own_scores], dim=-1).softmax(dim=-1)
     prefix_weights, own_weights = weights.split([prefix_scores.shape[-1], own_scores.shape[-1]], dim=-1)
     from_prefix = memory.ungroup(torch.einsum("irhgk,ihks->irhgs", memory.group(prefix_weights), prefix_values))
-    from_own = torch.einsum("rhgk,rkhs->rhgs", own_weights, values)
+    from_own = torch.einsum("rhgk,rhks->rhgs", own_weights, values)
     return (from_prefix + from_own).flatten(1, 2), prefix_weights.flatten(1, 2)

@@ -1,6 +1,6 @@
 """A vision-language model's language half as a decoder, with LoRA (Hu et al., 2022) on each of its linear layers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,7 @@ from ..memory import Memory
 from .agreement import CAPTION, PROMPT, PlainExample
 from .attention import (
     Attend,
+    KeysAndValues,
     attend_in_captions,
     attend_in_step,
     attend_within_prefix,
@@ -29,6 +30,7 @@ from .attention import (
     group_captions,
 )
 from .defaults import RECIPES, training_defaults
+from .int8_training import quantise_adapted_layer, quantise_output_layer
 from .template import ChatTemplate
 from .tokenizer import PretrainedTokens
 
@@ -103,15 +105,34 @@ class Vlm(Decoder):
 
     def _add_adapter(self, options: VlmOptions, dtype: torch.dtype) -> None:
         from peft import inject_adapter_in_model
-        from peft.tuners.lora import LoraLayer
 
         linear = {name: layer for name, layer in self.language.named_modules() if isinstance(layer, nn.Linear)}
         inject_adapter_in_model(lora_config(options, list(linear)), self.language)
         for layer in (*linear.values(), self.output):
             layer.to(dtype)  # or autocast would convert them for every word
-        for layer in self.language.modules():
-            if isinstance(layer, LoraLayer):
-                layer.cast_input_dtype_enabled = False  # autocast would only convert it back
+        for layer in self._adapted_layers():
+            layer.cast_input_dtype_enabled = False  # autocast would only convert it back
+
+    def _adapted_layers(self) -> list[Any]:
+        from peft.tuners.lora import LoraLayer
+
+        return [layer for layer in self.language.modules() if isinstance(layer, LoraLayer)]
+
+    def linear_layers(self) -> Iterator[tuple[nn.Module, Tensor, Tensor | None]]:
+        """An adapted layer counts as one, with the adapter merged into its weight."""
+        for layer in self._adapted_layers():
+            weight = layer.weight if layer.merged else layer.weight + layer.get_delta_weight("default")
+            yield layer, weight, layer.bias
+        yield self.output, self.output.weight, self.output.bias
+
+    def quantise_frozen_layers(self) -> None:
+        for layer in self._adapted_layers():
+            quantise_adapted_layer(layer)
+        quantise_output_layer(self.output)
+
+    def finish_training(self) -> None:
+        for layer in self._adapted_layers():
+            layer.merge()
 
     @classmethod
     def defaults(cls, images: int) -> Mapping[str, Any]:
@@ -148,7 +169,7 @@ class Vlm(Decoder):
         return pad_context(list(map(self._in_markup, prompts)), _PADDING)
 
     def encode(self, features: Features) -> dict[str, Tensor]:
-        """Each layer's keys and values for the prefix, [images, 2, key heads, prefix, size], and each prefix's length.
+        """Each layer's keys and values for the prefix, [images, key heads, prefix, size], and each prefix's length.
 
         Padding comes last and attention is causal, so within the prefix it needs no mask.
         """
@@ -159,7 +180,8 @@ class Vlm(Decoder):
         cache = {"prefix length": prefix.shape[1] - (after == _PADDING).sum(dim=1)}
 
         def attend(layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-            cache[f"layer {layer}"] = torch.stack([keys.transpose(1, 2), values.transpose(1, 2)], dim=1)
+            cache[f"keys {layer}"] = keys.transpose(1, 2).contiguous()
+            cache[f"values {layer}"] = values.transpose(1, 2).contiguous()
             return attend_within_prefix(queries, keys, values)
 
         positions = torch.arange(prefix.shape[1], device=prefix.device)
@@ -167,22 +189,24 @@ class Vlm(Decoder):
         return cache
 
     def start(self, memory: Memory) -> State:
-        """Each layer's keys and values for the caption so far, [rows, 2, words, key heads, size]."""
-        _, _, heads, _, size = memory["layer 0"].shape
-        empty = memory["layer 0"].new_zeros(len(memory), 2, 0, heads, size)
-        return (empty,) * self.language.config.num_hidden_layers
+        """Each layer's keys and values for the caption so far, in turn, as [rows, key heads, words, size]."""
+        _, heads, _, size = memory["keys 0"].shape
+        empty = memory["keys 0"].new_zeros(len(memory), heads, 0, size)
+        return (empty, empty) * self.language.config.num_hidden_layers
 
     def step(self, memory: Memory, state: State, words: Tensor) -> tuple[Tensor, State]:
         caches: list[Tensor] = []
         prefix_weights: list[Tensor] = []
         prefix_lengths = memory.rows("prefix length")
-        padding = torch.arange(memory["layer 0"].shape[3], device=words.device) >= prefix_lengths[:, None]
+        padding = torch.arange(memory["keys 0"].shape[2], device=words.device) >= prefix_lengths[:, None]
 
         def attend(layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-            newest = torch.stack([keys[0], values[0]], dim=1)[:, :, None]
-            cache = torch.cat([state[layer], newest], dim=2)
-            attended, weights = attend_in_step(queries[0], cache, memory[f"layer {layer}"], padding, memory)
-            caches.append(cache)
+            own_keys = torch.cat([state[2 * layer], keys[0, :, :, None]], dim=2)
+            own_values = torch.cat([state[2 * layer + 1], values[0, :, :, None]], dim=2)
+            attended, weights = attend_in_step(
+                queries[0], (own_keys, own_values), _prefix(memory, layer), padding, memory
+            )
+            caches.extend([own_keys, own_values])
             prefix_weights.append(weights)
             return attended[None]
 
@@ -198,7 +222,7 @@ class Vlm(Decoder):
         groups = group_captions(captions, memory, memory["prefix length"].tolist())
 
         def attend(layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-            return attend_in_captions(queries[0], keys[0], values[0], memory[f"layer {layer}"], groups)[None]
+            return attend_in_captions(queries[0], keys[0], values[0], _prefix(memory, layer), groups)[None]
 
         prefix_lengths = captions.by_token(memory).rows("prefix length")
         return self._run_layers(captions.words, prefix_lengths + captions.positions, attend)
@@ -212,6 +236,10 @@ class Vlm(Decoder):
 
     def _embed(self, ids: Tensor) -> Tensor:
         return self.language.get_input_embeddings()(ids).float()
+
+
+def _prefix(memory: Memory, layer: int) -> KeysAndValues:
+    return memory[f"keys {layer}"], memory[f"values {layer}"]
 
 
 def _open_checkpoint(source: PretrainedSource) -> VlmCheckpoint:

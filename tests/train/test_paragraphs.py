@@ -35,7 +35,7 @@ def test_twenty_layers_memorise_real_paragraphs(options, real_data, tmp_path):
     toys.edit_captions(scenes, lambda records: records[4].update(split="val", sentences=records[0]["sentences"]))
     store = toys.make_store(scenes, tmp_path / "s.h5")
     with pytest.MonkeyPatch.context() as patch:  # an epoch is one step here, so these would be all the work
-        patch.setattr("cap.train.validation.Validation.__call__", lambda *arguments: {})
+        patch.setattr("cap.train.validation.Validation.__call__", lambda self, untuned: {})
         patch.setattr("cap.train.loop.Trainer._save_checkpoint", lambda self: None)
         patch.setattr("cap.trained.writer.RunWriter.write_tensorboard", lambda *arguments: None)
         run = train("cnn", store.path, out=tmp_path / "run", recipe="paragraphs", epochs=150, **options)

@@ -105,6 +105,6 @@ def test_no_autocast_block_both_samples_and_learns(tiny_store, tmp_path, monkeyp
         monkeypatch.setattr(
             Nic, name, lambda *given, plain=plain: blocks[-1].add(torch.is_grad_enabled()) or plain(*given)
         )
-    monkeypatch.setattr(Validation, "__call__", lambda self: {})
+    monkeypatch.setattr(Validation, "__call__", lambda self, untuned: {})
     train("nic", tiny_store, out=tmp_path / "run", fast="none", **QUICK)
     assert [block for block in blocks if block] == [{True}, {False}, {True}]

@@ -73,7 +73,7 @@ def test_both_phases_learn(tiny_store, tmp_path):
 def test_the_best_of_each_phase_is_kept_and_validation_stops_them(tiny_store, tmp_path, monkeypatch, capsys):
     scores, weights = iter([0.1, 0.5, 0.3, 0.4, 0.2, 0.45, 0.1, 0.1]), []
 
-    def validate(self):
+    def validate(self, untuned):
         weights.append(self.model.embedding.weight.detach().clone())
         return {"val_loss": 1.0, "val_cider": next(scores)}
 

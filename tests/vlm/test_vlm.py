@@ -89,7 +89,7 @@ def test_both_phases_resume_exactly(precision, vlm_store, tmp_path, monkeypatch)
 def test_the_untuned_model_is_judged_as_any_epoch_is(tuned_loss, keeps_untuned, vlm_store, tmp_path, monkeypatch):
     """With so few validation images the loss decides, and their CIDEr cannot veto an epoch."""
     results = iter([{"val_loss": 9.0, "val_cider": 0.5}, {"val_loss": tuned_loss, "val_cider": 0.4}])
-    monkeypatch.setattr("cap.train.validation.Validation.__call__", lambda _: next(results))
+    monkeypatch.setattr("cap.train.validation.Validation.__call__", lambda _, untuned: next(results))
     run = train("vlm", vlm_store.path, out=tmp_path / "run", epochs=1, lr=0.02, rank=2, max_words=6, batch_size=6)
     learned = any(tensor.any() for name, tensor in load_file(run / "model.safetensors").items() if "lora_B" in name)
     assert learned != keeps_untuned
