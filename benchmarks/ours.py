@@ -25,6 +25,7 @@ from cap.models import Shapes
 from cap.models.fast.kernels import load_kernels
 from cap.models.fast.session import precision_scope
 from cap.models.layers import linear
+from cap.models.quantising import quantise
 from cap.models.registry import DECODERS
 from cap.text.cider import Cider
 from cap.text.tokenizers import END, SPECIAL
@@ -33,7 +34,6 @@ from cap.train.data import Batch, Corpus
 from cap.train.loop import Phase
 from cap.train.request import TrainRequest
 from cap.trained.decoding import DecodeSettings, Ensemble, TrainedModel
-from cap.trained.loading import quantise
 from cap.trained.settings import TrainSettings
 from cap.vision.backbones import load_backbone
 

@@ -29,6 +29,8 @@ BENCHMARKS = {
     "beam_int8": ((10, w.BEAM_IMAGES), 3),
     "extract": ((0,), 3),
 }
+OWN_PEERS = ("vlm_whole", "vlm_caption", "extract_best")  # each is a module, and needs published weights
+ONLY_BY_NAME = ("vlm_caption", "extract_best")  # their peers are slow to convert, and need more packages
 _work: list[w.Work] = []  # in a side's process
 
 
@@ -78,6 +80,9 @@ def compare(load: w.Workload, peer: Path | None, names: list[str]) -> dict[str, 
             results["cnn_against_nic"] = ours.submit(_call, "ours", "cnn_against_nic", load).result()
         if "vlm" in names:  # its peer is transformers and peft, which need no checkout
             results["vlm"] = ours.submit(_call, "vlm", "compare", load).result()
+    for name in (name for name in OWN_PEERS if name in names):
+        results[name] = w.apart(_call, name, "compare", load)
+        print(f"{name}: done", file=sys.stderr)
     return results
 
 
@@ -87,7 +92,11 @@ def common_arguments(description: str | None) -> argparse.ArgumentParser:
         "--data", type=Path, default=os.environ.get("CAP_TEST_DATA") or None, help="default: $CAP_TEST_DATA"
     )
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--seeded", action="store_true", help="download nothing: a random ResNet-50, and no vlm row")
+    parser.add_argument(
+        "--seeded",
+        action="store_true",
+        help="download nothing: a random ResNet-50, and no row that needs other weights",
+    )
     parser.add_argument("--json", action="store_true")
     return parser
 
@@ -101,14 +110,17 @@ def workload_for(arguments: argparse.Namespace, folder: str) -> w.Workload:
 
 def main() -> None:
     parser = common_arguments(__doc__)
-    names = [*BENCHMARKS, "cnn_against_nic", "vlm"]
+    names = [*BENCHMARKS, "cnn_against_nic", "vlm", *OWN_PEERS]
     parser.add_argument("--peer", type=Path, help="a folder with the checkouts ImageCaptioning.pytorch and cider")
-    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument(
+        "--only", nargs="+", choices=names, default=[name for name in names if name not in ONLY_BY_NAME]
+    )
     arguments = parser.parse_args()
     for name in ("ImageCaptioning.pytorch/captioning", "cider/pyciderevalcap") if arguments.peer else ():
         if not (arguments.peer / name).is_dir():
             parser.error(f"{arguments.peer / name}: no such folder. --peer holds both checkouts under their own names.")
-    possible = {"vlm": not arguments.seeded, "beam_int8": has_native_int8(choose_device(arguments.device))}
+    possible = dict.fromkeys(("vlm", *OWN_PEERS), not arguments.seeded)
+    possible["beam_int8"] = has_native_int8(choose_device(arguments.device))
     chosen = [name for name in arguments.only if possible.get(name, True)]
     with tempfile.TemporaryDirectory() as folder:
         w.show(compare(workload_for(arguments, folder), arguments.peer, chosen), arguments.json)

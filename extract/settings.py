@@ -14,6 +14,7 @@ from ..native.int8 import INFERENCE_PRECISIONS
 PRESETS: dict[str, dict[str, Any]] = {
     "laptop": {"backbone": "timm:resnet50.a1_in1k", "image_size": 224, "detector": "detr", "detector_size": 320},
     "vlm": {"backbone": "vlm:HuggingFaceTB/SmolVLM-256M-Instruct", "detector": "none", "concepts": 0},
+    "vlm-best": {"backbone": "vlm:HuggingFaceTB/SmolVLM-500M-Instruct", "detector": "none", "concepts": 0},
     "best": {
         "backbone": "hf:google/siglip2-base-patch16-224",
         "grid": 7,

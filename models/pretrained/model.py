@@ -61,6 +61,7 @@ class Vlm(Decoder):
     recipes = RECIPES
     pretrained = True
     required_backbone = PREFIX
+    preferred_backbone = f"{PREFIX}HuggingFaceTB/SmolVLM-500M-Instruct"
 
     before_image: Tensor
     after_image: Tensor

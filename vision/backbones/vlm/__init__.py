@@ -49,5 +49,5 @@ def load(name: str, source: WeightsSource, size: int | None) -> LoadedBackbone:
 
 
 def measure(name: str, size: int | None) -> GridShape:
-    """The true shape needs a download, so this gives SmolVLM-256M's."""
-    return GridShape(8, 576, exact=False)
+    """The true shape needs a download, so this gives SmolVLM-256M's or 500M's."""
+    return GridShape(8, 960 if "500M" in name else 576, exact=False)
