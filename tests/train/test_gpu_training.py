@@ -42,15 +42,16 @@ def steps(name, path, device, **settings):
 def test_captured_steps_learn_as_plain_ones_on_the_cpu_do(name, tiny_store):
     phase, captured = steps(name, tiny_store, "cuda:0", precision="fp32")
     _, plain = steps(name, tiny_store, "cpu", precision="fp32", fast="none")
-    assert phase.objective.graphs.captures
     for _ in range(3):
         assert torch.allclose(captured().cpu(), plain(), rtol=5e-3)
+    assert phase.objective.graphs.captures
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_a_step_never_waits_for_the_device(precision, tiny_store):
     _, epoch = steps("han", tiny_store, "cuda:0", precision=precision)
-    epoch()
+    for _ in range(2):  # a graph's first two replays are checked
+        epoch()
     torch.cuda.set_sync_debug_mode("error")
     try:
         losses = epoch()
