@@ -108,10 +108,11 @@ def fit_and_predict(
             scores[rows], numbers[rows] = (values.cpu() for values in predictor.top(means[rows], count))
         return predictor
 
-    pool = ThreadPoolExecutor(cores() if means.is_cpu else 1)
+    pool = ThreadPoolExecutor(cores())
+    map_fits = pool.map if means.is_cpu else map  # a GPU takes them one after another
     try:
         with Progress("fitting concepts", EPOCHS * len(held_out), "epochs") as progress:
-            predictor, *_ = pool.map(fit_one, range(len(held_out)))
+            predictor, *_ = map_fits(fit_one, range(len(held_out)))
     finally:
         stop.set()
         pool.shutdown(cancel_futures=True)

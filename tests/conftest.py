@@ -3,6 +3,7 @@ import multiprocessing
 import os
 import shutil
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -25,7 +26,8 @@ def use_own_folder(patch, tmp_path_factory):
     folder = tmp_path_factory.getbasetemp() / f"own-{uuid.uuid4().hex}"
     patch.setattr("cap.core.store.feature_cache.cache_folder", lambda: folder)
     patch.setattr("cap.core.model_captions.cache_folder", lambda: folder)
-    patch.setattr("platformdirs.user_downloads_path", lambda: folder)
+    with suppress(ImportError):  # `make gpu-check` runs without it
+        patch.setattr("platformdirs.user_downloads_path", lambda: folder)
 
 
 @pytest.fixture(scope="session", autouse=True)

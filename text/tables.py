@@ -5,8 +5,6 @@ import io
 import re
 from collections.abc import Collection, Sequence
 
-import tabulate
-
 from ..core.console import printable
 from ..core.errors import require_choice
 
@@ -14,7 +12,7 @@ FORMATS = ("text", "markdown", "csv", "latex")
 
 _SIGNS = {"|": r"\textbar{}", "±": r"$\pm$", "×": r"$\times$", "†": r"$^\dagger$", "–": "--"}
 # At the start of a row, LaTeX would take a bracket or a star for part of the line break before it.
-_LATEX = str.maketrans(tabulate.LATEX_ESCAPE_RULES | _SIGNS | {"[": "{[}", "*": "{*}"})
+_ROW_STARTS = {"[": "{[}", "*": "{*}"}
 _MARKDOWN = re.compile(r"[\\`*\[<|~$&]|(?<![^\W_])_|_(?![^\W_])")  # an underscore inside a word is no markup
 
 
@@ -30,6 +28,8 @@ def markdown_text(text: str) -> str:
 
 def render(rows: Sequence[Sequence[str]], format: str = "text", bold: Collection[tuple[int, int]] = ()) -> str:
     """The first row is the header. LaTeX sets the cells at `bold`, each a row and a column, in bold."""
+    import tabulate
+
     require_choice("--format", format, FORMATS)
     cells = [[printable(cell).replace("\n", " ") for cell in row] for row in rows]
     if format == "csv":
@@ -40,7 +40,8 @@ def render(rows: Sequence[Sequence[str]], format: str = "text", bold: Collection
         cells = [list(map(markdown_text, row)) for row in cells]
         return tabulate.tabulate(cells, "firstrow", "github", disable_numparse=True, stralign=None)
     if format == "latex":
-        cells = [[cell.translate(_LATEX) for cell in row] for row in cells]
+        escapes = str.maketrans(tabulate.LATEX_ESCAPE_RULES | _SIGNS | _ROW_STARTS)
+        cells = [[cell.translate(escapes) for cell in row] for row in cells]
         for row, column in bold:
             cells[row][column] = rf"\textbf{{{cells[row][column]}}}"
         columns = ["left"] + ["right"] * (len(cells[0]) - 1)

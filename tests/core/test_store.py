@@ -6,7 +6,6 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 
 import h5py
-import hdf5plugin  # noqa: F401  (registers LZ4 and Zstd, as a user's own script would)
 import numpy as np
 import pytest
 import torch
@@ -51,6 +50,8 @@ def test_plain_h5py_reads_the_documented_paths(tiny_store, tmp_path, monkeypatch
 @pytest.mark.parametrize("compression", COMPRESSIONS)
 @given(zeros=st.lists(st.sampled_from([0.0, 0.5, 0.95, 1.0]), min_size=1, max_size=3), seed=st.integers(0, 99))
 def test_every_compression_is_lossless_for_us_and_for_h5py(tmp_path, compression, zeros, seed):
+    import hdf5plugin  # noqa: F401  (registers LZ4 and Zstd, as a user's own script would)
+
     random = np.random.default_rng(seed)
     bits = [random.integers(1 << 16, size=(7, 33)) * (random.random((7, 33)) >= share) for share in zeros]
     grids, order = np.array(bits, np.uint16).view(np.float16), random.permutation(len(zeros))
