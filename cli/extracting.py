@@ -34,7 +34,10 @@ def extract_command(
     annotations: Annotations = None,
     preset: Annotated[
         str | None,
-        typer.Option(metavar="|".join(PRESETS), help="A choice of networks: laptop is quickest, best scores higher."),
+        typer.Option(
+            metavar="|".join(PRESETS),
+            help="A choice of networks: vlm and vlm-best are for vlm, the others for light decoders.",
+        ),
     ] = None,
     dry_run: DryRun = False,
     json: Json = False,
