@@ -28,7 +28,7 @@ from cap.vision import backbones
 from cap.vision.backbones.base import GridShape, LoadedBackbone
 
 SIDE = 64
-WIDTHS = (3, 32, 64, 128, 256, 64)
+WIDTHS = (3, 16, 32, 64, 64, 64)
 NETWORKS = ["--backbone", "seeded:small", "--detector", "none", "--concepts", "0", "--device", "cpu"]
 INDEXED = ("images/file", "images/split", "images/group", "images/checksum", "images/signature", "captions/text")
 
