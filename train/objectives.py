@@ -70,7 +70,9 @@ class Objective:
         self.optimiser = optimiser
         self.device = optimiser.buffer.device
         self.extra_losses: list[str] = []  # the decoder's, known from its first batch on
-        self.graphs = Graphs(self.device, capture=settings.fast != "none", undo=optimiser.buffer.zero_)
+        self.graphs = Graphs(
+            self.device, capture=settings.fast != "none", accumulators=(optimiser.gradients, optimiser.metrics)
+        )
 
     def __call__(self, features: Features, batch: Batch) -> None:
         raise NotImplementedError

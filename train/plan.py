@@ -91,6 +91,8 @@ def plan_new_run(
     inputs = Inputs.choose(store, decoder, resolved.options, settings, locations.weights)
     if resolved.from_store:
         _announce_fallback(inputs, resolved.from_store, finetune=settings.finetune)
+    if request.recipe == decoder.recipes.get("best"):
+        _suggest_best_backbone(decoder, inputs)
     images = TrainingImages(ImageSet.of(store, store.captioned_rows("train")))
     if parent:
         images |= training_images(parent, store)
@@ -226,3 +228,10 @@ def _announce_fallback(inputs: Inputs, chosen: dict[str, Any], *, finetune: bool
         found += ", with context alone at the text level"
     beside = " beside --finetune" if finetune else ""
     notice(f"Using {flags}, as the features of {inputs.store.path} that this run can use{beside} are: {found}.")
+
+
+def _suggest_best_backbone(decoder: type[Decoder], inputs: Inputs) -> None:
+    best = decoder.preferred_backbone
+    if best and all(grid.provenance.model != best for grid in inputs.store.sets_of("grid")):
+        command = inputs.store.extract_command(backbone=best, concepts=0)
+        notice(f"This recipe's best scores were measured with {best}. To add its features: `{command}`")

@@ -90,15 +90,7 @@ class Graphs:
     show a value that the capture froze. If a check or a capture fails, all further calls are plain.
     """
 
-    def __init__(
-        self,
-        device: torch.device,
-        *,
-        capture: bool,
-        accumulators: Sequence[Tensor] = (),
-        undo: Callable[[], object] = lambda: None,
-    ) -> None:
-        self._undo = undo
+    def __init__(self, device: torch.device, *, capture: bool, accumulators: Sequence[Tensor] = ()) -> None:
         self.captures = capture and device.type == "cuda"
         self._device = device
         self._accumulators = accumulators
@@ -126,7 +118,6 @@ class Graphs:
             buffered = [self._copy_to_buffers(place, given) for place, given in enumerate(inputs)]
             if key not in self._graphs or not self._graphs[key].confirmed:
                 self._capture_and_check(key, partial(function, *buffered))
-                self._undo()
             if self.captures:
                 return tuple(result.clone() for result in finish(self._graphs[key].replay()))
         return finish(function(*inputs))

@@ -3,10 +3,12 @@
 import math
 from typing import Any
 
-RECIPES: dict[str, dict[str, Any]] = {"best": {"scst_epochs": 1}}
+# Only a larger model gains much, and that is chosen at extraction.
+RECIPES: dict[str, dict[str, Any]] = {"best": {"validate_every": 1}}
 
 _IMAGES_SEEN = 480  # by a small set over all its epochs, which makes about 120 steps
 _MOST_EPOCHS = 20
+_FEW_EPOCHS = 3  # too few to overfit in, so only the last is validated
 
 
 def training_defaults(images: int) -> dict[str, Any]:
@@ -15,7 +17,7 @@ def training_defaults(images: int) -> dict[str, Any]:
     return {
         "tokenizer": "pretrained",
         "epochs": epochs,
-        "validate_every": math.ceil(epochs / 2),
+        "validate_every": max(min(epochs, _FEW_EPOCHS), math.ceil(epochs / 2)),
         "scst_epochs": 0,
         "batch_size": 4 if images < 20_000 else 16,
         "lr": 3e-4,

@@ -145,3 +145,9 @@ def test_mistakes_are_named(vlm_store, tiny_vlm, tiny_store, tiny_run, tiny_scen
     Path("bert/config.json").write_text(json.dumps({"model_type": "bert"}))
     with pytest.raises(CapError, match="takes idefics3, smolvlm"):
         toys.make_store(tiny_scenes, "s.h5", weights="bert", **tiny)
+
+
+def test_the_best_recipe_names_the_model_that_scores_best(vlm_store, cap):
+    said = cap("train", "vlm", "--features", vlm_store.path, "--recipe", "best", "--epochs", 1, "--max-words", 4)
+    assert "--backbone vlm:HuggingFaceTB/SmolVLM-500M-Instruct" in said.err
+    assert Run("runs/vlm").config.training.scst_epochs == 0
