@@ -21,9 +21,10 @@ _SUFFIXES = {"fp32": "", "int8": "_int8"}  # by which transformers.js finds each
 
 
 def check(export: Export) -> None:
+    vlm = TunedVlm(export)
     require(
-        vlm_graphs.is_supported(TunedVlm(export).checkpoint.config()),
-        f"{export.run.folder}: only SmolVLM's kinds of layer convert to ONNX. Use --format merged.",
+        vlm_graphs.is_supported(vlm.checkpoint.config()) and vlm.program_settings()["interpolation"] == "lanczos",
+        f"{export.run.folder}: only SmolVLM's kinds of layer and its resizing convert to ONNX. Use --format merged.",
     )
 
 

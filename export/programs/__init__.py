@@ -28,8 +28,9 @@ def ship_program(name: str, folder: Path, requirements: Sequence[str] = ()) -> N
 
 
 def ship_script(folder: Path) -> None:
-    """Writes `caption.js`, the program for transformers.js, and its `package.json`."""
-    shutil.copyfile(Path(__file__).with_name("with_transformers.js"), folder / "caption.js")
+    """Writes `caption.js`, the program for transformers.js, the file that it imports, and `package.json`."""
+    for source, name in (("with_transformers.js", "caption.js"), ("one_view.js", "cap_one_view.js")):
+        shutil.copyfile(Path(__file__).with_name(source), folder / name)
     write_json(folder / "package.json", {"private": True, "type": "module", "dependencies": _TRANSFORMERS_JS})
 
 

@@ -8,6 +8,8 @@ import { parseArgs } from "node:util";
 
 import { AutoModelForImageTextToText, AutoProcessor, RawImage } from "@huggingface/transformers";
 
+import { resize } from "./cap_one_view.js";
+
 const FOLDER = import.meta.dirname;
 const MAX_CHARACTERS = 300; // of a value of the context
 const CONTROL = /[\x00-\x1f\x7f-\x9f]/g;
@@ -35,12 +37,12 @@ function instruction(prompt, columns, pairs) {
   return lines.join("").replace(/<(?=[^\s<>]+>)/g, "< ") + prompt;
 }
 
-/** Upright RGB, with anything transparent laid on white. */
-async function readImage(path) {
+/** As in training: upright RGB, with anything transparent laid on white, and resized to the model's square. */
+async function readImage(path, settings) {
   const image = (await RawImage.fromBlob(new Blob([await readFile(path)]))).toSharp();
   const flat = image.flatten({ background: "white" }).toColourspace("srgb");
   const { data, info } = await flat.raw().toBuffer({ resolveWithObject: true });
-  return new RawImage(data, info.width, info.height, info.channels);
+  return new RawImage(resize({ data, ...info }, settings), settings.size, settings.size, info.channels);
 }
 
 async function main() {
@@ -52,12 +54,14 @@ async function main() {
 
   const session_options = { intraOpNumThreads: Number(process.env.OMP_NUM_THREADS) || 0 }; // 0 is one for each core
   const processor = await AutoProcessor.from_pretrained(FOLDER, { local_files_only: true });
+  processor.image_processor.do_resize = false;
   const model = await AutoModelForImageTextToText.from_pretrained(FOLDER, { local_files_only: true, session_options });
   const message = { role: "user", content: [{ type: "image" }, { type: "text", text }] };
   const chat = processor.apply_chat_template([message], { add_generation_prompt: true });
 
   for (const path of paths) {
-    const image = await readImage(path).catch((error) => console.error(printable(`Skipped ${path}: ${error.message}`)));
+    const report = (error) => console.error(printable(`Skipped ${path}: ${error.message}`));
+    const image = await readImage(path, settings).catch(report);
     if (!image) {
       process.exitCode = 1;
       continue;

@@ -16,7 +16,7 @@ from export.consumers import captions_in, needs_llama, needs_node, run_node, run
 from huggingface_hub import ModelCard
 from PIL import Image
 
-from cap.export.programs import with_llama, with_onnx_vlm, with_transformers
+from cap.export.programs import ship_script, with_llama, with_onnx_vlm, with_transformers
 from cap.infer import Captioner
 from cap.trained.run import Run
 
@@ -108,13 +108,37 @@ def test_onnxruntime(owners_vlm, images, expected, greedy_store, cap):
 
 
 @needs_node
+@pytest.mark.parametrize("size", [(224, 224), (500, 37), (13, 90)])
+def test_the_script_resizes_as_the_models_processor_does(size, tmp_path, monkeypatch):
+    from transformers import Idefics3ImageProcessor
+
+    monkeypatch.chdir(tmp_path)
+    ship_script(tmp_path)
+    pixels = np.random.default_rng(0).integers(256, size=(size[1], size[0], 3), dtype=np.uint8)
+    pixels.tofile("pixels")
+    Path("try.js").write_text(f"""
+        import fs from "node:fs";
+        import {{ resize }} from "./cap_one_view.js";
+        const image = {{ data: fs.readFileSync("pixels"), width: {size[0]}, height: {size[1]} }};
+        fs.writeFileSync("resized", resize(image, {{ longest: 256, size: 64 }}));
+    """)
+    assert not run_node("try.js").stderr
+    processor = Idefics3ImageProcessor(size={"longest_edge": 256}, max_image_size={"longest_edge": 64})
+    plain = {"do_image_splitting": False, "do_rescale": False, "do_normalize": False, "return_tensors": "np"}
+    expected = processor([Image.fromarray(pixels)], **plain)["pixel_values"][0, 0].transpose(1, 2, 0)
+    assert np.abs(np.fromfile("resized", np.uint8).reshape(64, 64, 3) - expected.astype(float)).mean() < 0.1
+
+
+@needs_node
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
-def test_transformers_js(precision, owners_vlm, flat_images, cap):
+def test_transformers_js(precision, owners_vlm, images, flat_images, cap):
     cap("export", owners_vlm.run, "--out", "model", "--format", "onnx", "--precision", precision)
-    expected = list(map(with_onnx_vlm.Captioner("model").caption, flat_images))
+    expected = list(map(with_onnx_vlm.Captioner("model").caption, [*flat_images, *images]))
     assert len(set(expected)) > 1
-    done = run_node("model/caption.js", "gone.jpg", *flat_images)
-    assert captions_in(done) == expected
+    done = run_node("model/caption.js", "gone.jpg", *flat_images, *images)
+    written = captions_in(done)
+    assert written[: len(flat_images)] == expected[: len(flat_images)]
+    assert np.mean(np.array(written) == expected) > 0.75  # in the others, a pixel may round the other way
     assert (done.returncode, "Skipped gone.jpg" in done.stderr) == (1, True)
 
     card = Path("model/README.md").read_text("utf-8")
