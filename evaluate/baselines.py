@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..core.store import FeatureStore
+from ..models.context_text import pick_values
 from ..text.cider import Cider
 from ..text.vocabulary import Encoded
 from .corpus import ReferenceSet
@@ -27,8 +28,18 @@ _MOST_IN_POOL = 1000  # captions
 _BLOCK = 256  # scored images at a time, which bounds memory
 
 
-def baseline_captions(store: FeatureStore, rows: np.ndarray, by: str | None = None) -> dict[str, list[str]]:
-    """Each baseline's caption for each of the rows. A store without training captions has no baselines."""
+def baseline_captions(
+    store: FeatureStore, rows: np.ndarray, by: str | None = None, context: Sequence[str] = ()
+) -> dict[str, list[str]]:
+    """Each baseline's caption for each of the rows. A store without training captions has no baselines.
+
+    Images are grouped by the column `by` or, without it, by the `context` that the model reads.
+    """
+
+    def group_of(row: int) -> tuple[str, ...]:
+        columns = store.columns(row)
+        return (columns.get(by, ""),) if by else tuple(pick_values(columns, context).values())
+
     training_rows = _thin(store.captioned_rows("train"), MOST_IMAGES)
     if not len(training_rows):
         return {}
@@ -38,12 +49,12 @@ def baseline_captions(store: FeatureStore, rows: np.ndarray, by: str | None = No
     if grids := [features for features in store.sets_of("grid") if "global" in features.arrays]:
         neighbours = _nearest(store, grids[0].name, rows, training_rows)
         baselines["nearest"] = [caption or typical for caption in consensus.choose(neighbours)]
-    if by:
+    if by or context:
         members = defaultdict(list)
         for place, row in enumerate(training_rows):
-            members[store.columns(row).get(by, "")].append(place)
+            members[group_of(row)].append(place)
         of_group = dict(zip(members, consensus.choose(list(members.values())), strict=True))
-        baselines["group"] = [of_group.get(store.columns(row).get(by, ""), typical) for row in rows]
+        baselines["group"] = [of_group.get(group_of(row), typical) for row in rows]
     return baselines
 
 
@@ -121,14 +132,14 @@ def measure_baselines(
     return {name: measurement.scores for name, measurement in zip(baselines, measurements, strict=True)}
 
 
-def judge_captions(store: FeatureStore, rows: np.ndarray, captions: Sequence[str]) -> str:
+def judge_captions(store: FeatureStore, rows: np.ndarray, captions: Sequence[str], context: Sequence[str] = ()) -> str:
     """Says whether a model's captions of these rows beat the baselines, and how varied they are."""
     scored = [place for place, row in enumerate(rows) if store.captions(row)]
     if not scored:
         return ""
     rows = np.asarray(rows)[scored]
     references = ReferenceSet.of_store(store, rows)
-    return verdict(references, [captions[place] for place in scored], baseline_captions(store, rows))
+    return verdict(references, [captions[place] for place in scored], baseline_captions(store, rows, context=context))
 
 
 def verdict(references: ReferenceSet, captions: Sequence[str], baselines: dict[str, list[str]]) -> str:

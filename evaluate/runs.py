@@ -110,7 +110,7 @@ def score_split(
         values = [split.store.columns(row).get(by, "") for row in rows]
         scores.groups = _score_groups(measurement.scores, values, pairing.references.resampling_order())
     if baselines and references.has_captions:
-        texts = baseline_captions(split.store, rows, by)
+        texts = baseline_captions(split.store, rows, by, captions.runs[0].config.training.context)
         scores.baselines = _score_baselines(pairing, measurement.scores, texts, possible)
         scores.verdict = verdict(pairing.references, pairing.systems[0].texts, texts)
     folders = [run.folder for run in captions.runs]

@@ -108,7 +108,7 @@ class Trainer:
 
         if self._kept_captions and self.ranks.first:
             held_out = self.validation.corpus
-            if verdict := judge_captions(held_out.store, held_out.rows, self._kept_captions):
+            if verdict := judge_captions(held_out.store, held_out.rows, self._kept_captions, self.settings.context):
                 notice(verdict)
 
     def _begin_scst(self) -> None:

@@ -118,7 +118,7 @@ def _measure(export: Export, caption: Callable[[EvalSplit], SplitCaptions]) -> M
     scores = score_split(captions, _METRICS)
     scores.signature = _without_own_reward(scores.signature)
     with suppress(CapError):  # a program needs only the images, so the store's shards may be gone
-        scores.verdict = judge_captions(store, captions.split.rows, captions.texts)
+        scores.verdict = judge_captions(store, captions.split.rows, captions.texts, export.run.config.training.context)
     return Measurement(
         split=split.name,
         scores=scores,

@@ -43,7 +43,8 @@ def _gather(comparison: Comparison, names: Sequence[str]) -> ReportData:
     split = comparison.split
     assert split
     references = comparison.pairing.references
-    baselines = baseline_captions(split.store, split.rows[split.places_of(comparison.pairing.ids)])
+    context = list(dict.fromkeys(name for scored in comparison.runs for name in scored.run.config.training.context))
+    baselines = baseline_captions(split.store, split.rows[split.places_of(comparison.pairing.ids)], context=context)
     runs = [
         RunResults(
             name=names[place] if names else scored.name,

@@ -65,6 +65,16 @@ def test_the_verdict_sets_a_model_against_the_best_baseline(store):
     assert "does not beat" in dull and "1 different caption for 12" in dull
 
 
+def test_a_model_that_reads_a_class_must_beat_a_fixed_caption_for_each(store, cap, monkeypatch):
+    monkeypatch.setattr("cap.evaluate.baselines.NEIGHBOURS", 44)  # so that `nearest` is no rival
+    flags = toys.flags({"width": 16, "epochs": 1, "scst_epochs": 0, "context": "Class"})
+    trained = cap("train", "han", "--features", store.path, *flags)
+    assert "for the most typical training caption of each image's group" in trained.err
+    found = cap("eval", "--split", "val", "--metrics", "cider", "--baselines", "--json").json
+    by_class = cap("eval", "--split", "val", "--metrics", "cider", "--baselines", "--by", "class", "--json").json
+    assert found["baselines"]["group"] == by_class["baselines"]["group"]
+
+
 def test_eval_gives_baselines_and_the_scores_of_each_group(store, cap):
     train("nic", store.path, out="run", width=16, epochs=3, scst_epochs=0, lr=0.02)
     command = ["eval", "--run", "run", "--split", "val", "--metrics", "bleu,cider"]

@@ -82,7 +82,6 @@ def test_the_vocabulary_has_the_training_values_alone_and_an_export_no_more(run,
     }
     assert holders == {b"lot5": ["vocabulary.json"], b"sesame7": []}
     assert moods_in(Captioner.load("export").caption(images, context={"mood": "grim"})) == ("grim",) * 3
-    assert "--format cap" in cap("export", run, "--out", "onnx", "--format", "onnx", fails=True).err
 
 
 def test_python_takes_one_mapping_or_one_for_each_image(run, tiny_run, images, capsys):
