@@ -2,6 +2,7 @@
 
 import statistics
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,7 @@ from ..core.store import FeatureStore
 from ..core.store.image_set import ImageSet
 from ..core.store.loader import Loader
 from ..evaluate import score
+from ..evaluate.corpus import ImageId
 from ..evaluate.runs import references_of
 from ..evaluate.statistics import bad_endings
 from ..models.decoder import Decoder
@@ -104,6 +106,8 @@ class Validation:
             "val_cider": scores.scores["CIDEr"],
             "val_bad_endings": bad_endings(texts),
         }
+        if self.sample is not self.corpus:
+            measured["val_sample_cider"] = self._sample_cider(dict(zip(references, texts, strict=True)))
         if len(texts) <= FEW_IMAGES:
             measured["val_cider_interval"] = scores.intervals.get("CIDEr")
         if len(texts) < FEW_IMAGES and self.settings.stop_on == "loss":
@@ -111,6 +115,11 @@ class Validation:
         if "objects" in self.loader.sources or self.loader.derived:
             measured["attention"] = self._attention() or None
         return measured
+
+    def _sample_cider(self, captions: Mapping[ImageId, str]) -> float:
+        """What an epoch is compared by with the untuned model."""
+        references = references_of(self.sample.store, self.sample.rows)
+        return score({image: captions[image] for image in references}, references, metrics="cider").scores["CIDEr"]
 
     def _scope(self) -> AbstractContextManager[None]:
         return precision_scope(self.loader.device, self.settings.precision, self.settings.fast)
@@ -155,9 +164,7 @@ def trimmed_mean(values: list[float]) -> float:
 def judge_epoch(record: EpochRecord, log: Log, stop_on: str) -> EpochRecord:
     """The record, with whether its epoch is the best of its phase and whether it becomes the run's model."""
     if record.phase == "xe":
-        other = log.best("xe")
-        on_other_images = bool(other and other.val_sample)  # then only the losses can be compared
-        best = _is_better(record, other, by_loss=stop_on == "loss" or on_other_images)
+        best = _is_better(record, log.best("xe"), by_loss=stop_on == "loss")
         return replace(record, best=best, kept=best)
     best = _is_better(record, log.best("scst"), by_loss=False)
     return replace(record, best=best, kept=best and _is_better(record, log.best("xe"), by_loss=False))
@@ -167,7 +174,9 @@ def _is_better(record: EpochRecord, other: EpochRecord | None, *, by_loss: bool)
     """The loss settles equal CIDEr. Without validation images, the later epoch is the better."""
     if other is None or record.val_loss is None or other.val_loss is None:
         return True
-    if record.val_trimmed_cider is not None and other.val_trimmed_cider is not None:
+    if other.val_sample:
+        gain = (record.val_sample_cider or 0) - (other.val_sample_cider or 0)
+    elif record.val_trimmed_cider is not None and other.val_trimmed_cider is not None:
         gain = record.val_trimmed_cider - other.val_trimmed_cider
     else:
         gain = (record.val_cider or 0) - (other.val_cider or 0)

@@ -19,6 +19,7 @@ class EpochRecord:
     val_loss: float | None = None
     val_cider: float | None = None
     val_sample: int | None = None  # the number of images behind `val_cider`, if they are not all
+    val_sample_cider: float | None = None  # on the images of that sample
     val_cider_interval: Sequence[float] | None = None  # 95%
     val_trimmed_cider: float | None = None  # without the best and worst images, where they are few
     val_bad_endings: float | None = None

@@ -25,6 +25,7 @@ WRITERS = [
     "import {npz} --annotations {scenes}/captions.json --features set.h5",
     f"train nic --features {{store}} {TRAIN} --resume --out run",
     f"ablate han-levels --rows patch --features {{store}} {TRAIN} --out runs",
+    f"distill {{run}} --features {{unlabelled}} {TRAIN} --resume --out run",
     "eval --run {run} --split val --metrics cider --predictions found.json",
     "eval --run {run} --split val --metrics cider --per-image scores.csv",
     "score {captions} --references {scenes}/captions.json --metrics cider --per-image scores.csv",
@@ -54,7 +55,14 @@ def words(tiny_scenes, tiny_store, tiny_run, tmp_path_factory):
         values = {"scenes": tiny_scenes, "store": tiny_store, "run": tiny_run, "image": image, "mirror": server.url}
         values |= {"captions": folder / "captions.jsonl", "npz": folder / "npz"}
         values["batch"] = toys.make_scenes(folder / "batch", 3, 1, 1, seed=1)
+        values["unlabelled"] = make_store_with_unlabelled(folder / "partly")
         yield lambda command: [word.format(**values) for word in command.split()]
+
+
+def make_store_with_unlabelled(folder):
+    toys.make_scenes(folder, 5, 2, 0, seed=2)
+    toys.edit_captions(folder, lambda records: records.pop(0))
+    return toys.make_store(folder, folder.with_suffix(".h5"), uncaptioned=True).path
 
 
 def plant(paths):
@@ -115,6 +123,7 @@ AIMED = {
     "review {captions} --out results/new.html": "new.html",
     f"train nic --features {{store}} {TRAIN} --out results": RUN_FILES,
     f"train nic --features {{store}} {TRAIN} --out results/new": "new/*",
+    f"distill {{run}} --features {{unlabelled}} {TRAIN} --out results": RUN_FILES,
     f"ablate han-levels --rows patch --features {{store}} {TRAIN} --out results": "han-patch/*",
     f"extract {{scenes}} {EXTRACT} --out results/new.h5": "new.h5 new.shards/*",
     "add results/old.h5 {batch}": "old.h5 old.shards/*",
@@ -172,7 +181,7 @@ def test_only_the_named_outputs_change(command, overwrite, words, earlier_result
     before = snapshot(results)
 
     # A command that takes a whole folder may refuse one that holds other files.
-    may_refuse = arguments[-2:] == ["--out", "results"] and (not overwrite or arguments[0] == "train")
+    may_refuse = arguments[-2:] == ["--out", "results"] and (not overwrite or arguments[0] in ("train", "distill"))
     cap(*arguments, *(["--overwrite"] if overwrite else []), fails=None if may_refuse else False)
 
     after = snapshot(results)

@@ -127,11 +127,13 @@ def test_a_store_that_h5py_has_open_can_be_read(store_copy):
         assert (FeatureStore(store_copy).read("toy-a", "grid", range(3)) == expected).all()
 
 
-def test_an_int8_set_is_extended_on_the_cpu_whatever_the_device(tiny_store, monkeypatch):
+def test_an_int8_set_grows_on_a_gpu_in_float32(tiny_store, monkeypatch):
     features = FeatureStore(tiny_store).sets["toy-a"]
     features = replace(features, provenance=replace(features.provenance, precision="int8"))
-    monkeypatch.setattr(sets, "load_network", lambda provenance, **options: options["device"])
-    assert sets.SetUpdate(features).load(tiny_store, torch.device("cuda")) == torch.device("cpu")
+    monkeypatch.setattr(
+        sets, "load_network", lambda provenance, **options: (options["device"].type, options["precision"])
+    )
+    assert sets.SetUpdate(features).load(tiny_store, torch.device("cuda")) == ("cuda", "fp32")
 
 
 @pytest.mark.parametrize(

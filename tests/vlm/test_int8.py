@@ -13,7 +13,9 @@ from cap.models.quantising import quantised
 from cap.native import int8
 from cap.train import train
 from cap.train.objectives import caption_loss
+from cap.train.validation import judge_epoch
 from cap.trained.loading import RunSettings, load_for_store
+from cap.trained.log import EpochRecord, Log
 from cap.trained.run import Run
 
 CPU = torch.device("cpu")
@@ -93,13 +95,22 @@ def test_a_light_decoder_cannot_train_in_int8(tiny_store, tmp_path):
         train("han", tiny_store, out=tmp_path / "run", precision="int8")
 
 
-def test_the_untuned_model_is_scored_on_a_sample_and_compared_by_the_loss(vlm_store, tmp_path, monkeypatch, cap):
+def test_the_untuned_model_is_scored_on_a_sample(vlm_store, tmp_path, monkeypatch, cap):
     monkeypatch.setattr("cap.train.validation._SAMPLE", 2)
-    flags = toys.flags(QUICK | {"stop_on": "cider", "precision": "fp32"})
+    flags = toys.flags(QUICK | {"epochs": 6, "validate_every": 3, "stop_on": "cider", "precision": "fp32"})
     said = cap("train", "vlm", "--features", vlm_store.path, "--out", "run", *flags)
     log = Run("run").log
     assert [record.val_sample for record in log] == [2, None, None]
-    assert log[1].val_loss < log[0].val_loss
-    assert log[1].kept
+    assert log[0].val_sample_cider == pytest.approx(log[0].val_cider)
+    assert log.kept.val_sample_cider >= log[0].val_sample_cider
     assert said.out.strip().endswith("on 2 images")
     assert evaluate("run", split="val", metrics="cider").scores["CIDEr"] == pytest.approx(log.kept.val_cider)
+
+
+@pytest.mark.parametrize(("on_sample", "on_all", "kept"), [(0.5, 0.1, True), (0.2, 0.9, False)])
+def test_an_epoch_is_compared_with_the_untuned_model_on_the_same_images(on_sample, on_all, kept):
+    untuned = EpochRecord(
+        phase="xe", epoch=0, val_loss=35, val_cider=0.3, val_sample=32, val_sample_cider=0.3, best=True
+    )
+    tuned = EpochRecord(phase="xe", epoch=1, val_loss=46, val_cider=on_all, val_sample_cider=on_sample)
+    assert judge_epoch(tuned, Log([untuned]), "cider").kept == kept

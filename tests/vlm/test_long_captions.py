@@ -1,17 +1,21 @@
 """A long caption costs its own tokens, and not those of every row beside it."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
 
 from cap.models.captions import Captions
+from cap.models.pretrained.model import Vlm
 from cap.trained.loading import RunSettings, load_for_store
 from cap.trained.run import Run
 
 
 @pytest.fixture(scope="module")
 def model_and_features(vlm_run, vlm_store):
-    trained, loader = load_for_store(Run(vlm_run), vlm_store, RunSettings(), torch.device("cpu"))
+    with mock.patch.object(Vlm, "finish_training"):
+        trained, loader = load_for_store(Run(vlm_run), vlm_store, RunSettings(), torch.device("cpu"))
     return trained.decoder, next(loader.batches([np.arange(4)]))
 
 
