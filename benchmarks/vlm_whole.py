@@ -20,7 +20,7 @@ from cap.train import train
 
 TRAINING_IMAGES = 48
 VALIDATION_IMAGES = 8
-SETTINGS = training_defaults(300)  # a set this small would get more epochs, which would flatter the cache
+SETTINGS = training_defaults(300)  # a set this small would get smaller batches
 MAX_TOKENS = 16
 
 

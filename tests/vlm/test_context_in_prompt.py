@@ -45,11 +45,11 @@ def test_any_value_is_one_short_line_without_markup(value):
     assert all(len(line.replace("< ", "<")) <= len("name: ") + MAX_CHARACTERS for line in lines)
 
 
-@pytest.mark.parametrize("images", [24, 50, 100, 200])
-def test_a_small_set_gets_a_hundred_steps_and_two_validations(images):
+@pytest.mark.parametrize(("images", "steps"), [(24, 48), (50, 100), (100, 100), (200, 100)])
+def test_a_small_set_gets_its_steps_from_small_batches_and_not_from_more_epochs(images, steps):
     defaults = training_defaults(images)
-    assert 100 <= defaults["epochs"] * images / defaults["batch_size"] <= 125
-    assert np.ceil(defaults["epochs"] / defaults["validate_every"]) == (1 if defaults["epochs"] <= 3 else 2)
+    assert defaults["epochs"] == defaults["validate_every"] == 2
+    assert defaults["epochs"] * images / defaults["batch_size"] == steps
 
 
 def test_only_some_of_the_many_epochs_of_a_tiny_set_are_validated(vlm_store, tmp_path):
