@@ -120,8 +120,11 @@ class Corpus:
         for captions in by_image:
             rows += [self._target(batch.rewritten.get(caption) or self.token_ids(caption)) for caption in captions]
             rows += [[]] * (most - len(captions))
-        counts = self.first[batch.everyone + 1] - self.first[batch.everyone]
-        return rows, 1 / np.minimum(counts, _MOST_CAPTIONS).sum()
+        return rows, 1 / self.count_shown(batch.everyone)
+
+    def count_shown(self, images: np.ndarray) -> int:
+        """How many captions a batch of these images has."""
+        return int(np.minimum(self.first[images + 1] - self.first[images], _MOST_CAPTIONS).sum())
 
     def _captions_shown(self, image: int, epoch: int) -> list[int]:
         captions = range(self.first[image], self.first[image + 1])

@@ -147,12 +147,13 @@ class Validation:
         """For a caption."""
         batches = corpus.batches(self.settings.batch_size, Ranks())[self.ranks.rank :: self.ranks.count]
         loaded = self.loader.batches(corpus.rows[batch.images] for batch in batches)
+        all_captions = corpus.count_shown(np.arange(len(corpus)))
         total = torch.zeros((), device=self.loader.device)
         for batch, features in zip(batches, loaded, strict=True):
             captions = corpus.collate(batch, self.model, self.loader.device)
             with self._scope():
                 loss = caption_loss(self.model, self.model.encode_images(features), captions)
-            total += loss * len(batch.images) / len(corpus)
+            total += loss * corpus.count_shown(batch.images) / all_captions
         return float(self.ranks.add_up(total))
 
 

@@ -44,7 +44,7 @@ class Builder:
             operand = operand.detach().numpy()
         name = f"constant_{len(self.graph.initializers)}"
         tensor = ir.tensor(np.asarray(operand, np.float32 if isinstance(operand, float) else None), name=name)
-        shape = ir.Shape(tensor.shape.dims)
+        shape = ir.Shape(np.shape(operand))
         constant = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=shape, const_value=tensor)
         self.graph.register_initializer(constant)
         return constant

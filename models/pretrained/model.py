@@ -63,6 +63,7 @@ class Vlm(Decoder):
     required_backbone = PREFIX
     preferred_backbone = f"{PREFIX}HuggingFaceTB/SmolVLM-500M-Instruct"
 
+    output: nn.Linear  # pyright: ignore[reportIncompatibleVariableOverride]
     before_image: Tensor
     after_image: Tensor
 

@@ -13,6 +13,13 @@ from cap.models.fast import graphs
 GPU = torch.device("cuda", 0)
 
 
+@pytest.fixture
+def warnings(monkeypatch):
+    said = []
+    monkeypatch.setattr(graphs, "warn", said.append)
+    return said
+
+
 @pytest.fixture(autouse=True)
 def capturing(monkeypatch):
     """A list that has an element during a capture."""
@@ -54,12 +61,12 @@ def test_a_replay_that_agrees_is_kept_and_checked_only_twice():
 
 
 @pytest.mark.parametrize("values", [(1.0, 2.0), (1, 2), (torch.inf, 2.0), (torch.nan, 2.0), (2.0, torch.inf)])
-def test_a_replay_that_ignores_new_inputs_is_given_up(values, caplog):
+def test_a_replay_that_ignores_new_inputs_is_given_up(values, warnings):
     runner = graphs.Graphs(GPU, capture=True)
     call(runner, torch.clone, values[0])
     assert [call(runner, torch.clone, values[1]) for _ in range(2)] == [[values[1]]] * 2
     assert not runner.captures
-    assert caplog.text.count("CUDA graphs are switched off") == 1
+    assert "".join(warnings).count("CUDA graphs are switched off") == 1
 
 
 def test_a_first_replay_that_adds_no_gradient_is_given_up_and_the_step_counts_once():
@@ -72,14 +79,14 @@ def test_a_first_replay_that_adds_no_gradient_is_given_up_and_the_step_counts_on
     assert not runner.captures
 
 
-def test_a_capture_that_fails_is_given_up_with_its_cause(capturing, caplog):
+def test_a_capture_that_fails_is_given_up_with_its_cause(capturing, warnings):
     def function(values):
         if capturing:
             raise RuntimeError("not permitted when stream is capturing\nSearch for the error")
         return values + 1
 
     assert call(graphs.Graphs(GPU, capture=True), function, 1.0) == [2]
-    assert "off: not permitted when stream is capturing. The work" in caplog.text
+    assert "off: not permitted when stream is capturing. The work" in "".join(warnings)
 
 
 def test_the_functions_own_fault_is_the_callers():

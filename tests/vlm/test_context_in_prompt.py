@@ -52,6 +52,6 @@ def test_a_small_set_gets_its_steps_from_small_batches_and_not_from_more_epochs(
     assert defaults["epochs"] * images / defaults["batch_size"] == steps
 
 
-def test_only_some_of_the_many_epochs_of_a_tiny_set_are_validated(vlm_store, tmp_path):
+def test_only_the_untuned_model_and_the_last_epoch_are_validated(vlm_store, tmp_path):
     run = Run(train("vlm", vlm_store.path, out=tmp_path / "run", batch_size=12, max_words=4, precision="fp32"))
-    assert [record.epoch for record in run.log] == [0, 10, 20]
+    assert [record.epoch for record in run.log] == [0, 2]
