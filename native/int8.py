@@ -29,9 +29,13 @@ def has_native_int8(device: torch.device) -> bool:
 
 
 def is_int8_fastest(device: torch.device) -> bool:
-    """Without the kernels, converting takes back the gain. With AMX, bfloat16 is already fast."""
-    has_amx = "amx_tile" in processor_flags()
-    return has_native_int8(device) and not has_amx and isinstance(_load_kernels("int8.c"), Kernels)
+    """Without the kernels, converting takes back the gain. With AMX, bfloat16 is already fast.
+
+    Without VNNI the weights keep only 7 bits, so there int8 has to be asked for.
+    """
+    flags = processor_flags()
+    suits = device.type == "cpu" and "avx512_vnni" in flags and "amx_tile" not in flags
+    return suits and isinstance(_load_kernels("int8.c"), Kernels)
 
 
 def choose_inference_precision(name: str, device: torch.device, *, suits_int8: bool = False) -> str:
