@@ -43,8 +43,9 @@ class Builder:
         if isinstance(operand, Tensor):
             operand = operand.detach().numpy()
         name = f"constant_{len(self.graph.initializers)}"
-        tensor = ir.tensor(np.asarray(operand, np.float32 if isinstance(operand, float) else None), name=name)
-        shape = ir.Shape(np.shape(operand))
+        array = np.asarray(operand, np.float32 if isinstance(operand, float) else None)
+        tensor = ir.tensor(array, name=name)
+        shape = ir.Shape(array.shape)
         constant = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=shape, const_value=tensor)
         self.graph.register_initializer(constant)
         return constant

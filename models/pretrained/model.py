@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -63,7 +63,6 @@ class Vlm(Decoder):
     required_backbone = PREFIX
     preferred_backbone = f"{PREFIX}HuggingFaceTB/SmolVLM-500M-Instruct"
 
-    output: nn.Linear  # pyright: ignore[reportIncompatibleVariableOverride]
     before_image: Tensor
     after_image: Tensor
 
@@ -125,12 +124,13 @@ class Vlm(Decoder):
         for layer in self._adapted_layers():
             weight = layer.weight if layer.merged else layer.weight + layer.get_delta_weight("default")
             yield layer, weight, layer.bias
-        yield self.output, self.output.weight, self.output.bias
+        output = cast(nn.Linear, self.output)
+        yield output, output.weight, output.bias
 
     def quantise_frozen_layers(self) -> None:
         for layer in self._adapted_layers():
             quantise_adapted_layer(layer)
-        quantise_output_layer(self.output)
+        quantise_output_layer(cast(nn.Linear, self.output))
 
     def finish_training(self) -> None:
         for layer in self._adapted_layers():
