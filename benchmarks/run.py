@@ -29,8 +29,7 @@ BENCHMARKS = {
     "beam_int8": ((10, w.BEAM_IMAGES), 3),
     "extract": ((0,), 3),
 }
-OWN_PEERS = ("vlm_whole", "vlm_caption", "extract_best")  # each is a module, and needs published weights
-ONLY_BY_NAME = ("vlm_caption", "extract_best")  # their peers are slow to convert, and need more packages
+OWN_PEERS = ("vlm_whole", "vlm_caption", "extract_best")  # each is a module. They are slow, so they run only by name
 _work: list[w.Work] = []  # in a side's process
 
 
@@ -112,9 +111,7 @@ def main() -> None:
     parser = common_arguments(__doc__)
     names = [*BENCHMARKS, "cnn_against_nic", "vlm", *OWN_PEERS]
     parser.add_argument("--peer", type=Path, help="a folder with the checkouts ImageCaptioning.pytorch and cider")
-    parser.add_argument(
-        "--only", nargs="+", choices=names, default=[name for name in names if name not in ONLY_BY_NAME]
-    )
+    parser.add_argument("--only", nargs="+", choices=names, default=[name for name in names if name not in OWN_PEERS])
     arguments = parser.parse_args()
     for name in ("ImageCaptioning.pytorch/captioning", "cider/pyciderevalcap") if arguments.peer else ():
         if not (arguments.peer / name).is_dir():
