@@ -27,7 +27,7 @@ def run_signature(runs: Sequence[Run], split: EvalSplit, settings: RunSettings) 
         fields.append(f"context:{','.join(map(column_key, columns))}")
     if detector_saw_images(runs, split):
         fields.append("detector:saw-coco")
-    if settings.precision_for(runs[0], choose_device(settings.device)) == "int8":
+    if settings.precision_for(runs, choose_device(settings.device)) == "int8":
         fields.append("precision:int8")
     if len(runs) > 1:
         fields.append(f"ensemble:{len(runs)}")

@@ -12,7 +12,7 @@ from ..core.ranks import Ranks, join
 from ..core.settings import setting
 from ..trained.context import refuse_copies
 from ..trained.decoding import Caption
-from ..trained.loading import RunSettings, ensemble_of, load_for_store
+from ..trained.loading import RunSettings, load_ensemble
 from ..trained.run import Run
 from .corpus import ImageId
 from .predictions import Prediction, System
@@ -104,14 +104,12 @@ def caption_split(runs: Sequence[Run], split: str | EvalSplit, settings: EvalSet
         refuse_copies(split.store, split.rows, run.config.training.context)
     device = choose_device(settings.device)
     ranks = join(device)
-    loaded = [load_for_store(run, split.store, settings, device, settings.images) for run in runs]
-    members, loaders = zip(*loaded, strict=True)
+    ensemble, loaders = load_ensemble(runs, split.store, settings, device, settings.images)
     notice(
         f"Captioning {len(split.rows):,} {split.name} images of {split.store.path} "
         f"with {short_list(run.folder for run in runs)}, on {device_name(device)}."
     )
-    for member in members:
+    for member in ensemble.members:
         if member.context:
             member.context.warn_of_losses(split.store, split.rows)
-    ensemble = ensemble_of(runs, members, settings, device)
     return SplitCaptions(runs, split, settings, ensemble.decode_rows(loaders, split.rows, settings, ranks), ranks)

@@ -9,11 +9,11 @@ import torch
 from ..core.console import notice
 from ..core.errors import CapError, require, shell_command
 from ..core.store.index import FeatureSet, Index
-from ..native.int8 import choose_inference_precision
+from ..native.int8 import choose_inference_precision, computing_precision
 from ..vision.backbones import estimate_backbone, load_backbone, suits_int8
 from ..vision.detectors import estimate_detector, load_detector
 from ..vision.networks import Network, NetworkCost
-from ..vision.recorded_network import computing_precision, load_network
+from ..vision.recorded_network import load_network
 from .settings import DEFAULT_NETWORKS, ExtractSettings
 from .shards.plan import set_name
 

@@ -17,12 +17,12 @@ from ..core.store.index import image_checksum
 from ..core.store.loader import SOURCES, Features
 from ..dataset.packed import open_image
 from ..models.context_text import Context
-from ..native.int8 import choose_inference_precision
+from ..native.int8 import choose_inference_precision, computing_precision
 from ..trained.run import Run
 from ..vision.batching import Batcher, PreparedImage, decoding_threads
 from ..vision.images import ImageSource, UnreadableImage, load_image
 from ..vision.networks import Network
-from ..vision.recorded_network import computing_precision, load_network
+from ..vision.recorded_network import load_network
 from .confidence import is_blank
 from .known_features import Arrays, KnownFeatures, open_stores
 from .settings import CaptionSettings

@@ -47,7 +47,8 @@ class Pipeline:
         self.device = choose_device(settings.device)
         with seeded(torch.device("cpu"), 0):  # building layers draws random numbers, which are the caller's
             self.extractor = FeatureExtractor(runs, settings, self.device, reuse=reuse_features)
-            members = [load_trained(run, settings, self.device, self._backbone_of(run)) for run in runs]
+            loading = settings.for_ensemble(runs, self.device)
+            members = [load_trained(run, loading, self.device, self._backbone_of(run)) for run in runs]
         self.ensemble = ensemble_of(runs, members, settings, self.device)
         self._lock = threading.Lock()
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..core.device import DTYPES, PRECISIONS, choose_precision, processor_flags
+from ..core.device import DTYPES, PRECISIONS, choose_precision, precision_here, processor_flags
 from ..core.errors import require, require_choice
 from .compiler import Kernels, compile_kernels
 
@@ -47,6 +47,15 @@ def choose_inference_precision(name: str, device: torch.device, *, suits_int8: b
         return choose_precision(name, device)
     require(has_native_int8(device), "--precision int8: runs only on an x86 CPU with AVX2. Use --precision auto.")
     return name
+
+
+def computing_precision(recorded: str, device: torch.device) -> str:
+    """The precision at which this hardware continues what was computed at `recorded`."""
+    if recorded == "int8":
+        return recorded if has_native_int8(device) else "fp32"
+    if device.type != "cpu" and recorded == "fp16":  # every accelerator has it
+        return recorded
+    return precision_here(recorded, device)
 
 
 def is_worth_quantising(weight: Tensor) -> bool:

@@ -20,7 +20,7 @@ from ..models.decoder import Decoder
 from ..models.derived import DerivedInput
 from ..models.registry import DECODERS, name_of
 from ..models.search import fit_repeats
-from ..native.int8 import has_native_int8
+from ..native.int8 import computing_precision
 from ..trained.config import Machine, RunConfig, StoreRecord
 from ..trained.context import ContextEncoder, content_hash
 from ..trained.loading import build_decoder
@@ -85,7 +85,7 @@ def build_trainer(plan: TrainingPlan, writer: RunWriter, device: torch.device, r
         context_dropout.announce()
 
     model.to(device)
-    in_int8 = settings.precision == "int8" and has_native_int8(device)  # a run may resume on other hardware
+    in_int8 = computing_precision(settings.precision, device) == "int8"  # a run may resume on other hardware
     if in_int8:
         model.quantise_frozen_layers()
     return Trainer(

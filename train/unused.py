@@ -33,6 +33,8 @@ def unused_settings(
         reasons["backbone"] = "chooses patches, and this model reads none with these settings"
     if "objects" not in kinds:
         reasons["detector"] = "chooses objects, and this model reads none with these settings"
+    if not len(store.captioned_rows("val")):
+        reasons |= dict.fromkeys(("patience", "stop_on"), "needs validation images, and this store has none")
     if parent:
         reasons["prior"] = "is for a run that starts from nothing, not from --from"
     if decoder.pretrained:

@@ -1,10 +1,10 @@
 """From a run's folder to a model that captions."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 
@@ -47,9 +47,19 @@ class RunSettings(DecodeSettings):
         super().__post_init__()
         require(not self.weights or self.weights.exists(), f"--weights {self.weights}: no such file or folder.")
 
-    def precision_for(self, run: Run, device: torch.device) -> str:
-        """Under int8, `load_trained` converts the linear layers, and the rest is float32."""
-        trained = run.config.machine.precision
+    def precision_for(self, runs: Sequence[Run], device: torch.device) -> str:
+        """One for the whole ensemble: float32, if its runs would each take another.
+
+        Under int8, `load_trained` converts the linear layers, and the rest is float32.
+        """
+        chosen = {self._precision_of(run.config.machine.precision, device) for run in runs}
+        return chosen.pop() if len(chosen) == 1 else "fp32"
+
+    def for_ensemble(self, runs: Sequence[Run], device: torch.device) -> Self:
+        """The settings to load each of the runs with."""
+        return replace(self, precision=self.precision_for(runs, device))
+
+    def _precision_of(self, trained: str, device: torch.device) -> str:
         if self.precision == "auto" and trained != "int8":
             return precision_here(trained, device)
         return choose_inference_precision(self.precision, device, suits_int8=True)
@@ -95,7 +105,7 @@ def load_trained(
     for name in DERIVED.keys() & config.reads:
         count = config.features[name].count if name in config.features else 0
         derived[name] = DERIVED[name].load(run.folder / derived_file(name), count)
-    precision = settings.precision_for(run, device)
+    precision = settings.precision_for([run], device)
     published = None
     if "grid" in config.networks:
         dtype = FLOAT_TYPES[precision]
@@ -139,6 +149,15 @@ def load_for_store(
     return model, Loader(store, sets, run.config.fields, device, pixels=tuned and tuned.pixels, context=context)
 
 
+def load_ensemble(
+    runs: Sequence[Run], store: FeatureStore, settings: RunSettings, device: torch.device, images: Path | None = None
+) -> tuple[Ensemble, Sequence[Loader]]:
+    """`load_for_store` for one or more runs, with each one's loader."""
+    settings = settings.for_ensemble(runs, device)
+    members, loaders = zip(*(load_for_store(run, store, settings, device, images) for run in runs), strict=True)
+    return ensemble_of(runs, members, settings, device), loaders
+
+
 def ensemble_of(
     runs: Sequence[Run], members: Sequence[TrainedModel], settings: RunSettings, device: torch.device
 ) -> Ensemble:
@@ -152,7 +171,7 @@ def ensemble_of(
         members,
         first.tokenizer,
         device,
-        settings.precision_for(first, device),
+        settings.precision_for(runs, device),
         allowed_repeats=first.config.allowed_repeats,
         load_frequencies=lambda: Cider.from_arrays(**first.references(), end=first.tokenizer.special.end),
     )

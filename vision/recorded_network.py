@@ -10,10 +10,9 @@ from typing import Any
 
 import torch
 
-from ..core.device import precision_here
 from ..core.errors import CapError, require
 from ..core.store.provenance import Provenance
-from ..native.int8 import FLOAT_TYPES, has_native_int8
+from ..native.int8 import FLOAT_TYPES, computing_precision
 from .backbones import load_backbone
 from .detectors import load_detector
 from .networks import Network
@@ -66,12 +65,3 @@ def load_network(
             f"Give the original weights with {flag}."
         )
     return network
-
-
-def computing_precision(recorded: str, device: torch.device) -> str:
-    """The precision at which this hardware computes features that were recorded at another, or the same one."""
-    if recorded == "int8":
-        return recorded if has_native_int8(device) else "fp32"
-    if device.type != "cpu" and recorded == "fp16":  # every accelerator has it
-        return recorded
-    return precision_here(recorded, device)

@@ -20,7 +20,7 @@ from ...infer.context import context_columns
 from ...infer.explain.attention_trace import trace
 from ...infer.explain.explanation import Explanation
 from ...models.context_text import as_read, pick_values
-from ...trained.loading import ensemble_of, load_for_store
+from ...trained.loading import load_ensemble
 from ...trained.run import Run
 from .gallery import GalleryImage, choose_ranks
 from .page import ReportData, RunResults, render
@@ -110,8 +110,7 @@ def _explain(captioned: SplitCaptions, places: list[int]) -> dict[int, Explanati
     settings = captioned.settings
     store = captioned.split.store
     device = choose_device(settings.device)
-    model, loader = load_for_store(run, store, settings, device, settings.images)
-    ensemble = ensemble_of([run], [model], settings, device)
+    ensemble, (loader,) = load_ensemble([run], store, settings, device, settings.images)
     size = ensemble.batch_size(settings)
     batches = [places[start : start + size] for start in range(0, len(places), size)]
     batch_rows = [captioned.split.rows[batch] for batch in batches]

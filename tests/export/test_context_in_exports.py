@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import toys
-from export.consumers import captions_in, needs_llama, needs_node, run_node, run_without_torch
+from consumers import captions_in, needs_llama, needs_node, run_node, run_without_torch
 from tables import make_table_store
 from vlm.conftest import context_vlm_run, tiny_vlm  # noqa: F401
 

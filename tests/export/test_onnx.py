@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import toys
-from export.consumers import run_without_torch
+from consumers import run_without_torch
 from PIL import Image
 
 from cap.export.programs import ship_program, with_onnx

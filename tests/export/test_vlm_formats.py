@@ -12,7 +12,7 @@ import gguf
 import numpy as np
 import pytest
 import toys
-from export.consumers import captions_in, needs_llama, needs_node, run_node, run_without_torch
+from consumers import captions_in, needs_llama, needs_node, run_node, run_without_torch
 from huggingface_hub import ModelCard
 from PIL import Image
 

@@ -111,6 +111,12 @@ def test_a_flag_that_would_be_ignored_is_refused(arguments, cause, tiny_store, c
     assert not Path("runs").exists()
 
 
+@pytest.mark.parametrize("flag", [("--patience", 2), ("--stop-on", "loss")])
+def test_a_flag_about_validation_is_refused_without_validation_images(flag, tmp_path, cap):
+    store = toys.make_store(toys.make_scenes(tmp_path / "scenes", 4, 0, 1), tmp_path / "s.h5")
+    assert "needs validation images" in cap("train", "nic", *flag, "--features", store.path, fails=True).err
+
+
 def test_the_backbones_learning_rate_is_honoured_above_the_decoders(tiny_store, tmp_path):
     run = train("nic", tiny_store, out=tmp_path / "run", finetune=True, finetune_lr=0.01, **QUICK | {"lr": 0})
     assert not torch.allclose(Run(run).weights()["backbone.body.0.weight"], toys.load("a").body[0].weight, atol=1e-3)

@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from cap.core.errors import CapError
 from cap.evaluate.runs import evaluate
+from cap.infer import Captioner
 from cap.models.captions import Captions
 from cap.models.quantising import quantised
 from cap.native import int8
@@ -114,3 +115,15 @@ def test_an_epoch_is_compared_with_the_untuned_model_on_the_same_images(on_sampl
     )
     tuned = EpochRecord(phase="xe", epoch=1, val_loss=46, val_cider=on_all, val_sample_cider=on_sample)
     assert judge_epoch(tuned, Log([untuned]), "cider").kept == kept
+
+
+@needs_int8
+def test_an_ensemble_of_runs_of_different_precisions_runs_in_float32(vlm_store, tmp_path, monkeypatch):
+    monkeypatch.setattr(int8, "is_int8_fastest", lambda device: True)
+    monkeypatch.setattr("cap.trained.loading.precision_here", lambda trained, device: trained)
+    runs = [train("vlm", vlm_store.path, out=tmp_path / name, precision=name, **QUICK) for name in ("int8", "bf16")]
+    image = vlm_store.image_path(0)
+    exact = evaluate(runs, split="val", metrics="cider", precision="fp32")
+    for order in (runs, runs[::-1]):
+        assert evaluate(order, split="val", metrics="cider").scores == exact.scores
+        assert Captioner.load(order).caption(image) == Captioner.load(order, precision="fp32").caption(image)

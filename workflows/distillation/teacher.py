@@ -10,11 +10,11 @@ from ...core.device import choose_device, device_name
 from ...core.errors import short_list
 from ...core.files import checksum, digest
 from ...core.store import FeatureStore
-from ...core.store.loader import Features, Loader
+from ...core.store.loader import Features
 from ...evaluate.runs import EvalSettings
 from ...infer.journal import Journal
 from ...trained.decoding import Ensemble
-from ...trained.loading import ensemble_of, load_for_store
+from ...trained.loading import load_ensemble
 from ...trained.run import Run
 from ...trained.teacher_captions import TeacherCaptions, image_key, teachable_rows
 
@@ -46,9 +46,10 @@ class Teacher:
         return digest([self.identity, image_key(store, row), store.index.columns[row]], 32)
 
     def _caption_missing(self, store: FeatureStore, rows: np.ndarray, journal: Journal, *, done: int) -> None:
-        ensemble, loaders = self._load(store)
+        device = choose_device(self.settings.device)
+        ensemble, loaders = load_ensemble(self.runs, store, self.settings, device, self.settings.images)
         names = short_list(run.folder for run in self.runs)
-        notice(f"Captioning {len(rows):,} unlabelled images with {names}, on {device_name(ensemble.device)}.")
+        notice(f"Captioning {len(rows):,} unlabelled images with {names}, on {device_name(device)}.")
         size = min(ensemble.batch_size(self.searching), ensemble.batch_size(self.sampling))
         batches = np.split(rows, range(size, len(rows), size))
         with Progress("teaching", done + len(rows), done=done) as progress:
@@ -61,9 +62,3 @@ class Teacher:
         beams = ensemble.decode(features, self.searching)
         samples = ensemble.decode(features, self.sampling, batch=first_row)
         return [[caption.text for caption in (*best, *drawn)] for best, drawn in zip(beams, samples, strict=True)]
-
-    def _load(self, store: FeatureStore) -> tuple[Ensemble, Sequence[Loader]]:
-        device = choose_device(self.settings.device)
-        loaded = [load_for_store(run, store, self.settings, device, self.settings.images) for run in self.runs]
-        members, loaders = zip(*loaded, strict=True)
-        return ensemble_of(self.runs, members, self.settings, device), loaders

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-NODE_MODULES = Path(__file__).parents[2] / ".tools/node_modules"  # .ci/run installs them
+NODE_MODULES = Path(__file__).parents[1] / ".tools/node_modules"  # .ci/run installs them
 
 needs_llama = pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama.cpp")
 needs_node = pytest.mark.skipif(not (shutil.which("node") and NODE_MODULES.exists()), reason="needs transformers.js")
