@@ -14,37 +14,23 @@ import os
 import subprocess
 import sys
 import tempfile
-from itertools import pairwise
 from pathlib import Path
 
 import h5py
 import numpy as np
-import torch
 from PIL import Image
-from torch import nn
-
-from cap.cli import main as run_cap
-from cap.vision import backbones
-from cap.vision.backbones.base import GridShape, LoadedBackbone
 
 SIDE = 64
-WIDTHS = (3, 16, 32, 64, 64, 64)
+# The command starts as it always does, and then learns of the backbone.
+CAP = """
+from cap.cli.app import load_command, main
+load_command("extract")
+from cap.vision.backbones import FAMILIES
+FAMILIES["seeded:NAME"] = "small_backbone"
+main()
+"""
 NETWORKS = ["--backbone", "seeded:small", "--detector", "none", "--concepts", "0", "--device", "cpu"]
 INDEXED = ("images/file", "images/split", "images/group", "images/checksum", "images/signature", "captions/text")
-
-
-def measure(name: str, size: int | None) -> GridShape:
-    return GridShape(SIDE >> (len(WIDTHS) - 1), WIDTHS[-1])
-
-
-def load(name: str, source: object, size: int | None) -> LoadedBackbone:
-    """With `measure`, this makes the module a family of backbones."""
-    torch.manual_seed(0)
-    body = nn.Sequential()
-    for inputs, outputs in pairwise(WIDTHS):
-        body.extend([nn.Conv2d(inputs, outputs, 3, stride=2, padding=1), nn.ReLU()])
-    preprocessing = {"size": SIDE, "mean": (0.5,) * 3, "std": (0.25,) * 3, "interpolation": "bilinear"}
-    return LoadedBackbone(body=body.eval(), weights=name, licence="none", save=Path.mkdir, **preprocessing)
 
 
 def write_images(folder: Path, count: int) -> None:
@@ -68,9 +54,10 @@ def write_images(folder: Path, count: int) -> None:
 
 def cpu_seconds(*arguments: object) -> float:
     """Of `cap` with these arguments, in a process with one thread for the networks."""
-    command = [sys.executable, __file__, "cap", *map(str, arguments)]
+    command = [sys.executable, "-c", CAP, *map(str, arguments)]
     before = os.times()
-    done = subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, capture_output=True, text=True)
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    done = subprocess.run(command, cwd=Path(__file__).parent, env=environment, capture_output=True, text=True)
     after = os.times()
     if done.returncode:
         sys.exit(done.stderr)
@@ -114,8 +101,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["cap"]:
-        backbones.FAMILIES["seeded:NAME"] = "__main__"
-        run_cap(sys.argv[2:])
-    else:
-        main()
+    main()

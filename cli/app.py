@@ -3,7 +3,6 @@
 import difflib
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Annotated, Any, NamedTuple, NoReturn
 
 import typer
@@ -12,7 +11,7 @@ from typer.core import TyperGroup
 from ..core.console import printable, show_notices
 from ..core.errors import CapError
 from .command import build_command, new_app
-from .process import exit_on_sigterm, tune_process
+from .process import exit_on_sigterm, import_for_good, tune_process
 
 
 class CommandEntry(NamedTuple):
@@ -49,7 +48,7 @@ COMMANDS = {
 
 def load_command(name: str) -> Any:
     entry = COMMANDS[name]
-    definition = getattr(import_module(f".{entry.module}", __package__), f"{name}_command")
+    definition = getattr(import_for_good(f"{__package__}.{entry.module}"), f"{name}_command")
     if isinstance(definition, typer.Typer):
         return typer.main.get_group(definition)
     return build_command(name, definition, entry.summary)

@@ -1,12 +1,15 @@
 """Settings of the whole process. Only the command makes them: a program that imports cap keeps its own."""
 
 import ctypes
+import gc
 import os
 import platform
 import signal
 import sys
 from collections.abc import Generator
 from contextlib import contextmanager
+from importlib import import_module
+from types import ModuleType
 
 from PIL import Image
 
@@ -26,6 +29,18 @@ def tune_process() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_MMAP_THRESHOLD, 1 << 30)
         mallopt(_TRIM_THRESHOLD, (1 << 31) - 1)
+
+
+def import_for_good(name: str) -> ModuleType:
+    """Keeps the garbage collector off what importing torch creates, which it would search again and again."""
+    if "torch" in sys.modules:
+        return import_module(name)
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextmanager
