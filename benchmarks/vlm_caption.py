@@ -21,6 +21,8 @@ from cap.infer import Captioner
 from cap.trained.run import Run
 
 IMAGES = 16
+LLAMA_IMAGES = 2  # it takes them one at a time, and many seconds for each
+TRAINING_IMAGES = 16  # enough for the model to learn short answers
 
 Caption = Callable[[Sequence[Path]], list[str]]
 
@@ -74,14 +76,14 @@ SIDES = {side.__name__: side for side in (ours, transformers, llama_cpp, openvin
 
 def _rate(side: str, load: Workload, run: Path) -> float:
     caption = SIDES[side](load, run)
-    paths = (load.images * IMAGES)[:IMAGES]
-    caption(paths[:2])
+    paths = (load.images * IMAGES)[: LLAMA_IMAGES if side == "llama_cpp" else IMAGES]
+    caption(paths[:1])
     return len(paths) / w.seconds(lambda: caption(paths))
 
 
 def compare(load: Workload) -> dict[str, float]:
     """Images a second, without loading. Each side has a process of its own."""
-    run = vlm_whole.ours(load, vlm_whole.distinct_images(load), "captioning")
+    run = vlm_whole.ours(load, vlm_whole.distinct_images(load, TRAINING_IMAGES), "captioning")
     export(Run(run), load.folder / "merged", ExportSettings(format="merged"))
     export(Run(run), load.folder / "gguf", ExportSettings(format="gguf", precision="int8"))
     rates = {side: w.apart(_rate, side, load, run) for side in SIDES}

@@ -18,18 +18,18 @@ from cap.models.pretrained.defaults import training_defaults
 from cap.models.pretrained.model import VlmOptions, lora_config
 from cap.train import train
 
-TRAINING_IMAGES = 48
-VALIDATION_IMAGES = 8
-SETTINGS = training_defaults(300)  # a set this small would get smaller batches
+TRAINING_IMAGES = 160  # the fewest that get the usual batches of 4
+VALIDATION_IMAGES = 20
+SETTINGS = training_defaults(TRAINING_IMAGES)
 MAX_TOKENS = 16
 
 
-def distinct_images(load: Workload) -> list[Path]:
+def distinct_images(load: Workload, count: int) -> list[Path]:
     """Distinct files, since cap would compute an image's features only once."""
     folder = load.folder / "whole"
     folder.mkdir(exist_ok=True)
     paths = []
-    for number in range(TRAINING_IMAGES + VALIDATION_IMAGES):
+    for number in range(count):
         paths.append(folder / f"{number}.jpg")
         if number < len(load.images):
             shutil.copy(load.images[number], paths[-1])
@@ -39,8 +39,8 @@ def distinct_images(load: Workload) -> list[Path]:
 
 
 def ours(load: Workload, paths: list[Path], name: str = "whole") -> Path:
-    """Returns the run."""
-    splits = ["train"] * TRAINING_IMAGES + ["val"] * VALIDATION_IMAGES
+    """Returns the run. The images past `TRAINING_IMAGES` are for validation."""
+    splits = ["train" if number < TRAINING_IMAGES else "val" for number in range(len(paths))]
     rows = [
         {"file_name": path.name, "text": CAPTIONS[number % len(CAPTIONS)], "split": split}
         for number, (path, split) in enumerate(zip(paths, splits, strict=True))
@@ -49,8 +49,7 @@ def ours(load: Workload, paths: list[Path], name: str = "whole") -> Path:
     annotations.write_text("\n".join(map(json.dumps, rows)))
     store = load.folder / f"{name}.h5"
     extract(paths[0].parent, annotations=[annotations], out=store, preset="vlm", device=load.device)
-    schedule = {name: SETTINGS[name] for name in ("epochs", "validate_every")}
-    return train("vlm", store, out=load.folder / f"{name}-run", max_words=MAX_TOKENS, device=load.device, **schedule)
+    return train("vlm", store, out=load.folder / f"{name}-run", max_words=MAX_TOKENS, device=load.device)
 
 
 def usual(load: Workload, paths: list[Path]) -> None:
@@ -106,6 +105,6 @@ def _seconds(side: str, load: Workload, paths: list[Path]) -> float:
 
 def compare(load: Workload) -> dict[str, float]:
     """Training images a second, over the whole job, with loading the model. Each side has a process of its own."""
-    paths = distinct_images(load)
+    paths = distinct_images(load, TRAINING_IMAGES + VALIDATION_IMAGES)
     rates = {side: TRAINING_IMAGES / w.apart(_seconds, side, load, paths) for side in ("ours", "peer")}
     return rates | {"ratio": rates["ours"] / rates["peer"]}
