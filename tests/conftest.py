@@ -1,3 +1,4 @@
+import gc
 import json
 import multiprocessing
 import os
@@ -20,6 +21,11 @@ show_notices()
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_collection_finish():
+    """Or each full garbage collection would search all that the tests import."""
+    gc.freeze()
 
 
 def use_own_folder(patch, tmp_path_factory):

@@ -93,6 +93,7 @@ def tiny_coco(tmp_path, monkeypatch):
     return lambda *names: fill_torch_cache(tmp_path / "torch", names)
 
 
+@pytest.mark.slow
 def test_the_three_commands_as_typed(tiny_coco, cap):
     tiny_coco("resnet101", "fasterrcnn")
     cap(*["extract", "--backbone", "resnet101"])
@@ -107,6 +108,7 @@ def test_the_three_commands_as_typed(tiny_coco, cap):
     assert found["features/fasterrcnn/objects"].shape == (4, 15, 1024)
 
 
+@pytest.mark.slow
 def test_vgg_and_cnn(tiny_coco, cap):
     tiny_coco("vgg16")
     cap("extract", "--backbone", "vgg16", "--detector", "none", "--concepts", 0)

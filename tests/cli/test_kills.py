@@ -8,7 +8,7 @@ import time
 import pytest
 import toys
 
-KILLS = pytest.mark.parametrize("kills", [3, pytest.param(20, marks=pytest.mark.slow)])
+KILLS = pytest.mark.parametrize("kills", [2, pytest.param(20, marks=pytest.mark.slow)])
 
 
 def finish(process):

@@ -113,7 +113,7 @@ def test_a_flag_that_would_be_ignored_is_refused(arguments, cause, tiny_store, c
 
 @pytest.mark.parametrize("flag", [("--patience", 2), ("--stop-on", "loss")])
 def test_a_flag_about_validation_is_refused_without_validation_images(flag, tmp_path, cap):
-    store = toys.make_store(toys.make_scenes(tmp_path / "scenes", 4, 0, 1), tmp_path / "s.h5")
+    store = toys.make_store(toys.make_scenes(tmp_path / "scenes", 4, 0, 1), tmp_path / "s.h5", val_share=0)
     assert "needs validation images" in cap("train", "nic", *flag, "--features", store.path, fails=True).err
 
 

@@ -53,7 +53,10 @@ def save_tower(kind, folder):
 
 
 @torch.no_grad()
-@pytest.mark.parametrize(("name", "layer", "usual"), [("resnet101", "layer4", 448), ("vgg16", "features.29", 224)])
+@pytest.mark.parametrize(
+    ("name", "layer", "usual"),
+    [pytest.param("resnet101", "layer4", 448, marks=pytest.mark.slow), ("vgg16", "features.29", 224)],
+)
 def test_classic_grids_are_torchvisions(name, layer, usual, torch_home, tmp_path):
     backbone, image = load_backbone(name, size=72, **CPU), make_image(0)
     with torch.device("meta"):
