@@ -2,8 +2,8 @@
 
 python benchmarks/parts.py --json
 
-Each part is a process of its own, and pays for its own start. The backbone is a seeded network of a few layers, so
-that what parts repeat weighs far more than it does beside a real one. No concepts are fitted, for the same reason.
+Each part is a process of its own, and pays for its own start. The backbone is ResNet-18 at 64 pixels, so that
+what parts repeat weighs far more than it does at a usual size. No concepts are fitted, for the same reason.
 """
 
 import argparse
@@ -21,15 +21,8 @@ import numpy as np
 from PIL import Image
 
 SIDE = 64
-# The command starts as it always does, and then learns of the backbone.
-CAP = """
-from cap.cli.app import load_command, main
-load_command("extract")
-from cap.vision.backbones import FAMILIES
-FAMILIES["seeded:NAME"] = "small_backbone"
-main()
-"""
-NETWORKS = ["--backbone", "seeded:small", "--detector", "none", "--concepts", "0", "--device", "cpu"]
+BACKBONE = "timm:resnet18.a1_in1k"
+NETWORKS = ["--backbone", BACKBONE, "--image-size", SIDE, "--detector", "none", "--concepts", 0, "--device", "cpu"]
 INDEXED = ("images/file", "images/split", "images/group", "images/checksum", "images/signature", "captions/text")
 
 
@@ -54,10 +47,10 @@ def write_images(folder: Path, count: int) -> None:
 
 def cpu_seconds(*arguments: object) -> float:
     """Of `cap` with these arguments, in a process with one thread for the networks."""
-    command = [sys.executable, "-c", CAP, *map(str, arguments)]
+    command = [sys.executable, "-m", "cap.cli", *map(str, arguments)]
     before = os.times()
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
-    done = subprocess.run(command, cwd=Path(__file__).parent, env=environment, capture_output=True, text=True)
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
     after = os.times()
     if done.returncode:
         sys.exit(done.stderr)
