@@ -91,12 +91,15 @@ class Validation:
             return {}
         self.model.eval()
         captioned = self.sample if untuned else self.corpus
+        is_whole = captioned is self.corpus
         decoding = DecodeSettings.for_run(self.settings, {})
         with quantised(self.model) if self.in_int8 else nullcontext():
             decoded = self.ensemble.decode_rows([self.loader], captioned.rows, decoding, self.ranks)
-            loss = self._loss(self.corpus if self.settings.stop_on == "loss" else self.sample)
+            if self.settings.stop_on == "loss":
+                loss = self._loss(self.corpus)
+            else:  # the untuned model's sample is judged by its captions alone
+                loss = self._loss(self.sample) if is_whole else None
         texts = [captions[0].text for captions in decoded]
-        is_whole = captioned is self.corpus
         self.latest_captions = texts if is_whole else []
         references = self.references if is_whole else references_of(captioned.store, captioned.rows)
         scores = score(dict(zip(references, texts, strict=True)), references, metrics="cider")
@@ -173,7 +176,7 @@ def judge_epoch(record: EpochRecord, log: Log, stop_on: str) -> EpochRecord:
 
 def _is_better(record: EpochRecord, other: EpochRecord | None, *, by_loss: bool) -> bool:
     """The loss settles equal CIDEr. Without validation images, the later epoch is the better."""
-    if other is None or record.val_loss is None or other.val_loss is None:
+    if other is None or record.val_loss is None or (other.val_loss is None and not other.val_sample):
         return True
     if other.val_sample:
         gain = (record.val_sample_cider or 0) - (other.val_sample_cider or 0)
@@ -182,5 +185,5 @@ def _is_better(record: EpochRecord, other: EpochRecord | None, *, by_loss: bool)
     else:
         gain = (record.val_cider or 0) - (other.val_cider or 0)
     if by_loss or gain == 0:
-        return record.val_loss < other.val_loss
+        return other.val_loss is None or record.val_loss < other.val_loss
     return gain > 0

@@ -35,6 +35,7 @@ from .template import ChatTemplate
 from .tokenizer import PretrainedTokens
 
 _LORA_SCALE = 2
+_TOKENS_IN_CACHE = 512  # a CPU is slower for each token once a layer's activations outgrow its cache
 _PADDING = -1  # any other number is a token
 
 
@@ -179,7 +180,13 @@ class Vlm(Decoder):
         after = self.after_image.expand(len(features), -1) if features.context is None else features.context
         before = self._embed(self.before_image).expand(len(features), -1, -1)
         prefix = torch.cat([before, features.grid.to(before.dtype), self._embed(after.clamp(min=0))], dim=1)
-        cache = {"prefix length": prefix.shape[1] - (after == _PADDING).sum(dim=1)}
+        lengths = prefix.shape[1] - (after == _PADDING).sum(dim=1)
+        at_once = max(1, _TOKENS_IN_CACHE // prefix.shape[1]) if prefix.is_cpu else len(prefix)
+        caches = [self._read_prefixes(some) for some in prefix.split(at_once)]
+        return {"prefix length": lengths} | {name: torch.cat([each[name] for each in caches]) for name in caches[0]}
+
+    def _read_prefixes(self, prefix: Tensor) -> dict[str, Tensor]:
+        cache = {}
 
         def attend(layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
             cache[f"keys {layer}"] = keys.transpose(1, 2).contiguous()

@@ -102,17 +102,16 @@ def test_the_untuned_model_is_scored_on_a_sample(vlm_store, tmp_path, monkeypatc
     said = cap("train", "vlm", "--features", vlm_store.path, "--out", "run", *flags)
     log = Run("run").log
     assert [record.val_sample for record in log] == [2, None, None]
+    assert [record.val_loss is None for record in log] == [True, False, False]
     assert log[0].val_sample_cider == pytest.approx(log[0].val_cider)
     assert log.kept.val_sample_cider >= log[0].val_sample_cider
     assert said.out.strip().endswith("on 2 images")
     assert evaluate("run", split="val", metrics="cider").scores["CIDEr"] == pytest.approx(log.kept.val_cider)
 
 
-@pytest.mark.parametrize(("on_sample", "on_all", "kept"), [(0.5, 0.1, True), (0.2, 0.9, False)])
+@pytest.mark.parametrize(("on_sample", "on_all", "kept"), [(0.5, 0.1, True), (0.3, 0.1, True), (0.2, 0.9, False)])
 def test_an_epoch_is_compared_with_the_untuned_model_on_the_same_images(on_sample, on_all, kept):
-    untuned = EpochRecord(
-        phase="xe", epoch=0, val_loss=35, val_cider=0.3, val_sample=32, val_sample_cider=0.3, best=True
-    )
+    untuned = EpochRecord(phase="xe", epoch=0, val_cider=0.3, val_sample=32, val_sample_cider=0.3, best=True)
     tuned = EpochRecord(phase="xe", epoch=1, val_loss=46, val_cider=on_all, val_sample_cider=on_sample)
     assert judge_epoch(tuned, Log([untuned]), "cider").kept == kept
 
@@ -127,3 +126,12 @@ def test_an_ensemble_of_runs_of_different_precisions_runs_in_float32(vlm_store, 
     for order in (runs, runs[::-1]):
         assert evaluate(order, split="val", metrics="cider").scores == exact.scores
         assert Captioner.load(order).caption(image) == Captioner.load(order, precision="fp32").caption(image)
+
+
+def test_prefixes_read_in_parts_equal_those_read_at_once(context_vlm_run, monkeypatch):
+    run = Run(context_vlm_run)
+    trained, loader = load_for_store(run, run.open_store(), RunSettings(), CPU)
+    (features,) = loader.batches([np.arange(5)])
+    at_once = trained.decoder.encode(features)
+    monkeypatch.setattr("cap.models.pretrained.model._TOKENS_IN_CACHE", 2 * at_once["keys 0"].shape[2])
+    torch.testing.assert_close(trained.decoder.encode(features), at_once)
