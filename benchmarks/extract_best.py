@@ -1,8 +1,11 @@
 """SigLIP 2 in int8 from image file to disk: cap against OpenVINO and ONNX Runtime. It needs openvino and nncf."""
 
+import math
+import sys
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +23,7 @@ from cap.vision.backbones import Backbone, load_backbone
 
 IMAGES = 32
 BATCH = 4
+STREAMS = math.gcd(BATCH, torch.get_num_threads())
 
 Engine = Callable[[np.ndarray], np.ndarray]  # from uint8 pixels to grids
 
@@ -34,16 +38,31 @@ class _GridOnly(nn.Module):
 
 
 def openvino(network: nn.Module, examples: np.ndarray) -> Engine:
-    """NNCF's post-training quantisation for transformers, calibrated on the very images that are timed."""
+    """NNCF's post-training quantisation for transformers, calibrated on the very images that are timed.
+
+    A batch's images run side by side, each part in a stream of its own.
+    """
     import nncf
     import openvino as ov
 
-    batches = np.split(examples, len(examples) // BATCH)
+    batches = np.split(examples, len(examples) * STREAMS // BATCH)
     model = ov.convert_model(network, example_input=torch.from_numpy(batches[0]), input=[list(batches[0].shape)])
     options = {"model_type": nncf.ModelType.TRANSFORMER, "subset_size": len(batches)}
-    quantised = nncf.quantize(model, nncf.Dataset(batches), **options)
-    compiled = ov.Core().compile_model(quantised, "CPU", {"INFERENCE_NUM_THREADS": torch.get_num_threads()})
-    return lambda pixels: compiled(pixels)[0]
+    with redirect_stdout(sys.stderr):
+        quantised = nncf.quantize(model, nncf.Dataset(batches), **options)
+    threads = torch.get_num_threads()
+    settings = {"INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": STREAMS}
+    compiled = ov.Core().compile_model(quantised, "CPU", settings)
+    requests = [compiled.create_infer_request() for _ in range(STREAMS)]
+
+    def run(pixels: np.ndarray) -> np.ndarray:
+        for request, part in zip(requests, np.split(pixels, STREAMS), strict=True):
+            request.start_async(part)
+        for request in requests:
+            request.wait()
+        return np.concatenate([request.get_output_tensor().data for request in requests])
+
+    return run
 
 
 def onnxruntime(network: nn.Module, examples: np.ndarray, folder: Path) -> Engine:
@@ -93,7 +112,7 @@ def compare(load: Workload) -> dict[str, float]:
     examples = np.stack([read(path) for path in paths])
     network = _GridOnly(backbone).eval().requires_grad_(False)
     engines = {"openvino": openvino(network, examples), "onnxruntime": onnxruntime(network, examples, load.folder)}
-    rates = w.median_rates({"ours": ours, **{name: through(engine) for name, engine in engines.items()}}, 3)
+    rates = w.median_rates({"ours": ours, **{name: through(engine) for name, engine in engines.items()}}, 7)
 
     first = torch.from_numpy(examples[:BATCH])
     grids = {name: torch.from_numpy(engine(first.numpy())) for name, engine in engines.items()}

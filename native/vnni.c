@@ -32,7 +32,11 @@ void multiply(const uint8_t *x, const float *row_scales, const int8_t *weights, 
                     EACH_VECTOR sums[r][v] = _mm512_loadu_si512(offsets + column + v * LANES);
                 }
                 const int32_t *panel = (const int32_t *)(weights + column * inputs);
+                /* The first four tiles each fetch a quarter of the next panel, or its first tile would wait for it. */
+                count quarter = least((row - block) / ROWS, 3);
+                const int8_t *ahead = weights + (column + COLUMNS + quarter * COLUMNS / 4) * inputs;
                 for (count k = 0; k < inputs / 4; k++) {
+                    __builtin_prefetch(ahead + k * 64, 0, 2);
                     __m512i w[VECTORS];
                     EACH_VECTOR w[v] = _mm512_loadu_si512(panel + k * COLUMNS + v * LANES);
                     EACH_ROW {

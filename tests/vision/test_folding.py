@@ -128,3 +128,18 @@ def test_plain_attention_equals_the_fused_kernel(options):
     torch.testing.assert_close(
         plain.float(), F.scaled_dot_product_attention(*inputs.float(), **options), atol=0.04, rtol=0
     )
+
+
+@torch.no_grad()
+def test_siglips_pooling_head_equals_its_own():
+    from transformers.models.siglip import modeling_siglip as siglip
+
+    torch.manual_seed(0)
+    config = siglip.SiglipVisionConfig(hidden_size=48, intermediate_size=80, num_attention_heads=3)
+    head = siglip.SiglipMultiheadAttentionPoolingHead(config).eval()
+    head.attention.in_proj_bias.normal_()
+    fast = folding.accelerate(head, torch.device("cpu"), "fp32")
+    tokens = torch.randn(2, 7, 48)
+    assert not isinstance(fast.attention, nn.MultiheadAttention)
+    assert isinstance(head.attention, nn.MultiheadAttention)
+    torch.testing.assert_close(fast(tokens), head(tokens))

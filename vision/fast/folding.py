@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
 from ...native.int8 import FLOAT_TYPES, Int8Linear
+from .pooling import unpack_pooling
 from .winograd import Winograd
 
 _onednn: Any = torch.ops.mkldnn
@@ -25,6 +26,7 @@ def accelerate(network: nn.Module, device: torch.device, precision: str) -> nn.M
     fast = copy.deepcopy(network, shared).eval()  # no value is copied, and none is changed in place
     if isinstance(fast, nn.Sequential) or any(map(_is_norm, fast.modules())):
         fast = _fuse_convolutions(fast, fused)
+    unpack_pooling(fast)
     fast.to(device, dtype)
     if fused or precision == "int8":
         lower_linears(fast, device, precision)
