@@ -26,13 +26,14 @@ def load_model(engine: str, folder: str) -> Any:
 def main(engine: str, folder: str, prompt: str, max_tokens: str, *paths: str) -> None:
     """The last line printed is images a second, with all images in one batch."""
     model = load_model(engine, folder)
-    processor = AutoProcessor.from_pretrained(folder)
+    processor = AutoProcessor.from_pretrained(folder, do_image_splitting=False)
     asked = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": prompt}]}
     text = processor.apply_chat_template([asked], add_generation_prompt=True)
 
     def caption(some: tuple[str, ...]) -> list[str]:
         images = [[Image.open(path).convert("RGB")] for path in some]
-        inputs = processor(text=[text] * len(some), images=images, do_image_splitting=False, return_tensors="pt")
+        inputs = processor(text=[text] * len(some), images=images, return_tensors="pt")
+        assert inputs["pixel_values"].shape[1] == 1, "the processor gave more than one view"
         with torch.no_grad():
             tokens = model.generate(**inputs, do_sample=False, max_new_tokens=int(max_tokens))
         return processor.batch_decode(tokens[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
