@@ -54,4 +54,5 @@ def journal_of(out: Path) -> Generator[Journal]:
         }
         otherwise = f"{path}: cannot be written ({error}). Fix that and run the command again."
         raise CapError(messages.get(error.sqlite_errorcode, otherwise)) from error
+    path.with_name(f"{path.name}-journal").unlink(missing_ok=True)  # a kill leaves SQLite's, until the next write
     path.unlink()
