@@ -94,7 +94,8 @@ class BeamSearch:
                 break
 
             candidates[:, self.end] = -np.inf
-            parents, words = np.unravel_index(np.argsort(-candidates, axis=None)[: self.beam], candidates.shape)
+            kept = np.argpartition(candidates, -self.beam, axis=None)[-self.beam :]
+            parents, words = np.unravel_index(kept[np.argsort(-candidates.flat[kept])], candidates.shape)
             scores = candidates[parents, words]
             if scores[0] / (self.max_words + 1) ** self.length_penalty <= best_score:  # no open caption can still win
                 break
