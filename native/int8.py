@@ -86,6 +86,8 @@ class Int8Linear(nn.Module):
         kernels = _load_kernels("int8.c")
         self._kernels = kernels if fits and isinstance(kernels, Kernels) else None
         product = _choose_product(compiled=bool(self._kernels))
+        if product is _FusedProduct:
+            self._kernels = _load_vnni_kernels()
         integers, scales = quantise_rows(self._rotate(weight.detach()), product.weight_limit)
         bias = torch.zeros(len(weight)) if bias is None else bias.detach().float().contiguous()
         self._product = product(integers, scales[:, 0], bias, gelu, self._kernels)
@@ -157,9 +159,8 @@ class _FusedProduct(_Product):
         self._packed = panels, offsets, F.pad(self.scales, (0, padding)), F.pad(self.bias, (0, padding))
 
     def __call__(self, integers: Tensor, row_scales: Tensor) -> Tensor:
-        kernels = _load_kernels("vnni.c")
-        assert isinstance(kernels, Kernels)
         y = torch.empty(len(integers), len(self.bias))
+        kernels = _load_vnni_kernels()
         kernels("multiply", integers, row_scales, *self._packed, y, *integers.shape, len(self.bias), self.gelu)
         return y
 
@@ -194,6 +195,12 @@ class _Avx2Product(_Product):
 @functools.cache
 def _load_kernels(name: str) -> Kernels | str:
     return compile_kernels(Path(__file__).with_name(name))
+
+
+def _load_vnni_kernels() -> Kernels:
+    kernels = _load_kernels("vnni.c")
+    assert isinstance(kernels, Kernels)
+    return kernels
 
 
 def _hadamard(size: int) -> Tensor:
