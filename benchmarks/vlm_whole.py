@@ -49,7 +49,8 @@ def ours(load: Workload, paths: list[Path], name: str = "whole") -> Path:
     annotations.write_text("\n".join(map(json.dumps, rows)))
     store = load.folder / f"{name}.h5"
     extract(paths[0].parent, annotations=[annotations], out=store, preset="vlm", device=load.device)
-    return train("vlm", store, out=load.folder / f"{name}-run", max_words=MAX_TOKENS, device=load.device)
+    epochs = {key: SETTINGS[key] for key in ("epochs", "validate_every")}  # the peer's, even if captions repeat
+    return train("vlm", store, out=load.folder / f"{name}-run", max_words=MAX_TOKENS, device=load.device, **epochs)
 
 
 def usual(load: Workload, paths: list[Path]) -> None:

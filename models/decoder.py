@@ -82,6 +82,11 @@ class Decoder(nn.Module):
         return {}
 
     @classmethod
+    def for_captions(cls, captions: Sequence[str], images: int) -> Mapping[str, Any]:
+        """Settings that follow from the training captions. It is given one each of a sample of the `images`."""
+        return {}
+
+    @classmethod
     def for_features(cls, kinds: set[str]) -> Mapping[str, Any]:
         """Settings that follow from the kinds of feature set in the store, such as `grid` and `objects`.
 

@@ -29,7 +29,8 @@ def default_settings(decoder: type[Decoder], store: FeatureStore) -> dict[str, A
         "no_loop": unrepeated_run(captions),
         "stop_on": "loss" if len(store.captioned_rows("val")) < FEW_IMAGES else "cider",
     }
-    return asdict(TrainSettings()) | fitted | defaults_for_size(decoder, len(rows))
+    for_captions = dict(decoder.for_captions(captions, len(rows)))
+    return asdict(TrainSettings()) | fitted | defaults_for_size(decoder, len(rows)) | for_captions
 
 
 def defaults_for_size(decoder: type[Decoder], images: int) -> dict[str, Any]:

@@ -29,7 +29,7 @@ from .attention import (
     delegate_attention,
     group_captions,
 )
-from .defaults import RECIPES, training_defaults
+from .defaults import RECIPES, formulaic_defaults, training_defaults
 from .int8_training import quantise_adapted_layer, quantise_output_layer
 from .template import ChatTemplate
 from .tokenizer import PretrainedTokens
@@ -140,6 +140,10 @@ class Vlm(Decoder):
     @classmethod
     def defaults(cls, images: int) -> Mapping[str, Any]:
         return training_defaults(images)
+
+    @classmethod
+    def for_captions(cls, captions: Sequence[str], images: int) -> Mapping[str, Any]:
+        return formulaic_defaults(captions, images)
 
     @classmethod
     def reads(cls, options: VlmOptions) -> set[str]:

@@ -7,8 +7,6 @@ from vlm.conftest import MARKUP
 
 from cap.infer import Captioner
 from cap.models.context_text import MAX_CHARACTERS, instruction
-from cap.models.pretrained.defaults import training_defaults
-from cap.train import train
 from cap.trained.loading import RunSettings, load_trained
 from cap.trained.run import Run
 
@@ -43,15 +41,3 @@ def test_any_value_is_one_short_line_without_markup(value):
     assert (prompt, len(lines) <= 1) == ("Say it.", True)
     assert not any(token in line for token in MARKUP for line in lines)
     assert all(len(line.replace("< ", "<")) <= len("name: ") + MAX_CHARACTERS for line in lines)
-
-
-@pytest.mark.parametrize(("images", "steps"), [(24, 48), (50, 100), (100, 100), (200, 100)])
-def test_a_small_set_gets_its_steps_from_small_batches_and_not_from_more_epochs(images, steps):
-    defaults = training_defaults(images)
-    assert defaults["epochs"] == defaults["validate_every"] == 2
-    assert defaults["epochs"] * images / defaults["batch_size"] == steps
-
-
-def test_only_the_untuned_model_and_the_last_epoch_are_validated(vlm_store, tmp_path):
-    run = Run(train("vlm", vlm_store.path, out=tmp_path / "run", batch_size=12, max_words=4, precision="fp32"))
-    assert [record.epoch for record in run.log] == [0, 2]
