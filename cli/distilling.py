@@ -1,6 +1,6 @@
 """`cap distill`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,7 +14,7 @@ from ..models.registry import DECODERS
 from ..text.tables import render
 from ..train.stopping import Stopped
 from ..trained.run import Run, open_runs
-from ..workflows.distillation import DistillSettings, ModelSummary, distill, summarise
+from ..workflows.distillation import DistillSettings, ModelSummary, Trial, distill, summarise
 from .flags import Json, given, show, show_json
 from .model_flags import model_flags
 from .training import Recipe
@@ -60,12 +60,12 @@ def distill_command(
         overwrite=overwrite,
     )
     try:
-        learner = distill(runs, out, settings)
+        learner, trial = distill(runs, out, settings)
     except Stopped as stopped:
         raise typer.Exit(128 + stopped.number) from None
 
     own_code = [student] if learner.config.own_code else []
-    summaries = _summarise_both(runs, teacher_flags, learner, {"decoder": own_code, **device}, features)
+    summaries = _summarise_all(runs, teacher_flags, learner, {"decoder": own_code, **device}, features, trial)
     if json:
         show_json({role: asdict(summary) for role, summary in summaries.items()})
     else:
@@ -74,15 +74,23 @@ def distill_command(
     notice(f"Next: {shell_command('cap', 'serve', out, *words)}")
 
 
-def _summarise_both(
-    teachers: list[Run], teacher_flags: dict[str, Any], student: Run, flags: dict[str, Any], features: Path | None
+def _summarise_all(
+    teachers: list[Run],
+    teacher_flags: dict[str, Any],
+    student: Run,
+    flags: dict[str, Any],
+    features: Path | None,
+    trial: Trial | None,
 ) -> dict[str, ModelSummary]:
     store = student.open_store(features)
     val = select_split([*teachers, student], store, "val") if len(store.captioned_rows("val")) else None
-    return {
-        role: summarise(runs, EvalSettings.for_run(runs[0].config.training, own_flags), store, val)
-        for role, runs, own_flags in (("teacher", teachers, teacher_flags), ("student", [student], flags))
-    }
+    teacher_settings = EvalSettings.for_run(teachers[0].config.training, teacher_flags)
+    summaries = {"teacher": summarise(teachers, teacher_settings, store, None if trial else val)}
+    if trial:
+        summaries["teacher"] = replace(summaries["teacher"], cider=trial.teacher)
+        summaries["alone"] = ModelSummary("the student, on the human captions alone", trial.alone)
+    summaries["student"] = summarise([student], EvalSettings.for_run(student.config.training, flags), store, val)
+    return summaries
 
 
 def _cells(summaries: dict[str, ModelSummary]) -> list[list[str]]:

@@ -85,6 +85,4 @@ BEST: dict[str, Any] = {
     "patience": lambda usual: usual * 2,
 }
 
-HAN_BEST = BEST | {"retrieval": True}
-
 TRANSFORMER_BEST = BEST | {"epochs": lambda usual: usual + 6}

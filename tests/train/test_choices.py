@@ -49,8 +49,8 @@ def test_resuming_honours_a_recipe(tiny_store, cap, monkeypatch):
     assert "cannot resume with other settings" in cap("train", "nic", "--resume", "--recipe", "paper", fails=True).err
 
 
-@pytest.mark.parametrize(("flags", "retrieval"), [({}, True), ({"retrieval": False}, False)])
-def test_hans_best_recipe_retrieves_captions_unless_told_not_to(flags, retrieval, tiny_store, tmp_path):
+@pytest.mark.parametrize(("flags", "retrieval"), [({}, False), ({"retrieval": True}, True)])
+def test_hans_best_recipe_retrieves_captions_only_if_told_to(flags, retrieval, tiny_store, tmp_path):
     run = Run(train("han", tiny_store, out=tmp_path / "run", recipe="best", **QUICK | flags))
     assert ("retrieved" in run.config.reads) == retrieval
 

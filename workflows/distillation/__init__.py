@@ -2,5 +2,6 @@
 
 from .distilling import DistillSettings, distill
 from .summary import ModelSummary, summarise
+from .trial import Trial
 
-__all__ = ["DistillSettings", "ModelSummary", "distill", "summarise"]
+__all__ = ["DistillSettings", "ModelSummary", "Trial", "distill", "summarise"]

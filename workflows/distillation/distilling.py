@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from ...evaluate.runs import EvalSettings
 from ...evaluate.split import select_split
 from ...extract import extract
 from ...extract.settings import PRESETS
-from ...infer.journal import journal_of, journal_path
+from ...infer.journal import Journal, journal_of, journal_path
 from ...models.registry import DecoderName, find_decoder, name_of
 from ...train import train
 from ...train.plan import Teaching
@@ -30,6 +30,7 @@ from ...trained.teacher_captions import TeacherCaptions, image_key, teachable_ro
 from ...trained.writer import RunWriter
 from ...vision.backbones.vlm.checkpoint import PREFIX
 from .teacher import Teacher
+from .trial import StudentAlone, Trial, needs_trial
 
 STUDENT_FEATURES = PRESETS["best"] | {"detector": "none", "detector_size": None}
 
@@ -45,8 +46,8 @@ class DistillSettings:
     overwrite: bool = False
 
 
-def distill(teachers: Sequence[Run], out: Path, settings: DistillSettings) -> Run:
-    """Returns the student. After a kill, the same call goes on where it stopped."""
+def distill(teachers: Sequence[Run], out: Path, settings: DistillSettings) -> tuple[Run, Trial | None]:
+    """Returns the student, and the trial if this call had one. After a kill, the same call goes on where it stopped."""
     # Every mistake is reported before the slow part.
     request = _student_request(teachers, settings)
     require(join(choose_device(request.device)).count == 1, "cap distill runs in one process. Leave out torchrun.")
@@ -55,17 +56,33 @@ def distill(teachers: Sequence[Run], out: Path, settings: DistillSettings) -> Ru
     _check_store(teachers, store)
     teacher = Teacher(teachers, EvalSettings.for_run(teachers[0].config.training, settings.teacher))
     resume = _check_out(out, teacher, settings)
+    alone = StudentAlone(out, request, settings.recipe)
 
     store = _with_student_features(store, request)
     _check_student(request, store)
     with journal_of(out) as journal:
-        teaching = None
-        if not resume:
-            images = functools.reduce(operator.or_, (training_images(run, store) for run in teachers))
-            teaching = Teaching(teacher.caption(store, journal), images)
+        teaching, trial = (None, None) if resume else _teach(teacher, alone, store, journal)
         options = {"recipe": settings.recipe, "resume": resume, "overwrite": settings.overwrite}
         train(request.decoder, store.path, out=out, teaching=teaching, **options, **request.asked)
-    return Run(out)
+        alone.remove()
+    return Run(out), trial
+
+
+def _teach(
+    teacher: Teacher, alone: StudentAlone, store: FeatureStore, journal: Journal
+) -> tuple[Teaching, Trial | None]:
+    """The captions come from the student alone, if that is better than the teacher."""
+    trial = alone.compare(teacher, store, journal) if needs_trial(teacher.runs, store) else None
+    writer = teacher
+    if trial and trial.alone > trial.teacher:
+        notice(
+            f"The student alone has a validation CIDEr of {100 * trial.alone:.1f}, and the teacher "
+            f"{100 * trial.teacher:.1f}. So the student alone captions the unlabelled images."
+        )
+        writer = alone.as_teacher()
+    captions = replace(writer.caption(store, journal), teacher=teacher.identity)
+    images = functools.reduce(operator.or_, (training_images(run, store) for run in teacher.runs))
+    return Teaching(captions, images), trial
 
 
 def _student_request(teachers: Sequence[Run], settings: DistillSettings) -> TrainRequest:

@@ -28,10 +28,14 @@ class ModelSummary:
     seconds: float | None = None  # for a new image, from its file to its caption
 
 
+def validation_cider(runs: Sequence[Run], settings: EvalSettings, val: EvalSplit) -> float:
+    return score_split(caption_split(runs, val, settings), ["cider"]).scores["CIDEr"]
+
+
 def summarise(runs: Sequence[Run], settings: EvalSettings, store: FeatureStore, val: EvalSplit | None) -> ModelSummary:
     """Of a run or an ensemble. Size and speed need its networks, which imported features lack."""
     name = short_list(run.folder for run in runs)
-    cider = score_split(caption_split(runs, val, settings), ["cider"]).scores["CIDEr"] if val else None
+    cider = validation_cider(runs, settings, val) if val else None
     if any(provenance.imported for run in runs for provenance in run.config.networks.values()):
         return ModelSummary(name, cider)
     pipeline = Pipeline(runs, CaptionSettings.pick(vars(settings)))
