@@ -202,7 +202,7 @@ def _announce(plan: TrainingPlan, config: RunConfig, device: torch.device, corpu
     if not config.pretrained:
         _announce_vocabulary(corpus, held_out)
     enough_captions = min(_FEW_CAPTIONS, _CAPTIONS_PER_TOKEN * len(corpus.tokenizer))
-    if len(corpus.lengths) < enough_captions and not (config.pretrained or config.parent):
+    if len(corpus.lengths) < enough_captions and not (config.pretrained or config.parent or config.ablation):
         notice(
             f"{len(corpus.lengths):,} captions are too few to learn a language from, so expect broken sentences. "
             "The pretrained decoder vlm needs only a few hundred. To add its features: "

@@ -43,6 +43,7 @@ def test_a_vlm_teaches_and_the_students_features_are_added(distill, cap, vlm_run
     assert said.json["teacher"]["cider"] == pytest.approx(scored.json["scores"]["CIDEr"])
     assert said.json["teacher"]["cider"] > said.json["alone"]["cider"]
     assert f"unlabelled images with {vlm_run}" in said.err
+    assert "too few to learn" not in said.err.split("unlabelled images with")[0]
     assert [path.name for path in Path("runs").iterdir()] == ["student"]
 
 
