@@ -31,7 +31,7 @@ def has_native_int8(device: torch.device) -> bool:
 def is_int8_fastest(device: torch.device) -> bool:
     """Without the kernels, converting takes back the gain. With AMX, bfloat16 is already fast.
 
-    Without VNNI the weights keep only 7 bits, so there int8 has to be asked for.
+    Without VNNI the gain depends on the processor, and may be none, so there int8 has to be asked for.
     """
     flags = processor_flags()
     suits = device.type == "cpu" and "avx512_vnni" in flags and "amx_tile" not in flags
@@ -62,10 +62,15 @@ def is_worth_quantising(weight: Tensor) -> bool:
     return min(weight.shape) >= _NARROWEST
 
 
-def quantise_rows(values: Tensor, limit: int = 127) -> tuple[Tensor, Tensor]:
-    """int8 [rows, columns] within ±`limit`, and scales [rows, 1], whose product is close to `values`."""
-    largest = torch.maximum(values.amax(1, keepdim=True), -values.amin(1, keepdim=True))
-    scales = largest.clamp(min=1e-30) / limit
+def quantise_rows(values: Tensor, *, limit_pairs: bool = False) -> tuple[Tensor, Tensor]:
+    """int8 [rows, columns], and scales [rows, 1], whose product is close to `values`.
+
+    Without VNNI, x86 adds each pair of neighbouring products in 16 bits. That holds 255 × 128, so weights need
+    `limit_pairs`, which keeps the sum of each pair within 128.
+    """
+    limited = torch.hstack([values, values[:, :-1:2] + values[:, 1::2]]) if limit_pairs else values
+    largest = torch.maximum(limited.amax(1, keepdim=True), -limited.amin(1, keepdim=True))
+    scales = largest.clamp(min=1e-30) / 127
     return (values * scales.reciprocal()).round_().to(torch.int8), scales
 
 
@@ -88,7 +93,7 @@ class Int8Linear(nn.Module):
         product = _choose_product(compiled=bool(self._kernels))
         if product is _FusedProduct:
             self._kernels = _load_vnni_kernels()
-        integers, scales = quantise_rows(self._rotate(weight.detach()), product.weight_limit)
+        integers, scales = quantise_rows(self._rotate(weight.detach()), limit_pairs=product.adds_pairs)
         bias = torch.zeros(len(weight)) if bias is None else bias.detach().float().contiguous()
         self._product = product(integers, scales[:, 0], bias, gelu, self._kernels)
 
@@ -124,7 +129,7 @@ def _choose_product(*, compiled: bool) -> type["_Product"]:
 class _Product(ABC):
     """Multiplies quantised rows by int8 weights [out, in], and gives the layer's float32 result."""
 
-    weight_limit = 127
+    adds_pairs = False  # in 16 bits
     zero = 128
 
     def __init__(self, weight: Tensor, scales: Tensor, bias: Tensor, gelu: bool, kernels: Kernels | None) -> None:
@@ -180,7 +185,7 @@ class _LibraryProduct(_Product):
 class _Avx2Product(_Product):
     """Through oneDNN's kernel for unsigned inputs, the only fast one that AVX2 has."""
 
-    weight_limit = 63  # it adds pairs of products in 16 bits, which weights of 8 bits could overflow
+    adds_pairs = True
 
     def pack(self, weight: Tensor) -> None:
         unscaled = torch.ones(len(weight)), torch.zeros(len(weight), dtype=torch.long)

@@ -10,8 +10,10 @@ from functools import cache, partial
 import numpy as np
 import onnx_ir as ir
 import scipy.linalg
+import torch
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from ...native.int8 import quantise_rows
 from .builder import RUNTIME, Builder
 
 _CHANNELS_MIXED = 16
@@ -33,7 +35,7 @@ def quantise(model: ir.Model) -> None:
             y = op("Reshape", product, shape)
             _replace(node, op("Add", y, *bias) if bias else y)
         elif (table := _embedding_table(node)) is not None:
-            integers, scales = _round_rows(table, np.abs(table))
+            integers, scales = _round_rows(table, limit_pairs=False)
             ids = node.inputs[1]
             rows = op("Cast", op("Gather", integers, ids), to=ir.DataType.FLOAT)
             _replace(node, op("Mul", rows, op("Gather", scales, ids)))
@@ -78,18 +80,14 @@ def _multiply(op: Builder, integers: ir.Value, scales: ir.Value, weight: np.ndar
     """float32 [rows, out]"""
     rotation = _rotation(len(weight))
     channels = (weight.T.reshape(-1, len(rotation)) @ rotation).reshape(weight.T.shape)
-    # Without VNNI, x86 adds each pair of neighbouring products in 16 bits. That holds 255 × 128, so the sum of each
-    # pair of weights must keep to the limit too.
-    pairs = channels[:, :-1:2] + channels[:, 1::2]
-    rounded, weight_scales = _round_rows(channels, np.abs(np.hstack([channels, pairs])))
+    rounded, weight_scales = _round_rows(channels, limit_pairs=True)  # the graph may run on any processor
     operands = integers, np.ascontiguousarray(rounded.T), 1.0, weight_scales[:, 0], _ZERO
     return op("Mul", op("MatMulIntegerToFloat", *operands, domain=RUNTIME), scales)
 
 
-def _round_rows(values: np.ndarray, magnitudes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """int8 values, and scales [rows, 1] that bring each row's `magnitudes` within the limit."""
-    scales = magnitudes.max(axis=1, keepdims=True).clip(1e-30) / np.float32(_LIMIT)
-    return np.rint(values / scales).astype(np.int8), scales
+def _round_rows(values: np.ndarray, *, limit_pairs: bool) -> tuple[np.ndarray, np.ndarray]:
+    integers, scales = quantise_rows(torch.tensor(values), limit_pairs=limit_pairs)
+    return integers.numpy(), scales.numpy()
 
 
 def _rotation(width: int) -> np.ndarray:

@@ -33,13 +33,18 @@ def test_compiled_int8_equals_the_plain_steps(rows, inputs, outputs, flags, gelu
     "product",
     [int8._Avx2Product, *(pytest.param(vnni, marks=needs_vnni) for vnni in (int8._LibraryProduct, int8._FusedProduct))],
 )
-def test_integer_products_are_exact_at_their_extremes(product):
+@pytest.mark.parametrize(("count", "width"), [(20, 64), (1, 768), (20, 1040)])
+def test_integer_products_are_exact_at_their_extremes(product, count, width):
     torch.manual_seed(0)
-    rows = torch.randint(-127, 128, (20, 64))
-    weight = torch.randint(-product.weight_limit, product.weight_limit + 1, (24, 64))
-    rows[0], rows[1], weight[0], weight[1] = 127, -127, product.weight_limit, -product.weight_limit
-    multiply = product(weight.char(), torch.ones(24), torch.zeros(24), False, None)
-    assert torch.equal(multiply((rows + product.zero).byte(), torch.ones(20)), (rows @ weight.T).float())
+    rows = torch.randint(-127, 128, (count, width))
+    rows[:1], rows[1:2] = 127, -127
+    values = torch.randn(24, width)
+    values[0], values[1] = 1, -1
+    values[2] = torch.tensor([0.0, 1, 1, 0]).repeat(width)[:width]  # overflows if a product pairs other neighbours
+    weight, _ = int8.quantise_rows(values, limit_pairs=product.adds_pairs)
+    assert weight[2].max() == 127
+    multiply = product(weight, torch.ones(24), torch.zeros(24), False, None)
+    assert torch.equal(multiply((rows + product.zero).byte(), torch.ones(count)), (rows @ weight.long().T).float())
 
 
 def test_an_input_of_the_wrong_width_never_reaches_a_kernel():
