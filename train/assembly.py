@@ -11,7 +11,7 @@ import torch
 
 from ..core.console import notice, warn
 from ..core.device import device_name
-from ..core.errors import short_list
+from ..core.errors import shell_command, short_list
 from ..core.ranks import Ranks
 from ..core.store import FeatureStore
 from ..core.store.loader import Loader
@@ -27,6 +27,7 @@ from ..trained.loading import build_decoder
 from ..trained.reward_text import without_folders
 from ..trained.settings import TrainSettings
 from ..trained.writer import RunWriter
+from ..vision.backbones.vlm.checkpoint import PREFIX
 from ..vision.tuned_backbone import StoreBackbone
 from .adapting import adopt_weights
 from .context import ContextDropout
@@ -205,8 +206,7 @@ def _announce(plan: TrainingPlan, config: RunConfig, device: torch.device, corpu
     if len(corpus.lengths) < enough_captions and not (config.pretrained or config.parent or config.ablation):
         notice(
             f"{len(corpus.lengths):,} captions are too few to learn a language from, so expect broken sentences. "
-            "The pretrained decoder vlm needs only a few hundred. To add its features: "
-            f"`{corpus.store.extract_command(preset='vlm')}`"
+            f"The pretrained decoder vlm needs only a few hundred. {_next_step_for_vlm(corpus.store)}"
         )
     if plan.images.gap:
         warn(f"Validation may count images that the run's parents trained on: {plan.images.gap}.")
@@ -214,6 +214,12 @@ def _announce(plan: TrainingPlan, config: RunConfig, device: torch.device, corpu
         notice("There are no validation captions, so every epoch runs and the last is kept.")
     elif len(held_out) < FEW_IMAGES and config.training.stop_on == "loss":
         notice(f"CIDEr on {len(held_out)} validation images is mostly luck, so their loss chooses the best epoch.")
+
+
+def _next_step_for_vlm(store: FeatureStore) -> str:
+    if any(grid.provenance.model.startswith(PREFIX) for grid in store.sets_of("grid")):
+        return f"To train it: `{shell_command('cap', 'train', 'vlm', '--features', store.path)}`"
+    return f"To add its features: `{store.extract_command(preset='vlm')}`"
 
 
 def _announce_vocabulary(corpus: Corpus, held_out: Corpus) -> None:

@@ -47,6 +47,11 @@ def test_a_vlm_teaches_and_the_students_features_are_added(distill, cap, vlm_run
     assert [path.name for path in Path("runs").iterdir()] == ["student"]
 
 
+def test_a_light_decoder_on_few_captions_points_to_the_vlm_features_that_are_there(cap, vlm_store):
+    said = cap("train", "han", "--features", vlm_store.path, "--epochs", 1, "--scst-epochs", 0, "--width", 16)
+    assert f"To train it: `cap train vlm --features {vlm_store.path}`" in said.err
+
+
 def test_the_student_alone_teaches_if_it_is_better_and_survives_a_kill(distill, monkeypatch):
     def killed(*_):
         raise KeyboardInterrupt
