@@ -61,6 +61,7 @@ def work(scenes, folder, run):
         )
 
 
+@pytest.mark.slow
 def test_two_ranks_give_the_store_gradients_and_scores_of_one(scenes, tiny_run, tmp_path, capsys):
     def edit(records):
         del records[0]

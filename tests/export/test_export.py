@@ -41,6 +41,7 @@ def test_an_export_is_a_run_with_a_card_of_its_validation_scores(tiny_run, tiny_
     assert results["cider"] == round(cider, 1)
 
 
+@pytest.mark.slow
 def test_the_card_compares_with_the_baselines_and_counts_different_captions(tiny_run, cap):
     cap("export", tiny_run, "--out", "model")
     verdict = cap("eval", "--run", tiny_run, "--split", "val", "--baselines", "--json").json["verdict"]

@@ -236,6 +236,7 @@ def test_a_blank_image_has_no_objects_yet_trains_and_gets_a_caption(scenes, tmp_
     assert Captioner.load(folder).explain(scenes / "images/00000.png").caption
 
 
+@pytest.mark.slow
 def test_a_script_without_spaces_is_learnt_and_scored_by_character(scenes, tmp_path, cap):
     texts = ["红色的圆形在左边", "两个蓝色方块在上面"]
     toys.edit_captions(scenes, lambda all: [one.update(sentences=[{"raw": texts[i % 2]}]) for i, one in enumerate(all)])
