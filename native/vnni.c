@@ -1,8 +1,7 @@
 /* `Int8Linear` with AVX-512 VNNI. Each tile of the product is rescaled and activated before it leaves the registers. */
 #include "avx512.h"
 
-#define BLOCK (16 * ROWS) /* rows that stay in the cache while all weights pass them */
-#define AHEAD 1024        /* values */
+#define AHEAD 1024 /* values */
 
 /* Times the orthogonal Hadamard matrix of order 16. */
 static inline __m512 rotate(__m512 x) {
@@ -35,17 +34,11 @@ void quantise(const float *x, uint8_t *integers, float *scales, count rows, coun
     }
 }
 
-/* 2^x within 4e-6, and NaN for NaN. */
+/* NaN for NaN. */
 static inline __m512 power_of_two(__m512 x) {
     x = _mm512_min_ps(_mm512_set1_ps(126), _mm512_max_ps(_mm512_set1_ps(-126), x));
     __m512 whole = _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC), f = x - whole;
-    __m512 near_one = 1.0f + f * (0.69312420f + f * (0.24022236f + f * (0.05590642f + f * 0.00967077f)));
-    return _mm512_scalef_ps(near_one, whole);
-}
-
-/* The tanh form: x * sigmoid(2u), where u = sqrt(2 / pi) * (x + 0.044715 x^3). */
-static inline __m512 gelu(__m512 x) {
-    return x / (1.0f + power_of_two(x * (-2.3022082f - 0.10294324f * x * x)));
+    return _mm512_scalef_ps(NEAR_ONE(f), whole);
 }
 
 /* `x` is [rows, inputs], each an int8 plus 128. `weights` is [outputs / 64, inputs / 4, 64, 4], padded with zeros, as
@@ -54,9 +47,10 @@ void multiply(const uint8_t *x, const float *row_scales, const int8_t *weights, 
               const float *scales, const float *bias, float *y, count rows, count inputs, count outputs,
               count with_gelu) {
 #pragma omp parallel for collapse(2) schedule(static)
-    for (count block = 0; block < rows; block += BLOCK)
+    for (count block = 0; block < count_blocks(rows); block++)
         for (count column = 0; column < outputs; column += COLUMNS)
-            for (count row = block; row < least(block + BLOCK, rows); row += ROWS) {
+            for (count first = first_row(block, rows), end = first_row(block + 1, rows), row = first; row < end;
+                 row += ROWS) {
                 const int32_t *fours[ROWS];
                 __m512i sums[ROWS][VECTORS];
                 EACH_ROW {
@@ -65,7 +59,7 @@ void multiply(const uint8_t *x, const float *row_scales, const int8_t *weights, 
                 }
                 const int32_t *panel = (const int32_t *)(weights + column * inputs);
                 /* The first four tiles each fetch a quarter of the next panel, or its first tile would wait for it. */
-                count quarter = least((row - block) / ROWS, 3);
+                count quarter = least((row - first) / ROWS, 3);
                 const int8_t *ahead = weights + (column + COLUMNS + quarter * COLUMNS / 4) * inputs;
                 for (count k = 0; k < inputs / 4; k++) {
                     __builtin_prefetch(ahead + k * 64, 0, 2);
@@ -81,7 +75,7 @@ void multiply(const uint8_t *x, const float *row_scales, const int8_t *weights, 
                     count at = column + v * LANES;
                     __m512 value = _mm512_cvtepi32_ps(sums[r][v]) * row_scales[row + r];
                     value = value * _mm512_loadu_ps(scales + at) + _mm512_loadu_ps(bias + at);
-                    value = with_gelu ? gelu(value) : value;
+                    if (with_gelu) value = GELU(value);
                     _mm512_mask_storeu_ps(y + (row + r) * outputs + at, first_lanes(outputs - at), value);
                 }
             }

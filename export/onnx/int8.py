@@ -4,19 +4,16 @@ Inputs and weights are turned by one Hadamard matrix, which spreads each outlier
 and each row of the input has its own scale.
 """
 
-import math
 from functools import cache, partial
 
 import numpy as np
 import onnx_ir as ir
-import scipy.linalg
 import torch
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from ...native.int8 import quantise_rows
+from ...native.rounding import quantise_rows, rotate, rotation
 from .builder import RUNTIME, Builder
 
-_CHANNELS_MIXED = 16
 _LIMIT = 127
 _ZERO = np.uint8(128)  # of the inputs, since onnxruntime's fast product takes them unsigned
 
@@ -35,7 +32,7 @@ def quantise(model: ir.Model) -> None:
             y = op("Reshape", product, shape)
             _replace(node, op("Add", y, *bias) if bias else y)
         elif (table := _embedding_table(node)) is not None:
-            integers, scales = _round_rows(table, limit_pairs=False)
+            integers, scales = _round_rows(torch.tensor(table), limit_pairs=False)
             ids = node.inputs[1]
             rows = op("Cast", op("Gather", integers, ids), to=ir.DataType.FLOAT)
             _replace(node, op("Mul", rows, op("Gather", scales, ids)))
@@ -67,8 +64,8 @@ def _matrix(value: ir.Value | None) -> np.ndarray | None:
 
 def _quantise_input(op: Builder, x: ir.Value, width: int) -> tuple[ir.Value, ir.Value]:
     """uint8 [rows, width], and scales [rows, 1]."""
-    rotation = _rotation(width)
-    rows = op("Reshape", op("MatMul", op("Reshape", x, [-1, len(rotation)]), rotation), [-1, width])
+    matrix = rotation(width).numpy()
+    rows = op("Reshape", op("MatMul", op("Reshape", x, [-1, len(matrix)]), matrix), [-1, width])
     lowest = op("ReduceMin", rows, [1], keepdims=0)
     largest = op("Max", op("ReduceMax", rows, [1], keepdims=0), op("Neg", lowest), 1e-30)
     scales = op("Div", largest, float(_LIMIT))
@@ -78,21 +75,15 @@ def _quantise_input(op: Builder, x: ir.Value, width: int) -> tuple[ir.Value, ir.
 
 def _multiply(op: Builder, integers: ir.Value, scales: ir.Value, weight: np.ndarray) -> ir.Value:
     """float32 [rows, out]"""
-    rotation = _rotation(len(weight))
-    channels = (weight.T.reshape(-1, len(rotation)) @ rotation).reshape(weight.T.shape)
+    channels = rotate(torch.tensor(weight.T))
     rounded, weight_scales = _round_rows(channels, limit_pairs=True)  # the graph may run on any processor
     operands = integers, np.ascontiguousarray(rounded.T), 1.0, weight_scales[:, 0], _ZERO
     return op("Mul", op("MatMulIntegerToFloat", *operands, domain=RUNTIME), scales)
 
 
-def _round_rows(values: np.ndarray, *, limit_pairs: bool) -> tuple[np.ndarray, np.ndarray]:
-    integers, scales = quantise_rows(torch.tensor(values), limit_pairs=limit_pairs)
+def _round_rows(values: torch.Tensor, *, limit_pairs: bool) -> tuple[np.ndarray, np.ndarray]:
+    integers, scales = quantise_rows(values, limit_pairs=limit_pairs)
     return integers.numpy(), scales.numpy()
-
-
-def _rotation(width: int) -> np.ndarray:
-    size = math.gcd(width, _CHANNELS_MIXED)
-    return (scipy.linalg.hadamard(size) / math.sqrt(size)).astype(np.float32)
 
 
 def _replace(node: ir.Node, new: ir.Value) -> None:

@@ -1,5 +1,10 @@
 """The int8 products and the fused attention, against PyTorch's plain operations."""
 
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 from torch.nn import functional as F
@@ -7,16 +12,37 @@ from torch.nn import functional as F
 from cap.core.device import processor_flags
 from cap.native import int8
 from cap.native.attention import fused_attention
+from cap.native.products import Avx2Product, OnednnProduct, TorchProduct, VnniProduct
+from cap.native.rounding import quantise_rows, rotate
 from cap.vision.fast.folding import accelerate
 
 CPU = torch.device("cpu")
-pytestmark = pytest.mark.skipif(not int8.has_native_int8(CPU), reason="needs AVX2")
+pytestmark = [
+    pytest.mark.skipif(not int8.has_native_int8(CPU), reason="needs AVX2"),
+    pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and a C compiler"),
+]
 needs_vnni = pytest.mark.skipif("avx512_vnni" not in processor_flags(), reason="needs AVX-512 VNNI")
 needs_bfloat16 = pytest.mark.skipif("avx512_bf16" not in processor_flags(), reason="needs AVX-512 BF16")
+AVX2_INPUT_NORM = 202
+
+
+def kernels_of(product):
+    kernels = int8._load_kernels(product.source)
+    assert not isinstance(kernels, str), kernels
+    return kernels
+
+
+@pytest.mark.parametrize("source", ["vnni.c", "attention.c"])
+def test_the_kernels_for_avx512_compile_on_any_x86(source):
+    path = Path(int8.__file__).with_name(source)
+    done = subprocess.run(
+        ["cc", "-march=cooperlake", "-fopenmp", "-fsyntax-only", path], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("gelu", [False, True])
-@pytest.mark.parametrize("flags", [{"avx2"}, pytest.param({"avx2", "avx512_vnni"}, marks=needs_vnni)])
+@pytest.mark.parametrize("flags", [{"avx2", "avx_vnni"}, pytest.param({"avx2", "avx512_vnni"}, marks=needs_vnni)])
 @pytest.mark.parametrize(("rows", "inputs", "outputs"), [(9, 80, 37), (2, 16, 64), (103, 48, 130)])
 def test_compiled_int8_equals_the_plain_steps(rows, inputs, outputs, flags, gelu, monkeypatch):
     torch.manual_seed(0)
@@ -29,9 +55,41 @@ def test_compiled_int8_equals_the_plain_steps(rows, inputs, outputs, flags, gelu
     assert found[1].isnan().all()
 
 
+@pytest.mark.parametrize("gelu", [False, True])
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(9, 96, 37), (2, 32, 64), (103, 64, 130), (199, 32, 3)])
+def test_the_avx2_kernel_equals_the_plain_steps(rows, inputs, outputs, gelu, monkeypatch):
+    torch.manual_seed(0)
+    kernels_of(Avx2Product)
+    monkeypatch.setattr(int8, "processor_flags", lambda: {"avx2"})
+    weight, bias, x = torch.randn(outputs, inputs), torch.randn(outputs), torch.randn(rows, inputs)
+    x[0], x[1, 5] = 0, torch.nan
+    weights, scales = quantise_rows(rotate(weight), limit_pairs=True, group_norm=Avx2Product.group_norm)
+    integers, row_scales = quantise_rows(rotate(x), group_norm=AVX2_INPUT_NORM)
+    expected = F.linear(integers * row_scales, weights * scales, bias)
+    expected = F.gelu(expected, approximate="tanh") if gelu else expected
+    found = int8.Int8Linear(weight, bias, gelu=gelu)(x)
+    torch.testing.assert_close(found, expected, equal_nan=True, atol=1e-4, rtol=1e-5)
+    assert found[1].isnan().all()
+
+
+@pytest.mark.parametrize("size", [1e-25, 1, 1e25])
+@pytest.mark.parametrize("width", [32, 768])
+def test_sums_in_16_bits_never_overflow(width, size):
+    """A sum is largest where the input is the weights themselves."""
+    torch.manual_seed(0)
+    kernels = kernels_of(Avx2Product)
+    patterns = [torch.ones(1, width), torch.randn(40, width).sign(), torch.randn(40, width), torch.rand(40, width)]
+    rotated = torch.cat([*patterns, -torch.ones(1, width), torch.randn(40, width) ** 5]) * size
+    weight, _ = quantise_rows(rotated, limit_pairs=True, group_norm=Avx2Product.group_norm)
+    inputs, ones = torch.empty(rotated.shape, dtype=torch.uint8), torch.ones(len(rotated))
+    kernels("quantise", rotate(rotated), inputs, torch.empty_like(ones), *inputs.shape, Avx2Product.zero)
+    expected = (inputs.long() - Avx2Product.zero) @ weight.long().T
+    assert expected.max() > 0.95 * 2**15 * width / 16
+    assert torch.equal(Avx2Product(weight, ones, 0 * ones, False, kernels)(inputs, ones), expected.float())
+
+
 @pytest.mark.parametrize(
-    "product",
-    [int8._Avx2Product, *(pytest.param(vnni, marks=needs_vnni) for vnni in (int8._LibraryProduct, int8._FusedProduct))],
+    "product", [OnednnProduct, *(pytest.param(vnni, marks=needs_vnni) for vnni in (TorchProduct, VnniProduct))]
 )
 @pytest.mark.parametrize(("count", "width"), [(20, 64), (1, 768), (20, 1040)])
 def test_integer_products_are_exact_at_their_extremes(product, count, width):
@@ -41,10 +99,28 @@ def test_integer_products_are_exact_at_their_extremes(product, count, width):
     values = torch.randn(24, width)
     values[0], values[1] = 1, -1
     values[2] = torch.tensor([0.0, 1, 1, 0]).repeat(width)[:width]  # overflows if a product pairs other neighbours
-    weight, _ = int8.quantise_rows(values, limit_pairs=product.adds_pairs)
+    weight, _ = quantise_rows(values, limit_pairs=product.limit_pairs)
     assert weight[2].max() == 127
-    multiply = product(weight, torch.ones(24), torch.zeros(24), False, None)
+    multiply = product(weight, torch.ones(24), torch.zeros(24), False, kernels_of(product))
     assert torch.equal(multiply((rows + product.zero).byte(), torch.ones(count)), (rows @ weight.long().T).float())
+
+
+@pytest.mark.parametrize(
+    ("flags", "inputs", "expected"),
+    [
+        ({"avx2"}, 64, Avx2Product),
+        ({"avx2"}, 48, OnednnProduct),
+        ({"avx2", "avx_vnni"}, 64, OnednnProduct),
+        ({"avx2", "avx512f"}, 64, OnednnProduct),
+        ({"avx2", "avx512f", "avx512_vnni"}, 48, VnniProduct),
+        ({"avx2", "avx512f", "avx512_vnni"}, 50, TorchProduct),
+        ({"avx2", "avx512f", "avx512_vnni", "amx_int8"}, 64, TorchProduct),
+    ],
+)
+def test_each_processor_gets_a_product_that_suits_it(flags, inputs, expected, monkeypatch):
+    monkeypatch.setattr(int8, "processor_flags", lambda: flags)
+    monkeypatch.setattr(int8, "_load_kernels", lambda name: int8.Kernels(None))
+    assert int8._choose_product(inputs)[0] is expected
 
 
 def test_an_input_of_the_wrong_width_never_reaches_a_kernel():

@@ -80,7 +80,13 @@ def test_a_run_and_a_store_in_int8_go_on_where_the_hardware_lacks_it(tiny_vlm, t
 
 @pytest.mark.parametrize(
     ("flags", "expected"),
-    [({"avx2"}, False), ({"avx2", "avx512_vnni"}, True), ({"avx512_vnni", "amx_tile"}, False), (set(), False)],
+    [
+        (set(), False),
+        ({"avx2"}, True),
+        ({"avx2", "avx512f"}, False),
+        ({"avx2", "avx512f", "avx512_vnni"}, True),
+        ({"avx2", "avx512f", "avx512_vnni", "amx_tile"}, False),
+    ],
 )
 def test_int8_is_the_default_where_it_is_fastest(flags, expected, monkeypatch):
     monkeypatch.setattr(int8, "processor_flags", lambda: flags)
