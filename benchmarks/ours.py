@@ -63,7 +63,7 @@ class Training:
         self.device = choose_device(load.device)
         opened = FeatureStore(store)
         request = TrainRequest.of(decoder, flags.pop("recipe", None), flags)
-        values = {"max_words": w.MAX_WORDS} | request.recipe | request.asked
+        values = {"max_words": w.MAX_WORDS} | request.recipe | request.asked | {"tokenizer": "words"}
         self.settings = TrainSettings.pick(values | {"precision": load.precision})
         options = decoder.Options.pick(values)
         self.vocabulary = vocabulary_of(words)

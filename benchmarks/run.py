@@ -10,6 +10,7 @@ import os
 import statistics
 import sys
 import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -56,10 +57,9 @@ def measure(
     return {side: statistics.median(rates[side] for rates in found) for side in sides}
 
 
-def compare(load: w.Workload, peer: Path | None, names: list[str]) -> dict[str, dict[str, float]]:
+def compare(load: w.Workload, peer: Path | None, names: list[str]) -> Iterator[tuple[str, dict[str, float]]]:
     # A process for each side, or the peer would gain from the way that cap sets up its allocator.
     spawn = multiprocessing.get_context("spawn")
-    results = {}
     with ProcessPoolExecutor(1, spawn) as ours, ProcessPoolExecutor(1, spawn) as theirs:
         sides = {"ours": ours, "peer": theirs} if peer else {"ours": ours}
         if peer:
@@ -67,22 +67,20 @@ def compare(load: w.Workload, peer: Path | None, names: list[str]) -> dict[str, 
         for name in (name for name in BENCHMARKS if name in names):
             sizes, rounds = BENCHMARKS[name]
             found = [measure(sides, name, load, size, rounds) for size in sizes]
-            result = results[name] = {side: max(rates[side] for rates in found) for side in sides}
+            result = {side: max(rates[side] for rates in found) for side in sides}
             result |= {"ratio": result["ours"] / result["peer"]} if peer else {}
             if name == "train":
                 result["share_of_limit"] = (
                     result["ours"] / measure({"ours": ours}, "matrix_products", load, 0, 9)["ours"]
                 )
                 result["compile_seconds"] = ours.submit(_call, "ours", "compile_seconds", load).result()
-            print(f"{name}: done", file=sys.stderr)
+            yield name, result
         if "cnn_against_nic" in names:
-            results["cnn_against_nic"] = ours.submit(_call, "ours", "cnn_against_nic", load).result()
+            yield "cnn_against_nic", ours.submit(_call, "ours", "cnn_against_nic", load).result()
         if "vlm" in names:  # its peer is transformers and peft, which need no checkout
-            results["vlm"] = ours.submit(_call, "vlm", "compare", load).result()
+            yield "vlm", ours.submit(_call, "vlm", "compare", load).result()
     for name in (name for name in OWN_PEERS if name in names):
-        results[name] = w.apart(_call, name, "compare", load)
-        print(f"{name}: done", file=sys.stderr)
-    return results
+        yield name, w.apart(_call, name, "compare", load)
 
 
 def common_arguments(description: str | None) -> argparse.ArgumentParser:
@@ -119,8 +117,12 @@ def main() -> None:
     possible = dict.fromkeys(("vlm", *OWN_PEERS), not arguments.seeded)
     possible["beam_int8"] = has_native_int8(choose_device(arguments.device))
     chosen = [name for name in arguments.only if possible.get(name, True)]
+    results = {}
     with tempfile.TemporaryDirectory() as folder:
-        w.show(compare(workload_for(arguments, folder), arguments.peer, chosen), arguments.json)
+        for name, result in compare(workload_for(arguments, folder), arguments.peer, chosen):
+            print(w.describe(name, result), file=sys.stderr)  # at once, in case a later row fails
+            results[name] = result
+    w.show(results, arguments.json)
 
 
 if __name__ == "__main__":

@@ -199,8 +199,10 @@ def word(number: int) -> str:
     return "w" + str(number).translate(str.maketrans("0123456789", "abcdefghij"))
 
 
+def describe(name: str, row: Mapping[str, float]) -> str:
+    return f"{name}: " + ", ".join(f"{key} {value:,.3f}" for key, value in row.items())
+
+
 def show(results: Mapping[str, Mapping[str, float]], as_json: bool) -> None:
-    lines = [
-        f"{name}: " + ", ".join(f"{key} {value:,.3f}" for key, value in row.items()) for name, row in results.items()
-    ]
+    lines = [describe(name, row) for name, row in results.items()]
     print(json.dumps(results, indent=1) if as_json else "\n".join(lines))
