@@ -11,6 +11,7 @@ from torch.nn import functional as F
 _onednn: Any = torch.ops.mkldnn
 _INSTRUCTIONS = torch.backends.cpu.get_cpu_capability() if hasattr(_onednn, "_linear_pointwise") else ""
 _TYPICAL_ROWS = 64  # the best layout depends a little on them; any layout is correct
+_FEWEST_PACKED = 512 * 512  # weights. With fewer, a call to oneDNN costs more than its layout saves
 
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -22,7 +23,7 @@ def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def repeated_product(weight: Tensor, bias: Tensor | None, *, pack: bool) -> Callable[[Tensor], Tensor]:
     """`product` with these weights, for many x. With `pack`, it may hold a copy of them in oneDNN's layout."""
-    if not (pack and _INSTRUCTIONS == "AVX2" and _suits_onednn(weight)):
+    if not (pack and _INSTRUCTIONS == "AVX2" and _suits_onednn(weight) and weight.numel() >= _FEWEST_PACKED):
         return functools.partial(product, weight=weight, bias=bias)
     packed = _onednn._reorder_linear_weight(weight.contiguous(), _TYPICAL_ROWS)
 

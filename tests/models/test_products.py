@@ -10,6 +10,7 @@ from cap.models.fast import products
 @pytest.mark.parametrize(("rows", "inputs", "outputs"), [(0, 5, 3), (1, 1, 1), (11, 1, 17), (199, 1030, 35)])
 def test_products_equal_pytorchs_in_any_layout(instructions, rows, inputs, outputs, monkeypatch):
     monkeypatch.setattr(products, "_INSTRUCTIONS", instructions)
+    monkeypatch.setattr(products, "_FEWEST_PACKED", 0)
     x = torch.randn(rows, 2 * inputs)[:, ::2]
     sliced = torch.randn(outputs, 2 * inputs)[:, ::2]
     for weight in (sliced, sliced.contiguous(), sliced.T.contiguous().T):

@@ -10,11 +10,12 @@ from cap.text.ptb import tokenize
 from cap.train import train
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
         {"width": 32, "hidden": 64, "initial_std": 0, "lr": 0.005, "decay_steps": 50},
-        pytest.param({"decay_steps": 100, "precision": "fp32"}, marks=pytest.mark.slow),
+        {"decay_steps": 100, "precision": "fp32"},
     ],
     ids=["narrow", "full width"],
 )
