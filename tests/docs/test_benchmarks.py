@@ -1,4 +1,4 @@
-"""The rows of `benchmarks/run.py` that `make gpu-check` does not try on a CPU."""
+"""The row of `benchmarks/run.py` that takes its settings from recipes."""
 
 import json
 import subprocess

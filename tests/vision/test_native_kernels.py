@@ -17,10 +17,8 @@ from cap.native.rounding import quantise_rows, rotate
 from cap.vision.fast.folding import accelerate
 
 CPU = torch.device("cpu")
-pytestmark = [
-    pytest.mark.skipif(not int8.has_native_int8(CPU), reason="needs AVX2"),
-    pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and a C compiler"),
-]
+pytestmark = pytest.mark.skipif(not int8.has_native_int8(CPU), reason="needs AVX2")
+needs_compiler = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and cc")
 needs_vnni = pytest.mark.skipif("avx512_vnni" not in processor_flags(), reason="needs AVX-512 VNNI")
 needs_bfloat16 = pytest.mark.skipif("avx512_bf16" not in processor_flags(), reason="needs AVX-512 BF16")
 AVX2_INPUT_NORM = 202
@@ -32,6 +30,7 @@ def kernels_of(product):
     return kernels
 
 
+@needs_compiler
 @pytest.mark.parametrize("source", ["vnni.c", "attention.c"])
 def test_the_kernels_for_avx512_compile_on_any_x86(source):
     path = Path(int8.__file__).with_name(source)
@@ -55,6 +54,7 @@ def test_compiled_int8_equals_the_plain_steps(rows, inputs, outputs, flags, gelu
     assert found[1].isnan().all()
 
 
+@needs_compiler
 @pytest.mark.parametrize("gelu", [False, True])
 @pytest.mark.parametrize(("rows", "inputs", "outputs"), [(9, 96, 37), (2, 32, 64), (103, 64, 130), (199, 32, 3)])
 def test_the_avx2_kernel_equals_the_plain_steps(rows, inputs, outputs, gelu, monkeypatch):
@@ -72,6 +72,7 @@ def test_the_avx2_kernel_equals_the_plain_steps(rows, inputs, outputs, gelu, mon
     assert found[1].isnan().all()
 
 
+@needs_compiler
 @pytest.mark.parametrize("size", [1e-25, 1, 1e25])
 @pytest.mark.parametrize("width", [32, 768])
 def test_sums_in_16_bits_never_overflow(width, size):
@@ -89,7 +90,12 @@ def test_sums_in_16_bits_never_overflow(width, size):
 
 
 @pytest.mark.parametrize(
-    "product", [OnednnProduct, *(pytest.param(vnni, marks=needs_vnni) for vnni in (TorchProduct, VnniProduct))]
+    "product",
+    [
+        OnednnProduct,
+        pytest.param(TorchProduct, marks=needs_vnni),
+        pytest.param(VnniProduct, marks=[needs_vnni, needs_compiler]),
+    ],
 )
 @pytest.mark.parametrize(("count", "width"), [(20, 64), (1, 768), (20, 1040)])
 def test_integer_products_are_exact_at_their_extremes(product, count, width):
@@ -101,7 +107,8 @@ def test_integer_products_are_exact_at_their_extremes(product, count, width):
     values[2] = torch.tensor([0.0, 1, 1, 0]).repeat(width)[:width]  # overflows if a product pairs other neighbours
     weight, _ = quantise_rows(values, limit_pairs=product.limit_pairs)
     assert weight[2].max() == 127
-    multiply = product(weight, torch.ones(24), torch.zeros(24), False, kernels_of(product))
+    kernels = kernels_of(product) if product is VnniProduct else None
+    multiply = product(weight, torch.ones(24), torch.zeros(24), False, kernels)
     assert torch.equal(multiply((rows + product.zero).byte(), torch.ones(count)), (rows @ weight.long().T).float())
 
 
