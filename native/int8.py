@@ -29,7 +29,10 @@ def is_int8_fastest(device: torch.device) -> bool:
     """
     flags = processor_flags()
     floats_are_fast = "amx_tile" in flags or ("avx512f" in flags and "avx512_vnni" not in flags)
-    return has_native_int8(device) and not floats_are_fast and isinstance(_load_kernels("int8.c"), Kernels)
+    if floats_are_fast or not has_native_int8(device):
+        return False
+    _, kernels = _choose_product(_NARROWEST)
+    return kernels is not None
 
 
 def choose_inference_precision(name: str, device: torch.device, *, suits_int8: bool = False) -> str:
