@@ -73,6 +73,11 @@ def processor_flags() -> frozenset[str]:
     return frozenset(flag for line in lines if line.startswith(("flags", "Features")) for flag in line.split())
 
 
+def has_amx() -> bool:
+    """Whether this process may use the processor's matrix tiles. Linux grants them only on request."""
+    return {"amx_int8", "amx_bf16"} <= processor_flags() and torch._C._cpu._init_amx()
+
+
 def has_native_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)

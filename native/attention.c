@@ -1,7 +1,11 @@
-/* Attention without a mask for heads of 64 channels, with AVX-512's bfloat16 products and a float32 softmax.
-   The scores of six queries at a time stay in the first-level cache. */
+/* Attention without a mask for heads of 64 channels, with a float32 softmax. The products are in bfloat16: AVX-512's
+   or, with -DAMX, those of AMX. The scores of a few queries at a time stay in the cache. */
 #include <stdlib.h>
 
+#ifdef AMX
+#include "amx.h"
+#define ROWS TILE
+#endif
 #include "avx512.h"
 
 #define SIZE 64 /* of a head */
@@ -25,7 +29,24 @@ static inline void head_to_pairs(const float *head, float scale, pair *pairs) {
     }
 }
 
-/* [6, depth] times [depth, 64], into rows that lie `stride` apart in `a` and `out_stride` apart in `out`. */
+/* [ROWS, depth] times [depth, 64], into rows that lie `stride` apart in `a` and `out_stride` apart in `out`. */
+#ifdef AMX
+static inline void multiply_tile(const pair *a, count stride, const pair *b, count depth, float *out, count out_stride) {
+    START_SUMS;
+    for (count k = 0; k < depth; k += TILE, b += TILE * COLUMNS) {
+        _tile_loadd(4, a + k, stride * sizeof(pair));
+        _tile_loadd(5, b, COLUMNS * sizeof(pair));
+        _tile_dpbf16ps(0, 4, 5);
+        _tile_loadd(6, b + TILE, COLUMNS * sizeof(pair));
+        _tile_dpbf16ps(1, 4, 6);
+        _tile_loadd(7, b + 2 * TILE, COLUMNS * sizeof(pair));
+        _tile_dpbf16ps(2, 4, 7);
+        _tile_loadd(5, b + 3 * TILE, COLUMNS * sizeof(pair));
+        _tile_dpbf16ps(3, 4, 5);
+    }
+    STORE_SUMS(out, out + TILE, out + 2 * TILE, out + 3 * TILE, out_stride * sizeof(float));
+}
+#else
 __attribute__((noinline)) static void multiply_tile(const pair *a, count stride, const pair *b, count depth, float *out,
                                                     count out_stride) {
     __m512 sums[ROWS][VECTORS];
@@ -41,6 +62,7 @@ __attribute__((noinline)) static void multiply_tile(const pair *a, count stride,
     }
     EACH_ROW EACH_VECTOR _mm512_storeu_ps(out + r * out_stride + v * LANES, sums[r][v]);
 }
+#endif
 
 /* Into [padded / 64, 32, 64]. */
 static void pack_keys(const float *keys, count stride, count tokens, count padded, pair *packed) {
@@ -53,14 +75,15 @@ static void pack_keys(const float *keys, count stride, count tokens, count padde
     }
 }
 
-/* Into [tokens / 2, 64], where a pair holds one channel of two tokens. */
-static void pack_values(const float *values, count stride, count tokens, pair *packed) {
-    for (count token = 0; token < tokens; token += 2) EACH_VECTOR {
+/* Into [padded / 2, 64], where a pair holds one channel of two tokens. */
+static void pack_values(const float *values, count stride, count tokens, count padded, pair *packed) {
+    for (count token = 0; token < padded; token += 2) EACH_VECTOR {
         const float *first = values + token * stride + v * LANES;
         __builtin_prefetch(first + AHEAD * stride);
         __builtin_prefetch(first + (AHEAD + 1) * stride);
-        __m512 second = token + 1 < tokens ? _mm512_loadu_ps(first + stride) : _mm512_setzero_ps();
-        __m512i both = rounded(_mm512_loadu_ps(first)) | _mm512_slli_epi32(rounded(second), 16);
+        __m512 even = token < tokens ? _mm512_loadu_ps(first) : _mm512_setzero_ps();
+        __m512 odd = token + 1 < tokens ? _mm512_loadu_ps(first + stride) : _mm512_setzero_ps();
+        __m512i both = rounded(even) | _mm512_slli_epi32(rounded(odd), 16);
         _mm512_storeu_si512(packed + token / 2 * SIZE + v * LANES, both);
     }
 }
@@ -93,36 +116,43 @@ static inline float exponentiate(float *scores, count tokens, count padded, pair
 count attend(const float *queries, const float *keys, const float *values, float *out, count images, count tokens,
              count heads, float scale) {
     count padded = (tokens + COLUMNS - 1) / COLUMNS * COLUMNS, stride = heads * SIZE, failed = 0;
+    count width = padded + 2 * LANES; /* rows that lie a power of two apart would compete for the same cache sets */
 #pragma omp parallel for schedule(static) reduction(| : failed)
     for (count item = 0; item < images * heads; item++) {
-        pair *packed_keys = aligned_alloc(64, padded * (2 * PAIRS + 2 * ROWS) * sizeof(pair));
+        pair *packed_keys = aligned_alloc(64, (2 * padded * PAIRS + 2 * ROWS * width) * sizeof(pair));
         if (!packed_keys) {
             failed = 1;
             continue;
         }
         pair *packed_values = packed_keys + padded * PAIRS, *weights = packed_values + padded * PAIRS;
-        float *scores = (float *)(weights + ROWS * padded);
+        float *scores = (float *)(weights + ROWS * width);
         count start = item / heads * tokens * stride + item % heads * SIZE;
         pack_keys(keys + start, stride, tokens, padded, packed_keys);
-        pack_values(values + start, stride, tokens, packed_values);
+        pack_values(values + start, stride, tokens, padded, packed_values);
+#ifdef AMX
+        configure_tiles(TILE, TILE);
+#endif
         for (count row = 0; row < tokens; row += ROWS) {
-            pair tile[ROWS * PAIRS];
-            float totals[ROWS], attended[ROWS * SIZE];
+            _Alignas(64) pair tile[ROWS * PAIRS];
+            _Alignas(64) float attended[ROWS * SIZE], totals[ROWS];
             EACH_ROW {
                 head_to_pairs(queries + start + least(row + r, tokens - 1) * stride, scale * 1.442695f, tile + r * PAIRS);
                 prefetch(queries + start + (row + ROWS + r) * stride);
                 prefetch(out + start + (row + r) * stride);
             }
             for (count key = 0; key < padded; key += COLUMNS)
-                multiply_tile(tile, PAIRS, packed_keys + key * PAIRS, PAIRS, scores + key, padded);
+                multiply_tile(tile, PAIRS, packed_keys + key * PAIRS, PAIRS, scores + key, width);
             for (int r = 0; r < ROWS; r++)
-                totals[r] = exponentiate(scores + r * padded, tokens, padded, weights + r * padded / 2);
-            multiply_tile(weights, padded / 2, packed_values, (tokens + 1) / 2, attended, SIZE);
+                totals[r] = exponentiate(scores + r * width, tokens, padded, weights + r * width / 2);
+            multiply_tile(weights, width / 2, packed_values, (tokens + 1) / 2, attended, SIZE);
             EACH_ROW if (row + r < tokens) EACH_VECTOR {
                 __m512 sum = _mm512_loadu_ps(attended + r * SIZE + v * LANES);
                 _mm512_storeu_ps(out + start + (row + r) * stride + v * LANES, sum * (1 / totals[r]));
             }
         }
+#ifdef AMX
+        _tile_release();
+#endif
         free(packed_keys);
     }
     return failed;

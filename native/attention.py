@@ -1,4 +1,4 @@
-"""A vision transformer's attention in one kernel, on processors that multiply bfloat16 with AVX-512."""
+"""A vision transformer's attention in one kernel, on processors that multiply bfloat16 with AVX-512 or AMX."""
 
 import functools
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from ..core.device import has_amx
 from .compiler import Kernels, compile_kernels
 
 _HEAD_SIZE = 64  # as in attention.c
@@ -15,7 +16,7 @@ def fused_attention(query: Tensor, key: Tensor, value: Tensor, scale: float) -> 
     """Self-attention over [images, heads, tokens, size], or None where the kernel cannot compute it."""
     if not (query.shape == key.shape == value.shape and query.ndim == 4 and query.shape[-1] == _HEAD_SIZE):
         return None
-    kernels = _load_kernels()
+    kernels = _load_kernels(with_amx=has_amx())
     if not isinstance(kernels, Kernels):
         return None
     inputs = [part.transpose(1, 2).float().contiguous() for part in (query, key, value)]
@@ -26,5 +27,5 @@ def fused_attention(query: Tensor, key: Tensor, value: Tensor, scale: float) -> 
 
 
 @functools.cache
-def _load_kernels() -> Kernels | str:
-    return compile_kernels(Path(__file__).with_name("attention.c"))
+def _load_kernels(*, with_amx: bool) -> Kernels | str:
+    return compile_kernels(Path(__file__).with_name("attention.c"), *(["-DAMX"] if with_amx else []))

@@ -1,5 +1,7 @@
 /* What the AVX-512 kernels share. A tile, 6 rows by 64 columns, takes 24 registers. */
+#ifndef ROWS
 #define ROWS 6
+#endif
 #define VECTORS 4
 #define LANES 16
 #include "tiles.h"

@@ -6,16 +6,17 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from ..core.device import DTYPES, PRECISIONS, choose_precision, precision_here, processor_flags
+from ..core.device import DTYPES, PRECISIONS, choose_precision, has_amx, precision_here, processor_flags
 from ..core.errors import require, require_choice
 from .compiler import Kernels, compile_kernels
-from .products import Avx2Product, OnednnProduct, Product, TorchProduct, VnniProduct
+from .products import AmxProduct, Avx2Product, OnednnProduct, Product, TorchProduct, VnniProduct
 from .rounding import quantise_rows, rotate
 
 INFERENCE_PRECISIONS = (*PRECISIONS, "int8")
 FLOAT_TYPES = DTYPES | {"int8": torch.float32}  # of all that is not a linear layer
 _MAX_ON_STACK = 1 << 15  # the kernels keep a row there
 _NARROWEST = 64  # for a narrower layer, converting costs more than the product
+_USUAL_WIDTH = 768
 
 
 def has_native_int8(device: torch.device) -> bool:
@@ -24,15 +25,14 @@ def has_native_int8(device: torch.device) -> bool:
 
 
 def is_int8_fastest(device: torch.device) -> bool:
-    """Without the kernels, converting takes back the gain. With AMX, bfloat16 is already fast, and so is float32
-    with the AVX-512 that came before VNNI.
+    """Without the kernels, converting takes back the gain. With AMX, only AMX itself beats bfloat16. With the AVX-512
+    that came before VNNI, float32 is as fast.
     """
     flags = processor_flags()
-    floats_are_fast = "amx_tile" in flags or ("avx512f" in flags and "avx512_vnni" not in flags)
-    if floats_are_fast or not has_native_int8(device):
+    if not has_native_int8(device) or ("avx512f" in flags and "avx512_vnni" not in flags):
         return False
-    _, kernels = _choose_product(_NARROWEST)
-    return kernels is not None
+    product, kernels = _choose_product(_USUAL_WIDTH)
+    return product is AmxProduct if "amx_int8" in flags else kernels is not None
 
 
 def choose_inference_precision(name: str, device: torch.device, *, suits_int8: bool = False) -> str:
@@ -96,8 +96,10 @@ class Int8Linear(nn.Module):
 def _choose_product(inputs: int) -> tuple[type[Product], Kernels | None]:
     """The fastest for this processor and this many input channels, and its kernels if they can be had."""
     flags = processor_flags()
-    if "avx512_vnni" in flags:
-        products = [TorchProduct] if "amx_int8" in flags else [VnniProduct, TorchProduct]
+    if "amx_int8" in flags and has_amx():
+        products = [AmxProduct, TorchProduct]
+    elif "avx512_vnni" in flags:
+        products = [VnniProduct, TorchProduct]
     else:
         products = [OnednnProduct] if {"avx512f", "avx_vnni"} & flags else [Avx2Product, OnednnProduct]
     for product in products:

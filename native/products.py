@@ -106,6 +106,17 @@ class VnniProduct(_FusedProduct):
         return weight.unflatten(2, (-1, 4)).transpose(1, 2).contiguous(), -self.zero * weight.sum(2, dtype=torch.int32)
 
 
+class AmxProduct(_FusedProduct):
+    source = "amx.c"
+    columns = 32
+    inputs_multiple = 64
+    zero = 0
+
+    def arrange(self, weight: Tensor) -> tuple[Tensor, ...]:
+        tiles = weight.view(torch.int32).unflatten(2, (-1, 16)).unflatten(1, (2, 16))
+        return (tiles.permute(0, 3, 1, 4, 2).contiguous(),)
+
+
 class Avx2Product(_FusedProduct):
     source = "avx2.c"
     columns = 16

@@ -9,10 +9,10 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from cap.core.device import processor_flags
-from cap.native import int8
+from cap.core.device import has_amx, processor_flags
+from cap.native import attention, int8
 from cap.native.attention import fused_attention
-from cap.native.products import Avx2Product, OnednnProduct, TorchProduct, VnniProduct
+from cap.native.products import AmxProduct, Avx2Product, OnednnProduct, TorchProduct, VnniProduct
 from cap.native.rounding import quantise_rows, rotate
 from cap.vision.fast.folding import accelerate
 
@@ -21,6 +21,7 @@ pytestmark = pytest.mark.skipif(not int8.has_native_int8(CPU), reason="needs AVX
 needs_compiler = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and cc")
 needs_vnni = pytest.mark.skipif("avx512_vnni" not in processor_flags(), reason="needs AVX-512 VNNI")
 needs_bfloat16 = pytest.mark.skipif("avx512_bf16" not in processor_flags(), reason="needs AVX-512 BF16")
+needs_amx = pytest.mark.skipif(not has_amx(), reason="needs AMX")
 AVX2_INPUT_NORM = 202
 
 
@@ -31,12 +32,18 @@ def kernels_of(product):
 
 
 @needs_compiler
-@pytest.mark.parametrize("source", ["vnni.c", "attention.c"])
-def test_the_kernels_for_avx512_compile_on_any_x86(source):
+@pytest.mark.parametrize(
+    ("source", "options"),
+    [
+        ("vnni.c", ["-march=cooperlake"]),
+        ("attention.c", ["-march=cooperlake"]),
+        ("amx.c", ["-march=sapphirerapids"]),
+        ("attention.c", ["-march=sapphirerapids", "-DAMX"]),
+    ],
+)
+def test_the_kernels_for_avx512_compile_on_any_x86(source, options):
     path = Path(int8.__file__).with_name(source)
-    done = subprocess.run(
-        ["cc", "-march=cooperlake", "-fopenmp", "-fsyntax-only", path], capture_output=True, text=True
-    )
+    done = subprocess.run(["cc", *options, "-fopenmp", "-fsyntax-only", path], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 
@@ -52,6 +59,24 @@ def test_compiled_int8_equals_the_plain_steps(rows, inputs, outputs, flags, gelu
     monkeypatch.setattr(int8, "_load_kernels", lambda name: "no compiler")
     torch.testing.assert_close(found, int8.Int8Linear(weight, bias, gelu=gelu)(x), equal_nan=True, atol=1e-4, rtol=1e-5)
     assert found[1].isnan().all()
+
+
+@needs_amx
+@needs_compiler
+@pytest.mark.parametrize("gelu", [False, True])
+@pytest.mark.parametrize("rows", [2, 16, 17, 32, 33, 83])
+@pytest.mark.parametrize(("inputs", "outputs"), [(64, 3), (192, 64), (640, 297)])
+def test_the_amx_kernel_equals_the_plain_steps(rows, inputs, outputs, gelu, monkeypatch):
+    torch.manual_seed(0)
+    weight, bias, x = torch.randn(outputs, inputs) / inputs**0.5, torch.randn(outputs), torch.randn(rows, inputs)
+    x[0], x[1, 5] = 0, torch.nan
+    fused = int8.Int8Linear(weight, bias, gelu=gelu)
+    assert isinstance(fused._product, AmxProduct)
+    monkeypatch.setattr(int8, "_load_kernels", lambda name: "no compiler")
+    plain = int8.Int8Linear(weight, bias, gelu=gelu)
+    integers = fused._quantise(x)
+    torch.testing.assert_close(fused(x), plain._product(*integers), equal_nan=True, atol=1e-4, rtol=1e-5)
+    torch.testing.assert_close(fused(x), plain(x), equal_nan=True, atol=0.01, rtol=0)
 
 
 @needs_compiler
@@ -95,9 +120,10 @@ def test_sums_in_16_bits_never_overflow(width, size):
         OnednnProduct,
         pytest.param(TorchProduct, marks=needs_vnni),
         pytest.param(VnniProduct, marks=[needs_vnni, needs_compiler]),
+        pytest.param(AmxProduct, marks=[needs_amx, needs_compiler]),
     ],
 )
-@pytest.mark.parametrize(("count", "width"), [(20, 64), (1, 768), (20, 1040)])
+@pytest.mark.parametrize(("count", "width"), [(20, 64), (1, 768), (20, 1088)])
 def test_integer_products_are_exact_at_their_extremes(product, count, width):
     torch.manual_seed(0)
     rows = torch.randint(-127, 128, (count, width))
@@ -107,7 +133,7 @@ def test_integer_products_are_exact_at_their_extremes(product, count, width):
     values[2] = torch.tensor([0.0, 1, 1, 0]).repeat(width)[:width]  # overflows if a product pairs other neighbours
     weight, _ = quantise_rows(values, limit_pairs=product.limit_pairs)
     assert weight[2].max() == 127
-    kernels = kernels_of(product) if product is VnniProduct else None
+    kernels = kernels_of(product) if product in (VnniProduct, AmxProduct) else None
     multiply = product(weight, torch.ones(24), torch.zeros(24), False, kernels)
     assert torch.equal(multiply((rows + product.zero).byte(), torch.ones(count)), (rows @ weight.long().T).float())
 
@@ -121,11 +147,13 @@ def test_integer_products_are_exact_at_their_extremes(product, count, width):
         ({"avx2", "avx512f"}, 64, OnednnProduct),
         ({"avx2", "avx512f", "avx512_vnni"}, 48, VnniProduct),
         ({"avx2", "avx512f", "avx512_vnni"}, 50, TorchProduct),
-        ({"avx2", "avx512f", "avx512_vnni", "amx_int8"}, 64, TorchProduct),
+        ({"avx2", "avx512f", "avx512_vnni", "amx_int8"}, 64, AmxProduct),
+        ({"avx2", "avx512f", "avx512_vnni", "amx_int8"}, 48, TorchProduct),
     ],
 )
 def test_each_processor_gets_a_product_that_suits_it(flags, inputs, expected, monkeypatch):
     monkeypatch.setattr(int8, "processor_flags", lambda: flags)
+    monkeypatch.setattr(int8, "has_amx", lambda: True)
     monkeypatch.setattr(int8, "_load_kernels", lambda name: int8.Kernels(None))
     assert int8._choose_product(inputs)[0] is expected
 
@@ -146,7 +174,14 @@ def test_siglips_activation_is_fused_into_its_first_layer():
     assert F.cosine_similarity(fast(x), mlp(x), dim=-1).min() > 0.999
 
 
-@needs_bfloat16
+@pytest.fixture(
+    params=[pytest.param(False, marks=needs_bfloat16, id="avx512"), pytest.param(True, marks=needs_amx, id="amx")]
+)
+def each_attention_kernel(request, monkeypatch):
+    monkeypatch.setattr(attention, "has_amx", lambda: request.param)
+
+
+@pytest.mark.usefixtures("each_attention_kernel")
 @pytest.mark.parametrize("tokens", [1, 2, 7, 33, 64, 65, 197])
 def test_fused_attention_equals_pytorchs(tokens):
     torch.manual_seed(tokens)
@@ -156,7 +191,7 @@ def test_fused_attention_equals_pytorchs(tokens):
     )
 
 
-@needs_bfloat16
+@pytest.mark.usefixtures("each_attention_kernel")
 def test_fused_attention_bears_large_scores_and_passes_on_nan():
     torch.manual_seed(0)
     keys, values = torch.randn(2, 2, 1, 40, 64).bfloat16().float()

@@ -85,15 +85,23 @@ def test_a_run_and_a_store_in_int8_go_on_where_the_hardware_lacks_it(tiny_vlm, t
         ({"avx2"}, True),
         ({"avx2", "avx512f"}, False),
         ({"avx2", "avx512f", "avx512_vnni"}, True),
-        ({"avx2", "avx512f", "avx512_vnni", "amx_tile"}, False),
+        ({"avx2", "avx512f", "avx512_vnni", "amx_int8"}, True),
     ],
 )
 def test_int8_is_the_default_where_it_is_fastest(flags, expected, monkeypatch):
     monkeypatch.setattr(int8, "processor_flags", lambda: flags)
+    monkeypatch.setattr(int8, "has_amx", lambda: True)
     monkeypatch.setattr(int8, "_load_kernels", lambda name: int8.Kernels(None))
     assert (int8.choose_inference_precision("auto", CPU, suits_int8=True) == "int8") == expected
     assert int8.choose_inference_precision("auto", CPU) != "int8"
     monkeypatch.setattr(int8, "_load_kernels", lambda name: "no compiler")
+    assert int8.choose_inference_precision("auto", CPU, suits_int8=True) != "int8"
+
+
+def test_int8_is_not_the_default_where_bfloat16_has_amx_and_int8_does_not(monkeypatch):
+    monkeypatch.setattr(int8, "processor_flags", lambda: {"avx2", "avx512f", "avx512_vnni", "amx_int8"})
+    monkeypatch.setattr(int8, "has_amx", lambda: True)
+    monkeypatch.setattr(int8, "_load_kernels", lambda name: "too old" if name == "amx.c" else int8.Kernels(None))
     assert int8.choose_inference_precision("auto", CPU, suits_int8=True) != "int8"
 
 

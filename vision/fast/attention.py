@@ -8,18 +8,18 @@ import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
-from ...core.device import processor_flags
+from ...core.device import has_amx, processor_flags
 from ...native.attention import fused_attention
 
 _MAX_PAIRS = 2048 * 2048  # of queries and keys: the fused kernel never holds all their scores at once
 
 
 def fast_attention(device: torch.device, precision: str) -> AbstractContextManager[object]:
-    """PyTorch's fused CPU kernel uses bfloat16 instructions only with AMX. Ours and plain products use AVX-512's."""
+    """PyTorch's fused CPU kernel uses bfloat16 instructions only with AMX, and not for int8's float32 inputs."""
     if device.type == "mps":
         return _ContiguousAttention()
-    on_cpu = device.type == "cpu" and precision in ("bf16", "int8")
-    helps = on_cpu and "avx512_bf16" in processor_flags() and "amx_tile" not in processor_flags()
+    is_slow = precision == "int8" or (precision == "bf16" and not has_amx())
+    helps = is_slow and device.type == "cpu" and "avx512_bf16" in processor_flags()
     return _Bfloat16Attention() if helps else nullcontext()
 
 
