@@ -31,7 +31,8 @@ from .data import Corpus
 from .objectives import caption_loss
 
 FEW_IMAGES = 200  # below this, one lucky caption can decide the mean of CIDEr
-_SAMPLE = 32  # images
+_SAMPLE = 32  # images on which the untuned model competes
+_LOSS_SAMPLE = 16  # images for a pretrained model's loss, where that does not choose the epoch
 _TRIMMED = 0.1  # the share of the images that is left out at each end
 
 
@@ -49,6 +50,13 @@ def validation_rows(store: FeatureStore, trained_on: ImageSet) -> np.ndarray:
     if seen.any():
         notice(f"Validation leaves out {seen.sum():,} of {len(rows):,} images, which the run or its parents train on.")
     return rows[~seen]
+
+
+def _evenly_spaced(corpus: Corpus, images: int) -> Corpus:
+    if len(corpus) <= images:
+        return corpus
+    rows = corpus.rows[np.arange(images) * len(corpus) // images]
+    return Corpus(corpus.store, rows, corpus.tokenizer, corpus.max_words)
 
 
 class Validation:
@@ -69,10 +77,8 @@ class Validation:
         self.settings = settings
         self.ranks = ranks
         self.in_int8 = in_int8
-        self.sample = corpus  # enough for the figures that decide nothing
-        if model.pretrained and len(corpus) > _SAMPLE:
-            rows = corpus.rows[np.arange(_SAMPLE) * len(corpus) // _SAMPLE]
-            self.sample = Corpus(corpus.store, rows, corpus.tokenizer, corpus.max_words)
+        self.sample = _evenly_spaced(corpus, _SAMPLE) if model.pretrained else corpus
+        self.loss_sample = _evenly_spaced(corpus, _LOSS_SAMPLE) if model.pretrained else corpus
         self.references = references_of(loader.store, corpus.rows)
         self.latest_captions: list[str] = []
         # One for all epochs, so that its CUDA graphs are captured once. Training changes the weights in place.
@@ -98,7 +104,7 @@ class Validation:
             if self.settings.stop_on == "loss":
                 loss = self._loss(self.corpus)
             else:  # the untuned model's sample is judged by its captions alone
-                loss = self._loss(self.sample) if is_whole else None
+                loss = self._loss(self.loss_sample) if is_whole else None
         texts = [captions[0].text for captions in decoded]
         self.latest_captions = texts if is_whole else []
         references = self.references if is_whole else references_of(captioned.store, captioned.rows)

@@ -1,4 +1,4 @@
-/* CPU kernels for additive attention and the loss, which PyTorch would run as many passes over memory.
+/* CPU kernels for attention and the loss, which PyTorch would run as many passes over memory.
  *
  * kernels.py compiles this file once for float32 and once, with -DBF16, for bfloat16. Arithmetic is float32 in both.
  * One thread owns each output, so the results do not depend on the number of threads.
@@ -50,7 +50,7 @@ count doubled_exponentials(const real *x, float *out, count size, float limit) {
     return beyond;
 }
 
-/* The attention kernels go image by image, so that its keys are read once for all of its rows. */
+/* The additive kernels go image by image, so that its keys are read once for all of its rows. */
 #define ROWS_OF(image) \
     count own_rows[rows + 1], own_count = 0; \
     for (count row = 0; row < rows; row++) \
@@ -127,6 +127,55 @@ void scores_backward(const float *keys, const float *queries, const count *owner
                 if (raw) { ADD_SLOPES(RAW) } else { ADD_SLOPES(FACTORED) }
             }
         }
+    }
+}
+
+/* The two functions below keep a whole head in registers. */
+enum { HEAD = 64, PARTS = HEAD / 8 };
+typedef float eight __attribute__((vector_size(32), aligned(4), may_alias));
+typedef float four __attribute__((vector_size(16)));
+
+INLINE void dot_each(const eight *query, const eight *keys, float *scores, count slots) {
+    for (count slot = 0; slot < slots; slot++) {
+        eight sums = query[0] * keys[slot * PARTS];
+        for (count part = 1; part < PARTS; part++) sums += query[part] * keys[slot * PARTS + part];
+        four half = (four){sums[0], sums[1], sums[2], sums[3]} + (four){sums[4], sums[5], sums[6], sums[7]};
+        scores[slot] = (half[0] + half[2]) + (half[1] + half[3]);
+    }
+}
+
+INLINE void add_weighted(const float *weights, const eight *values, eight *sums, count slots) {
+    for (count slot = 0; slot < slots; slot++)
+        for (count part = 0; part < PARTS; part++) sums[part] += weights[slot] * values[slot * PARTS + part];
+}
+
+INLINE void softmax(float *x, count size) {
+    float top = x[0], total = 0;
+#pragma omp simd reduction(max : top)
+    for (count i = 0; i < size; i++) top = x[i] > top ? x[i] : top;
+#pragma omp simd reduction(+ : total)
+    for (count i = 0; i < size; i++) total += x[i] = exponential(clamp(x[i] - top, 50.f));
+    SIMD for (count i = 0; i < size; i++) x[i] /= total;
+}
+
+/* Each row's newest token attends to the first `lengths[row]` of its image's slots, and to the row's own tokens.
+ * `weights` gets those on the image's slots, and must start as zeros. */
+void attend_in_step(const eight *queries, const eight *own_keys, const eight *own_values, const eight *prefix_keys,
+                    const eight *prefix_values, const count *lengths, const count *owner, eight *attended,
+                    float *weights, count rows, count heads, count key_heads, count written, count slots) {
+    PARALLEL for (count i = 0; i < rows * heads; i++) {
+        count row = i / heads, key_head = i % heads / (heads / key_heads), length = lengths[row];
+        count own = (row * key_heads + key_head) * written * PARTS;
+        count prefix = (owner[row] * key_heads + key_head) * slots * PARTS;
+        float scores[length + written];
+        dot_each(queries + i * PARTS, prefix_keys + prefix, scores, length);
+        dot_each(queries + i * PARTS, own_keys + own, scores + length, written);
+        softmax(scores, length + written);
+        eight sums[PARTS] = {0};
+        add_weighted(scores, prefix_values + prefix, sums, length);
+        add_weighted(scores + length, own_values + own, sums, written);
+        for (count part = 0; part < PARTS; part++) attended[i * PARTS + part] = sums[part];
+        for (count slot = 0; slot < length; slot++) weights[i * slots + slot] = scores[slot];
     }
 }
 

@@ -15,6 +15,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..captions import Captions
+from ..fast.kernels import MAX_ON_STACK
+from ..fast.session import Session, with_fast_path
 from ..memory import Memory
 
 # Takes a layer's number, and its queries, keys and values, each [batch, tokens, heads, size].
@@ -22,6 +24,7 @@ Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 KeysAndValues = tuple[Tensor, Tensor]
 
 _GROUP_TOKENS = 256  # a group's cost is the square of its tokens
+_KERNEL_HEAD = 64  # the one size of head that the kernel takes, which is SmolVLM's
 
 
 def delegate_attention(language: Any) -> None:
@@ -103,13 +106,30 @@ def attend_in_captions(
     return torch.cat(attended, dim=1).transpose(0, 1)
 
 
+def _attend_with_kernel(
+    session: Session, queries: Tensor, own: KeysAndValues, prefix: KeysAndValues, lengths: Tensor, memory: Memory
+) -> tuple[Tensor, Tensor] | None:
+    """The products are so small that PyTorch spends most of its time on arranging them. It gives no gradients."""
+    rows, heads, size = queries.shape
+    _, key_heads, written, _ = own[0].shape
+    slots = prefix[0].shape[2]
+    if not session.kernels or torch.is_grad_enabled() or size != _KERNEL_HEAD or slots + written > MAX_ON_STACK:
+        return None
+    inputs = [part.float().contiguous() for part in (queries, *own, *prefix)]
+    outputs = torch.zeros(rows, heads, size), torch.zeros(rows, heads, slots)
+    sizes = (rows, heads, key_heads, written, slots)
+    session.kernels("attend_in_step", *inputs, lengths, memory.owner, *outputs, *sizes)
+    return outputs
+
+
+@with_fast_path(_attend_with_kernel)
 def attend_in_step(
-    queries: Tensor, own: KeysAndValues, prefix: KeysAndValues, padding: Tensor, memory: Memory
+    queries: Tensor, own: KeysAndValues, prefix: KeysAndValues, lengths: Tensor, memory: Memory
 ) -> tuple[Tensor, Tensor]:
     """Each row's newest token attends to its image's prefix and to its own row.
 
     Takes [rows, heads, size] of queries, and the rows' keys and values as [rows, key heads, written, size].
-    `padding`, [rows, prefix], is True past a row's own prefix.
+    `lengths` has the length of each row's prefix without padding.
     Returns the shape of the queries, and [rows, heads, prefix] of weights.
     """
     keys, values = own
@@ -117,6 +137,7 @@ def attend_in_step(
     # Images, rows, keys, key heads, the query heads that share one, and size: i, r, k, h, g, s.
     queries = queries.unflatten(1, (keys.shape[1], -1))
     prefix_scores = memory.ungroup(torch.einsum("irhgs,ihks->irhgk", memory.group(queries), prefix_keys))
+    padding = torch.arange(prefix_keys.shape[2], device=lengths.device) >= lengths[:, None]
     prefix_scores = prefix_scores.masked_fill(padding[:, None, None], -math.inf)
     own_scores = torch.einsum("rhgs,rhks->rhgk", queries, keys)
     weights = torch.cat([prefix_scores, own_scores], dim=-1).softmax(dim=-1)

@@ -211,13 +211,12 @@ class Vlm(Decoder):
         caches: list[Tensor] = []
         prefix_weights: list[Tensor] = []
         prefix_lengths = memory.rows("prefix length")
-        padding = torch.arange(memory["keys 0"].shape[2], device=words.device) >= prefix_lengths[:, None]
 
         def attend(layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
             own_keys = torch.cat([state[2 * layer], keys[0, :, :, None]], dim=2)
             own_values = torch.cat([state[2 * layer + 1], values[0, :, :, None]], dim=2)
             attended, weights = attend_in_step(
-                queries[0], (own_keys, own_values), _prefix(memory, layer), padding, memory
+                queries[0], (own_keys, own_values), _prefix(memory, layer), prefix_lengths, memory
             )
             caches.extend([own_keys, own_values])
             prefix_weights.append(weights)
