@@ -1,6 +1,7 @@
 """The layers that decoders are made of, in their plain form. Inside `precision_scope`, fast paths take over."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +14,7 @@ from .fast import linear as fast_linear
 from .fast.session import with_fast_path
 from .memory import Memory
 
-Dropout = nn.Dropout
+_DROPOUT_LEVELS = 1 << 16
 
 
 @with_fast_path(fast_linear.linear)
@@ -24,6 +25,12 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 @with_fast_path(fast_embedding.embedding)
 def embedding(words: Tensor, weight: Tensor) -> Tensor:
     return F.embedding(words, weight)
+
+
+@with_fast_path(fast_embedding.of_each_word)
+def of_each_word(function: Callable[[Tensor], Tensor], words: Tensor) -> Tensor:
+    """From [rows] to [rows, ...], for a `function` that always gives the same for the same word."""
+    return function(words)
 
 
 def lstm_cell(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
@@ -56,6 +63,19 @@ class Linear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
+
+
+class Dropout(nn.Dropout):
+    """On a CPU it draws 16 random bits for each value, which is several times as fast as PyTorch's own mask."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        dropped = round(self.p * _DROPOUT_LEVELS)
+        if not (self.training and input.is_cpu and 0 < dropped < _DROPOUT_LEVELS):
+            return super().forward(input)
+        bits = torch.empty(math.ceil(input.numel() / 4), dtype=torch.int64).random_(-(1 << 63), None)
+        levels = bits.view(torch.int16)[: input.numel()].view(input.shape)
+        is_kept = levels >= dropped - _DROPOUT_LEVELS // 2
+        return input * is_kept.to(input.dtype).mul_(1 / (1 - self.p))
 
 
 class Embedding(nn.Embedding):

@@ -1,5 +1,8 @@
-"""Embeddings that build their gradient once a batch, where each time step would fill a whole table with zeros."""
+"""Embeddings that build their gradient once a batch, where each time step would fill a whole table with zeros, and
+products of embeddings that are taken once for each distinct word.
+"""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -40,3 +43,11 @@ def embedding(session: Session, words: Tensor, weight: Tensor) -> Tensor | None:
 
     token, uses = session.once(weight, "embedding", share)
     return apply(_Lookup, words, token, weight.detach(), uses)
+
+
+def of_each_word(session: Session, function: Callable[[Tensor], Tensor], words: Tensor) -> Tensor | None:
+    """Most of a step's words are the same few. In bfloat16, each new number of rows would compile a product."""
+    if not words.is_cpu or session.dtype != torch.float32:
+        return None
+    distinct, places = words.unique(return_inverse=True)
+    return function(distinct).index_select(0, places)

@@ -12,7 +12,7 @@ from ....core.settings import setting
 from ....core.store.loader import Features
 from ...captions import Captions
 from ...decoder import Shapes, State, unroll
-from ...layers import AdditiveAttention, Dropout, Embedding, Linear, lstm_cell, word_output
+from ...layers import AdditiveAttention, Dropout, Embedding, Linear, lstm_cell, of_each_word, word_output
 from ...memory import Memory
 from ..pyramid import LARGE, SHOWN_AS, Pyramid, PyramidDecoder, PyramidOptions
 from ..recipes import BEST, HAN_PAPER
@@ -82,7 +82,11 @@ class Han(PyramidDecoder):
 
     def _input_gates(self, memory: Memory, words: Tensor) -> Tensor:
         """The terms of eq. 2 for the word and the global feature. They need no state, so all steps' come at once."""
-        return self.visual_word(self.dropout(self.embedding(words))) + memory.rows("image")
+        from_words = self._word_gates(words) if self.training else of_each_word(self._word_gates, words)
+        return from_words + memory.rows("image")
+
+    def _word_gates(self, words: Tensor) -> Tensor:
+        return self.visual_word(self.dropout(self.embedding(words)))
 
     def _advance(self, memory: Memory, state: State, input_gates: Tensor) -> tuple[Tensor, State]:
         visual, visual_cell, language, language_cell = state
