@@ -19,8 +19,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "backbone": "hf:google/siglip2-base-patch16-224",
         "grid": 7,
         "pooled": True,
-        "detector": "detr",
-        "detector_size": 320,
+        "detector": "none",
+        "detector_size": 320,  # for a detector that a flag adds
     },
 }
 DEFAULT_NETWORKS: dict[str, Any] = {"backbone": "resnet101", "detector": "fasterrcnn", "objects": 15, "concepts": 10}

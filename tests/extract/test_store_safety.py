@@ -13,6 +13,7 @@ from cap.core.errors import CapError
 from cap.core.store import FeatureStore
 from cap.extract import drop, sets
 from cap.extract.contents import fingerprints
+from cap.extract.settings import ExtractSettings
 from cap.extract.shards import index_update, integrity
 from cap.vision import batching, images
 from cap.vision.backbones import Backbone
@@ -194,5 +195,6 @@ def test_the_best_preset_asks_for_pooled_siglip_and_detr(tiny_scenes, tmp_path, 
     monkeypatch.setattr(sets, "load_backbone", backbone)
     monkeypatch.setattr(sets, "load_detector", detector)
     with pytest.raises(CapError, match="far enough"):
-        toys.extract(tiny_scenes, out=tmp_path / "s.h5", preset="best")
+        toys.extract(tiny_scenes, out=tmp_path / "s.h5", preset="best", detector="detr")
     assert asked == {"hf:google/siglip2-base-patch16-224": (7, True), "detr": (320, 15)}
+    assert ExtractSettings.parse("best", {}).detector == "none"

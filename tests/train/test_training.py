@@ -201,13 +201,17 @@ def test_without_held_out_images_the_hint_is_to_caption_one(tmp_path, cap):
     assert cap(*shlex.split(hint)).out.strip()
 
 
-@pytest.mark.parametrize(("model", "epochs"), [("nic", 1), ("transformer", 7)])
-def test_the_best_recipe_extends_the_defaults_for_the_data_sets_size(model, epochs, tiny_store, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "cap.train.defaults.small_data_defaults", lambda images: {"epochs": 1, "scst_epochs": 0, "patience": 1}
-    )
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [("nic", (1, 4, 1e-4)), ("updown", (1, 4, 1e-4)), ("transformer", (7, 4, 1e-4)), ("han", (1, 10, 2e-4))],
+)
+def test_the_best_recipe_extends_the_defaults_for_the_data_sets_size(
+    model, expected, tiny_store, tmp_path, monkeypatch
+):
+    usual = {"epochs": 1, "scst_epochs": 0, "scst_lr": 1e-4, "patience": 1}
+    monkeypatch.setattr("cap.train.defaults.small_data_defaults", lambda images: usual)
     training = Run(train(model, tiny_store, out=tmp_path / "run", recipe="best", width=16)).config.training
-    assert (training.epochs, training.scst_epochs, training.patience) == (epochs, 4, 2)
+    assert (training.epochs, training.scst_epochs, training.scst_lr, training.patience) == (*expected, 2)
 
 
 def test_flags_override_a_recipe_and_mistakes_are_named(tiny_store, tmp_path, cap):

@@ -15,7 +15,7 @@ from ...decoder import Shapes, State, unroll
 from ...layers import AdditiveAttention, Dropout, Embedding, Linear, lstm_cell, of_each_word, word_output
 from ...memory import Memory
 from ..pyramid import LARGE, SHOWN_AS, Pyramid, PyramidDecoder, PyramidOptions
-from ..recipes import BEST, HAN_PAPER
+from ..recipes import BEST, HAN_BEST, HAN_PAPER
 from .fusion import FUSIONS, Fusion
 
 
@@ -41,7 +41,7 @@ class Han(PyramidDecoder):
 
     Options = HanOptions
     capturable = recurrent = True
-    recipes = {"paper": HAN_PAPER, "best": BEST}  # noqa: RUF012
+    recipes = {"paper": HAN_PAPER, "best": HAN_BEST}  # noqa: RUF012
 
     def __init__(self, shapes: Shapes, options: PyramidOptions) -> None:
         super().__init__(shapes, options)
@@ -121,3 +121,4 @@ class UpDown(Han):
     """Anderson et al.'s two LSTMs, attending to one level."""
 
     Options = UpDownOptions
+    recipes = Han.recipes | {"best": BEST}
