@@ -75,7 +75,7 @@ def processor_flags() -> frozenset[str]:
 
 def has_amx() -> bool:
     """Whether this process may use the processor's matrix tiles. Linux grants them only on request."""
-    return {"amx_int8", "amx_bf16"} <= processor_flags() and torch._C._cpu._init_amx()
+    return {"amx_int8", "amx_bf16"} <= processor_flags() and torch.cpu._init_amx()
 
 
 def has_native_bfloat16(device: torch.device) -> bool:

@@ -32,7 +32,7 @@ from ...vision.backbones.vlm.checkpoint import PREFIX
 from .teacher import Teacher
 from .trial import StudentAlone, Trial, needs_trial
 
-STUDENT_FEATURES = PRESETS["best"] | {"detector_size": None}
+STUDENT_FEATURES: dict[str, Any] = PRESETS["best"] | {"detector_size": None}
 
 
 @dataclass(frozen=True, kw_only=True)

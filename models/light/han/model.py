@@ -121,4 +121,4 @@ class UpDown(Han):
     """Anderson et al.'s two LSTMs, attending to one level."""
 
     Options = UpDownOptions
-    recipes = Han.recipes | {"best": BEST}
+    recipes = {"paper": HAN_PAPER, "best": BEST}  # noqa: RUF012
