@@ -14,7 +14,7 @@ from .fast import linear as fast_linear
 from .fast.session import with_fast_path
 from .memory import Memory
 
-_DROPOUT_LEVELS = 1 << 16
+Dropout = nn.Dropout
 
 
 @with_fast_path(fast_linear.linear)
@@ -63,19 +63,6 @@ class Linear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
-
-
-class Dropout(nn.Dropout):
-    """On a CPU it draws 16 random bits for each value, which is several times as fast as PyTorch's own mask."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        dropped = round(self.p * _DROPOUT_LEVELS)
-        if not (self.training and input.is_cpu and 0 < dropped < _DROPOUT_LEVELS):
-            return super().forward(input)
-        bits = torch.empty(math.ceil(input.numel() / 4), dtype=torch.int64).random_(-(1 << 63), None)
-        levels = bits.view(torch.int16)[: input.numel()].view(input.shape)
-        is_kept = levels >= dropped - _DROPOUT_LEVELS // 2
-        return input * is_kept.to(input.dtype).mul_(1 / (1 - self.p))
 
 
 class Embedding(nn.Embedding):
