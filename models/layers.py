@@ -9,12 +9,11 @@ from torch.nn import functional as F
 
 from .captions import Captions
 from .fast import attention, loss
+from .fast import dropout as fast_dropout
 from .fast import embedding as fast_embedding
 from .fast import linear as fast_linear
 from .fast.session import with_fast_path
 from .memory import Memory
-
-Dropout = nn.Dropout
 
 
 @with_fast_path(fast_linear.linear)
@@ -31,6 +30,11 @@ def embedding(words: Tensor, weight: Tensor) -> Tensor:
 def of_each_word(function: Callable[[Tensor], Tensor], words: Tensor) -> Tensor:
     """From [rows] to [rows, ...], for a `function` that always gives the same for the same word."""
     return function(words)
+
+
+@with_fast_path(fast_dropout.dropout)
+def dropout(x: Tensor, rate: float) -> Tensor:
+    return F.dropout(x, rate)
 
 
 def lstm_cell(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
@@ -63,6 +67,11 @@ class Linear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
+
+
+class Dropout(nn.Dropout):
+    def forward(self, input: Tensor) -> Tensor:
+        return dropout(input, self.p) if self.training else input
 
 
 class Embedding(nn.Embedding):
