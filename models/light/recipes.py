@@ -85,6 +85,6 @@ BEST: dict[str, Any] = {
     "patience": lambda usual: usual * 2,
 }
 
-HAN_BEST = BEST | {"scst_epochs": lambda usual: max(10, usual + 4), "scst_lr": lambda usual: usual * 2}
+HAN_BEST = BEST | {"scst_epochs": 24, "scst_lr": lambda usual: usual * 2}
 
 TRANSFORMER_BEST = BEST | {"epochs": lambda usual: usual + 6}

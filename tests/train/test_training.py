@@ -203,7 +203,7 @@ def test_without_held_out_images_the_hint_is_to_caption_one(tmp_path, cap):
 
 @pytest.mark.parametrize(
     ("model", "expected"),
-    [("nic", (1, 4, 1e-4)), ("updown", (1, 4, 1e-4)), ("transformer", (7, 4, 1e-4)), ("han", (1, 10, 2e-4))],
+    [("nic", (1, 4, 1e-4)), ("updown", (1, 4, 1e-4)), ("transformer", (7, 4, 1e-4)), ("han", (1, 24, 2e-4))],
 )
 def test_the_best_recipe_extends_the_defaults_for_the_data_sets_size(
     model, expected, tiny_store, tmp_path, monkeypatch

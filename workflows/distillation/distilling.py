@@ -32,7 +32,8 @@ from ...vision.backbones.vlm.checkpoint import PREFIX
 from .teacher import Teacher
 from .trial import StudentAlone, Trial, needs_trial
 
-STUDENT_FEATURES: dict[str, Any] = PRESETS["best"] | {"detector_size": None}
+# The network is most of a student's time. docs/results.md compares the image sizes.
+STUDENT_FEATURES: dict[str, Any] = PRESETS["best"] | {"image_size": 192, "detector_size": None}
 
 
 @dataclass(frozen=True, kw_only=True)
