@@ -9,12 +9,12 @@ from torch import Tensor
 from ..core.device import has_amx
 from .compiler import Kernels, compile_kernels
 
-_HEAD_SIZE = 64  # as in attention.c
+HEAD_SIZE = 64  # as in attention.c
 
 
 def fused_attention(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor | None:
     """Self-attention over [images, heads, tokens, size], or None where the kernel cannot compute it."""
-    if not (query.shape == key.shape == value.shape and query.ndim == 4 and query.shape[-1] == _HEAD_SIZE):
+    if not (query.shape == key.shape == value.shape and query.ndim == 4 and query.shape[-1] == HEAD_SIZE):
         return None
     kernels = _load_kernels(with_amx=has_amx())
     if not isinstance(kernels, Kernels):

@@ -1,4 +1,5 @@
 /* What the AVX-512 kernels share. A tile, 6 rows by 64 columns, takes 24 registers. */
+#pragma once
 #ifndef ROWS
 #define ROWS 6
 #endif

@@ -44,7 +44,7 @@ def compile_kernels(source: Path, *definitions: str) -> Kernels | str:
         # A cluster's machines share a home folder, but not an instruction set.
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         processor = next((line for line in lines if line.startswith(("flags", "Features"))), "")
-        texts = [file.read_text() for file in (source, *sorted(source.parent.glob("*.h")))]
+        texts = [file.read_text() for file in (source, *sorted(source.parent.glob("*.[ch]")))]
         path = cache_folder() / f"kernels-{digest([texts, flags, processor])}.so"
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -31,7 +31,7 @@ def is_int8_fastest(device: torch.device) -> bool:
     flags = processor_flags()
     if not has_native_int8(device) or ("avx512f" in flags and "avx512_vnni" not in flags):
         return False
-    product, kernels = _choose_product(_USUAL_WIDTH)
+    product, kernels = choose_product(_USUAL_WIDTH)
     return product is AmxProduct if "amx_int8" in flags else kernels is not None
 
 
@@ -70,30 +70,30 @@ class Int8Linear(nn.Module):
         """With `gelu`, the result goes through GELU in its tanh form."""
         super().__init__()
         self.out_features, self.in_features = weight.shape
-        product, kernels = _choose_product(self.in_features)
+        product, kernels = choose_product(self.in_features)
         rotated = rotate(weight.detach())
         integers, scales = quantise_rows(rotated, limit_pairs=product.limit_pairs, group_norm=product.group_norm)
         bias = torch.zeros(len(weight)) if bias is None else bias.detach().float().contiguous()
-        self._product = product(integers, scales[:, 0], bias, gelu, kernels)
+        self.product = product(integers, scales[:, 0], bias, gelu, kernels)
 
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[-1] != self.in_features:
             raise RuntimeError(f"An input of {x.shape[-1]} channels does not fit a layer of {self.in_features}.")
-        y = self._product(*self._quantise(x.reshape(-1, self.in_features)))
+        y = self.product(*self._quantise(x.reshape(-1, self.in_features)))
         return y.view(*x.shape[:-1], self.out_features)
 
     def _quantise(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Bytes [rows, in], each an int8 plus the product's `zero`, and a scale for each row."""
-        if self._product.kernels is None:
+        if self.product.kernels is None:
             integers, scales = quantise_rows(rotate(x))
-            return integers.view(torch.uint8) ^ self._product.zero, scales[:, 0]
+            return integers.view(torch.uint8) ^ self.product.zero, scales[:, 0]
         integers = torch.empty(x.shape, dtype=torch.uint8)
         scales = torch.empty(len(x))
-        self._product.kernels("quantise", x.float().contiguous(), integers, scales, *x.shape, self._product.zero)
+        self.product.kernels("quantise", x.float().contiguous(), integers, scales, *x.shape, self.product.zero)
         return integers, scales
 
 
-def _choose_product(inputs: int) -> tuple[type[Product], Kernels | None]:
+def choose_product(inputs: int) -> tuple[type[Product], Kernels | None]:
     """The fastest for this processor and this many input channels, and its kernels if they can be had."""
     flags = processor_flags()
     if "amx_int8" in flags and has_amx():

@@ -1,7 +1,7 @@
 /* What `Int8Linear` does before and after a product of ours, with AVX-512. */
 #include "avx512.h"
 
-#define AHEAD 1024 /* values */
+#define VALUES_AHEAD 1024
 
 /* Times the orthogonal Hadamard matrix of order 16. */
 static inline __m512 rotate(__m512 x) {
@@ -12,26 +12,29 @@ static inline __m512 rotate(__m512 x) {
     return x * 0.25f;
 }
 
+/* Returns the row's scale. */
+static inline float quantise_row(const float *x, uint8_t *integers, count channels, count zero) {
+    __m512 rotated[channels / LANES];
+    /* Compared as integers, magnitudes keep their order, and NaN is above them all. */
+    __m512i largest = (__m512i)_mm512_set1_ps(1e-30f);
+    for (count i = 0; i < channels / LANES; i++) {
+        __builtin_prefetch(x + i * LANES + VALUES_AHEAD);
+        rotated[i] = rotate(_mm512_loadu_ps(x + i * LANES));
+        largest = _mm512_max_epi32(largest, (__m512i)_mm512_abs_ps(rotated[i]));
+    }
+    float scale = _mm_cvtss_f32((__m128)_mm_cvtsi32_si128(_mm512_reduce_max_epi32(largest))) / 127, factor = 1 / scale;
+    for (count i = 0; i < channels / LANES; i++) {
+        __m512i rounded = _mm512_add_epi32(_mm512_cvtps_epi32(rotated[i] * factor), _mm512_set1_epi32(zero));
+        _mm_storeu_si128((__m128i *)(integers + i * LANES), _mm512_cvtepi32_epi8(rounded));
+    }
+    return scale;
+}
+
 /* As in int8.c, and three times as fast. */
 void quantise(const float *x, uint8_t *integers, float *scales, count rows, count channels, count zero) {
 #pragma omp parallel for schedule(static)
-    for (count row = 0; row < rows; row++) {
-        __m512 rotated[channels / LANES];
-        /* Compared as integers, magnitudes keep their order, and NaN is above them all. */
-        __m512i largest = (__m512i)_mm512_set1_ps(1e-30f);
-        for (count i = 0; i < channels / LANES; i++) {
-            const float *values = x + row * channels + i * LANES;
-            __builtin_prefetch(values + AHEAD);
-            rotated[i] = rotate(_mm512_loadu_ps(values));
-            largest = _mm512_max_epi32(largest, (__m512i)_mm512_abs_ps(rotated[i]));
-        }
-        scales[row] = _mm_cvtss_f32((__m128)_mm_cvtsi32_si128(_mm512_reduce_max_epi32(largest))) / 127;
-        float factor = 1 / scales[row];
-        for (count i = 0; i < channels / LANES; i++) {
-            __m512i rounded = _mm512_add_epi32(_mm512_cvtps_epi32(rotated[i] * factor), _mm512_set1_epi32(zero));
-            _mm_storeu_si128((__m128i *)(integers + row * channels + i * LANES), _mm512_cvtepi32_epi8(rounded));
-        }
-    }
+    for (count row = 0; row < rows; row++)
+        scales[row] = quantise_row(x + row * channels, integers + row * channels, channels, zero);
 }
 
 /* NaN for NaN. */

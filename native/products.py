@@ -89,12 +89,12 @@ class _FusedProduct(Product):
     def pack(self, weight: Tensor) -> None:
         padding = -len(weight) % self.columns
         panels = F.pad(weight, (0, 0, 0, padding)).unflatten(0, (-1, self.columns))
-        self._packed = *self.arrange(panels), F.pad(self.scales, (0, padding)), F.pad(self.bias, (0, padding))
+        self.packed = *self.arrange(panels), F.pad(self.scales, (0, padding)), F.pad(self.bias, (0, padding))
 
     def __call__(self, integers: Tensor, row_scales: Tensor) -> Tensor:
         assert self.kernels
         y = torch.empty(len(integers), len(self.bias))
-        self.kernels("multiply", integers, row_scales, *self._packed, y, *integers.shape, len(self.bias), self.gelu)
+        self.kernels("multiply", integers, row_scales, *self.packed, y, *integers.shape, len(self.bias), self.gelu)
         return y
 
 

@@ -37,6 +37,7 @@ def kernels_of(product):
     [
         ("vnni.c", ["-march=cooperlake"]),
         ("attention.c", ["-march=cooperlake"]),
+        ("encoder.c", ["-march=cooperlake"]),
         ("amx.c", ["-march=sapphirerapids"]),
         ("attention.c", ["-march=sapphirerapids", "-DAMX"]),
     ],
@@ -71,11 +72,11 @@ def test_the_amx_kernel_equals_the_plain_steps(rows, inputs, outputs, gelu, monk
     weight, bias, x = torch.randn(outputs, inputs) / inputs**0.5, torch.randn(outputs), torch.randn(rows, inputs)
     x[0], x[1, 5] = 0, torch.nan
     fused = int8.Int8Linear(weight, bias, gelu=gelu)
-    assert isinstance(fused._product, AmxProduct)
+    assert isinstance(fused.product, AmxProduct)
     monkeypatch.setattr(int8, "_load_kernels", lambda name: "no compiler")
     plain = int8.Int8Linear(weight, bias, gelu=gelu)
     integers = fused._quantise(x)
-    torch.testing.assert_close(fused(x), plain._product(*integers), equal_nan=True, atol=1e-4, rtol=1e-5)
+    torch.testing.assert_close(fused(x), plain.product(*integers), equal_nan=True, atol=1e-4, rtol=1e-5)
     torch.testing.assert_close(fused(x), plain(x), equal_nan=True, atol=0.01, rtol=0)
 
 
@@ -155,7 +156,7 @@ def test_each_processor_gets_a_product_that_suits_it(flags, inputs, expected, mo
     monkeypatch.setattr(int8, "processor_flags", lambda: flags)
     monkeypatch.setattr(int8, "has_amx", lambda: True)
     monkeypatch.setattr(int8, "_load_kernels", lambda name: int8.Kernels(None))
-    assert int8._choose_product(inputs)[0] is expected
+    assert int8.choose_product(inputs)[0] is expected
 
 
 def test_an_input_of_the_wrong_width_never_reaches_a_kernel():

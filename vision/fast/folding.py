@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
 from ...native.int8 import FLOAT_TYPES, Int8Linear
+from .encoder import fuse_encoders
 from .pooling import unpack_pooling
 from .winograd import Winograd
 
@@ -28,6 +29,8 @@ def accelerate(network: nn.Module, device: torch.device, precision: str) -> nn.M
         fast = _fuse_convolutions(fast, fused)
     unpack_pooling(fast)
     fast.to(device, dtype)
+    if precision == "int8":
+        fuse_encoders(fast)
     if fused or precision == "int8":
         lower_linears(fast, device, precision)
     return fast
