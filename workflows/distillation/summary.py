@@ -16,6 +16,8 @@ from ...infer.settings import CaptionSettings
 from ...trained.run import Run
 
 _TIMED_IMAGES = 16
+_TIMED_PASSES = 3
+_ENOUGH_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,9 @@ def _time_new_images(pipeline: Pipeline, store: FeatureStore, settings: EvalSett
     except OSError:  # the images have moved
         return None
     list(pipeline.stream(images[:1]))  # a first call also builds kernels
-    began = time.perf_counter()
-    list(pipeline.stream(images))
-    return (time.perf_counter() - began) / len(images)
+    passes: list[float] = []  # a fast model's is so short that any delay would show in it
+    while len(passes) < _TIMED_PASSES and sum(passes) < _ENOUGH_SECONDS:
+        began = time.perf_counter()
+        list(pipeline.stream(images))
+        passes.append(time.perf_counter() - began)
+    return min(passes) / len(images)
