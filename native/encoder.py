@@ -17,9 +17,7 @@ from .products import VnniProduct
 
 class EncoderLayer(NamedTuple):
     norms: Sequence[nn.LayerNorm]  # before attention, and before the MLP
-    linears: Sequence[
-        nn.Linear
-    ]  # query, key, value, output, and the MLP's two, with GELU in its tanh form between them
+    linears: Sequence[nn.Linear]  # query, key, value, output, and the two around the MLP's tanh GELU
 
 
 def can_encode(width: int, mlp_width: int, heads: int) -> bool:
