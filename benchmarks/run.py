@@ -17,7 +17,7 @@ from typing import Any
 
 import workload as w
 
-from cap.core.device import choose_device
+from cap.core.device import PRECISIONS, choose_device
 from cap.native.int8 import has_native_int8
 
 # Each benchmark's batch sizes, of which each side gets its better, and its rounds.
@@ -90,6 +90,9 @@ def common_arguments(description: str | None) -> argparse.ArgumentParser:
     )
     parser.add_argument("--device", default="auto")
     parser.add_argument(
+        "--precision", choices=PRECISIONS, default="auto", help="cap's; ImageCaptioning.pytorch ships with fp32"
+    )
+    parser.add_argument(
         "--seeded",
         action="store_true",
         help="download nothing: a random ResNet-50, and no row that needs other weights",
@@ -102,7 +105,7 @@ def workload_for(arguments: argparse.Namespace, folder: str) -> w.Workload:
     if not arguments.data:
         print("No --data, so captions and images are made up.", file=sys.stderr)
     data = arguments.data and arguments.data.resolve()
-    return w.make_workload(Path(folder), data, arguments.device, seeded=arguments.seeded)
+    return w.make_workload(Path(folder), data, arguments.device, arguments.precision, seeded=arguments.seeded)
 
 
 def main() -> None:

@@ -114,7 +114,7 @@ def caption_ids(data: Path | None) -> list[list[list[int]]]:
     return [[vocabulary.encode(caption)[:MAX_WORDS] for caption in image] for image in images if len(image) == 5]
 
 
-def make_workload(folder: Path, data: Path | None, device: str, *, seeded: bool) -> Workload:
+def make_workload(folder: Path, data: Path | None, device: str, precision: str, *, seeded: bool) -> Workload:
     import timm
     from PIL import Image
     from safetensors.torch import save_file
@@ -127,7 +127,7 @@ def make_workload(folder: Path, data: Path | None, device: str, *, seeded: bool)
         noise = np.random.default_rng(number).integers(256, size=(60, 80, 3), dtype=np.uint8)
         Image.fromarray(noise).resize((640, 480)).save(images[-1], quality=90)
     chosen = choose_device(device)
-    workload = Workload(folder, caption_ids(data), images, str(chosen), choose_precision("auto", chosen))
+    workload = Workload(folder, caption_ids(data), images, str(chosen), choose_precision(precision, chosen))
     save_file(timm.create_model(BACKBONE.partition(":")[2], pretrained=not seeded).state_dict(), workload.weights)
     return workload
 
