@@ -32,7 +32,7 @@ from ...vision.backbones.vlm.checkpoint import PREFIX
 from .teacher import Teacher
 from .trial import StudentAlone, Trial, needs_trial
 
-# The network is most of a student's time. docs/results.md compares the image sizes.
+# The network is most of a student's time. docs/results.md gives the reason for this size.
 STUDENT_FEATURES: dict[str, Any] = PRESETS["best"] | {"image_size": 192, "detector_size": None}
 
 
