@@ -50,7 +50,9 @@ def test_every_norm_is_folded_with_or_without_onednn(fused, precision, tolerance
 
 @pytest.mark.parametrize("relu", [True, False])
 @pytest.mark.parametrize("shape", [(1, 64, 1, 1), (2, 64, 7, 10), (3, 128, 8, 5), (3, 64, 37, 31)])
-def test_winograd_equals_the_direct_convolution(shape, relu):
+@pytest.mark.parametrize("instructions", sorted({"AVX2", torch.backends.cpu.get_cpu_capability()}))
+def test_winograd_equals_the_direct_convolution(shape, relu, instructions, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: instructions)
     torch.manual_seed(0)
     conv, x = nn.Conv2d(shape[1], 128, 3, padding=1).requires_grad_(False), torch.randn(shape)
     fast = winograd.Winograd.of(conv.weight, conv.bias, ((1, 1), (1, 1), (1, 1), 1), relu=relu)

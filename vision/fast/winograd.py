@@ -5,6 +5,7 @@ oneDNN has no such kernel for x86. The transforms magnify rounding errors, so th
 
 import functools
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from ...native.compiler import Kernels, compile_kernels
 
+_onednn: Any = torch.ops.mkldnn
 _TILE = 4  # the side of a tile of the output
 _POINTS = 36  # the values that a tile is computed from
 _BLOCK = 64  # channels, as in winograd.c
@@ -31,12 +33,26 @@ def _load_kernels() -> Kernels | str:
     return compile_kernels(Path(__file__).with_name("winograd.c"))
 
 
+def _product_with(filters: Tensor) -> Callable[[Tensor], Tensor]:
+    """`torch.bmm` with these filters. That takes MKL, which leaves AVX-512 unused on AMD processors."""
+    if torch.backends.cpu.get_cpu_capability() != "AVX512" or not hasattr(_onednn, "_linear_pointwise"):
+        return functools.partial(torch.bmm, mat2=filters)
+    packed = [_onednn._reorder_linear_weight(matrix.T.contiguous(), 2 * len(matrix)) for matrix in filters]
+
+    def multiply(windows: Tensor) -> Tensor:
+        pairs = zip(windows, packed, strict=True)
+        return torch.stack([_onednn._linear_pointwise(rows, matrix, None, "none", [], "") for rows, matrix in pairs])
+
+    return multiply
+
+
 class Winograd:
     def __init__(self, kernels: Kernels, weight: Tensor, bias: Tensor, *, relu: bool) -> None:
-        outputs, inputs = weight.shape[:2]
+        self.outputs, self.inputs = weight.shape[:2]
         one_axis = torch.tensor(_FILTER_TRANSFORM)
         taps = weight.permute(2, 3, 1, 0).reshape(9, -1)
-        self.filters = (torch.kron(one_axis, one_axis) @ taps).view(_POINTS, inputs, outputs)
+        filters = torch.kron(one_axis, one_axis) @ taps
+        self.multiply = _product_with(filters.view(_POINTS, self.inputs, self.outputs))
         self.kernels = kernels
         self.bias = bias
         self.floor = 0.0 if relu else -math.inf
@@ -54,7 +70,7 @@ class Winograd:
     def __call__(self, x: Tensor) -> Tensor:
         """Takes and returns [images, channels, height, width]."""
         images, channels, height, width = x.shape
-        _, inputs, outputs = self.filters.shape
+        inputs, outputs = self.inputs, self.outputs
         assert channels == inputs
         assert x.dtype == torch.float32
         x = x.permute(0, 2, 3, 1).contiguous()
@@ -66,6 +82,6 @@ class Winograd:
             tiles = min(share, total - first)
             windows = x.new_empty(_POINTS, tiles, inputs)
             self.kernels("transform_windows", x, windows, height, width, inputs, first, tiles)
-            products = torch.bmm(windows, self.filters)
+            products = self.multiply(windows)
             self.kernels("restore_tiles", products, self.bias, self.floor, y, height, width, outputs, first, tiles)
         return y.permute(0, 3, 1, 2)
